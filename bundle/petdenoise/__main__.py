@@ -1,0 +1,5 @@
+"""`python -m petdenoise`."""
+
+from petdenoise.cli import main
+
+raise SystemExit(main())

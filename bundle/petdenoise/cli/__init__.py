@@ -1,0 +1,50 @@
+"""The `petdenoise` command.
+
+Each subcommand is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
+Only the chosen one is imported, and it imports heavy libraries inside `run`, so help is instant.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from petdenoise import __version__
+from petdenoise.errors import InputError
+
+COMMANDS = {
+    "demo": "simulate a quarter-dose scan, denoise it and draw the result",
+    "denoise": "denoise a file, a DICOM series or a folder of scans",
+    "inspect": "list the scans in a folder, with their geometry and SUV factors",
+    "convert": "write a scan as NIfTI, optionally in SUV",
+    "simulate": "make paired phantom cohorts, or a lower dose from your scans",
+    "train": "train, fine-tune or cross-validate a model",
+    "evaluate": "compare scans with their references: lesions, uptake and fidelity",
+    "study": "create or analyse a blinded reader study",
+    "serve": "run as a DICOM node",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="petdenoise", description="Denoise low-dose PET. Research software, not a medical device."
+    )
+    parser.add_argument("--version", action="version", version=f"petdenoise {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.run(arguments))
+    except (InputError, OSError) as error:
+        print(f"petdenoise: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("petdenoise: interrupted", file=sys.stderr)
+        return 130

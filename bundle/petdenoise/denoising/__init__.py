@@ -1,0 +1,1 @@
+"""Array in, array out, and the jobs built on that."""

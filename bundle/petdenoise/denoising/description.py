@@ -1,0 +1,71 @@
+"""`model.json`: what the denoiser must know about a model without loading PyTorch."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from petdenoise.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiling:
+    """How a network may be given part of a volume. Triples are (slices, rows, columns).
+
+    Attributes:
+        multiple: A tile's size and position are multiples of this.
+        halo: Context that the network needs on each side of the voxels that are kept.
+        voxels: The largest tile, which bounds memory.
+    """
+
+    multiple: tuple[int, int, int]
+    halo: tuple[int, int, int]
+    voxels: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Domain:
+    """The scans that a model was trained for.
+
+    Attributes:
+        anatomy: `brain` if the model has seen only heads.
+        voxel_mm: Smallest and largest voxel edge.
+        noise: Highest relative noise, as `denoising.noise.relative_noise` measures it.
+    """
+
+    anatomy: Literal["any", "brain"] = "any"
+    voxel_mm: tuple[float, float]
+    noise: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """The file beside `model.pt` and `model.onnx`.
+
+    Attributes:
+        name: A short name for summaries and DICOM headers.
+        network: The generator as a MONAI config: `_target_` and its arguments.
+        channels: The network's input channels, `pet` first.
+    """
+
+    name: str
+    network: dict[str, Any]
+    tiling: Tiling
+    domain: Domain
+    channels: list[str] = field(default_factory=lambda: ["pet"])
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            fields = json.loads(path.read_bytes())
+            newer = fields.pop("format") > FORMAT
+            if not newer:
+                return cls(**fields | {"tiling": Tiling(**fields["tiling"]), "domain": Domain(**fields["domain"])})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(path, "is not a model description", "Use a model that training wrote") from error
+        raise InputError(path, "was written by a newer petdenoise", "Upgrade petdenoise")

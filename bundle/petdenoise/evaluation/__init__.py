@@ -1,0 +1,1 @@
+"""Whether a denoiser can be trusted: lesions, uptake, fidelity and reader studies."""

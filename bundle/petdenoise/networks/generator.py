@@ -1,0 +1,24 @@
+"""What the trainer, the exporter and the denoiser expect of a generator."""
+
+from torch import Tensor, nn
+
+from petdenoise.denoising.description import Tiling
+
+
+class Generator(nn.Module):
+    """Maps a low-dose volume to a denoised one on the same grid."""
+
+    tiling: Tiling
+
+    def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
+        """Denoise a batch.
+
+        Args:
+            image: `(batch, channels, slices, rows, columns)` in axial order, each channel divided by its
+                volume's mean over positive voxels. Sizes are multiples of `tiling.multiple`.
+            spacing: `(batch, 3)` voxel size in millimetres. A generator may ignore it.
+
+        Returns:
+            `(batch, 1, slices, rows, columns)`, on the scale of the first channel.
+        """
+        raise NotImplementedError

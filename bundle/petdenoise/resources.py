@@ -1,0 +1,12 @@
+"""Where the bundle's configs and models are."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+# Inside the package in a wheel, beside it in the zoo's zip, two folders up in a checkout.
+BUNDLE_ROOT = next(
+    folder for folder in (_PACKAGE, *_PACKAGE.parents) if (folder / "configs" / "metadata.json").is_file()
+)
+CONFIGS = BUNDLE_ROOT / "configs"
+MODELS = BUNDLE_ROOT / "models"

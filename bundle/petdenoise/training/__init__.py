@@ -1,0 +1,1 @@
+"""The trainer and the components that the bundle's configs name."""
