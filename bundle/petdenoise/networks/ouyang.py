@@ -1,0 +1,94 @@
+"""The generator and discriminator of Ouyang et al. 2019 (section 2.B)."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from petdenoise.denoising.description import Tiling
+from petdenoise.errors import InputError
+from petdenoise.networks.generator import Generator
+from petdenoise.networks.slices import as_slices, stack_neighbours
+
+
+def _stage(convolution: nn.Conv2d | nn.ConvTranspose2d, *, normalise: bool = True) -> nn.Sequential:
+    norm = nn.BatchNorm2d(convolution.out_channels) if normalise else nn.Identity()
+    return nn.Sequential(convolution, norm, nn.LeakyReLU(0.2, inplace=True))
+
+
+def _require_odd(slices: int) -> None:
+    if slices < 1 or slices % 2 == 0:
+        raise InputError("slices", f"is {slices}", "Give an odd number, such as 1, 5 or 9")
+
+
+class SliceUNet(Generator):
+    """A 2D U-Net that predicts each slice from a stack of its neighbours.
+
+    In training it predicts only the slices whose neighbours are all in the patch: one from nine. In
+    evaluation it predicts every slice, and uses stored batch statistics, so no slice depends on its batch.
+
+    Args:
+        slices: The height of the stack.
+        channels: Input images: PET, then any MR or CT.
+        widths: Channels after each halving.
+    """
+
+    def __init__(
+        self, *, slices: int = 9, channels: int = 1, widths: Sequence[int] = (64, 128, 256, 512, 512, 512, 512, 512)
+    ) -> None:
+        super().__init__()
+        _require_odd(slices)
+        self.slices = slices
+        side = 2 ** len(widths)
+        self.tiling = Tiling(multiple=(1, side, side), halo=(slices // 2, 3 * side, 3 * side), voxels=2**22)
+        self.encoder = nn.ModuleList(
+            _stage(nn.Conv2d(before, after, 4, stride=2, padding=1), normalise=level > 0)
+            for level, (before, after) in enumerate(itertools.pairwise([slices * channels, *widths]))
+        )
+        self.decoder = nn.ModuleList(
+            _stage(nn.ConvTranspose2d(before * (2 if level else 1), after, 4, stride=2, padding=1))
+            for level, (before, after) in enumerate(itertools.pairwise(widths[::-1]))
+        )
+        self.head = nn.ConvTranspose2d(2 * widths[0], 1, 4, stride=2, padding=1)
+
+    def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
+        features = as_slices(stack_neighbours(image, self.slices, pad=not self.training))
+        skips = []
+        for stage in self.encoder:
+            features = stage(features)
+            skips.append(features)
+        for stage, skip in zip(self.decoder, skips[-2::-1], strict=True):
+            features = torch.cat([stage(features), skip], dim=1)
+        planes = nn.functional.softplus(self.head(features).float())
+        return planes.reshape(image.shape[0], 1, -1, image.shape[3], image.shape[4])
+
+
+class SliceDiscriminator(nn.Module):
+    """Judges patches of a slice, given the stack of low-dose slices around it.
+
+    Args:
+        slices: The height of that stack.
+        channels: The generator's input images.
+        widths: Channels of the four stages.
+    """
+
+    def __init__(self, *, slices: int = 9, channels: int = 1, widths: Sequence[int] = (64, 128, 256, 512)) -> None:
+        super().__init__()
+        _require_odd(slices)
+        self.slices = slices
+        self.stages = nn.ModuleList(
+            _stage(nn.Conv2d(before, after, 4, stride=2 if level < 3 else 1, padding=1), normalise=level > 0)
+            for level, (before, after) in enumerate(itertools.pairwise([slices * channels + 1, *widths]))
+        )
+        self.head = nn.Conv2d(widths[-1], 1, 4, padding=1)
+
+    def forward(self, volumes: Tensor, image: Tensor) -> list[Tensor]:
+        """The layers that feature matching uses: stages two to four, then the map of logits."""
+        count = volumes.shape[2]
+        condition = stack_neighbours(image, self.slices, pad=image.shape[2] < count + self.slices - 1)
+        condition = condition.narrow(2, (condition.shape[2] - count) // 2, count)
+        layers = [as_slices(torch.cat([condition, volumes], dim=1))]
+        for stage in self.stages:
+            layers.append(stage(layers[-1]))
+        return [*layers[2:], self.head(layers[-1])]

@@ -1,0 +1,101 @@
+"""From a trained network to a model folder, and back."""
+
+import logging
+import shutil
+import warnings
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, Literal
+
+import ignite.distributed as idist
+import numpy as np
+import torch
+from torch import nn
+
+from petdenoise.denoising.description import Description, Domain
+from petdenoise.denoising.model import model_folder
+from petdenoise.denoising.noise import relative_noise
+from petdenoise.networks.generator import Generator
+from petdenoise.networks.perception import load_weights, read_weights
+from petdenoise.scans.orientation import axial_affine
+from petdenoise.staging import staged
+
+_SCANS_MEASURED = 32
+_MARGIN = 1.25
+
+logger = logging.getLogger(__name__)
+
+
+def export_model(
+    *,
+    network: Generator,
+    declaration: dict[str, Any],
+    folder: Path | str,
+    name: str,
+    domain: Domain,
+    channels: Sequence[str] = ("pet",),
+) -> None:
+    """Write `model.pt`, `model.onnx` and `model.json` to `folder`, which must be free.
+
+    Args:
+        declaration: The network's `_target_` and arguments.
+    """
+    description = Description(
+        name=name, network=declaration, tiling=network.tiling, domain=domain, channels=list(channels)
+    )
+    with staged(Path(folder)) as partial:
+        partial.mkdir()
+        save_weights(network, partial / "model.pt")
+        _save_onnx(network, len(channels), partial / "model.onnx")
+        description.save(partial / "model.json")
+    logger.info("The model is ready: petdenoise denoise INPUT OUTPUT --model %s", folder)
+
+
+def save_weights(network: nn.Module, path: Path | str) -> None:
+    """Write a flat state dict."""
+    if idist.get_rank() == 0:
+        torch.save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}, path)
+
+
+def _save_onnx(network: Generator, channels: int, path: Path) -> None:
+    network = deepcopy(network).cpu().eval()
+    shape = [max(16, multiple) for multiple in network.tiling.multiple]
+    sizes = {2: "slices", 3: "rows", 4: "columns"}
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), torch.no_grad():
+        torch.onnx.export(
+            network,
+            (torch.ones(1, channels, *shape), torch.full((1, 3), 2.0)),
+            path,
+            input_names=["image", "spacing"],
+            output_names=["pred"],
+            dynamic_axes={"image": sizes, "pred": sizes},
+            dynamo=False,
+        )
+
+
+def replace_model(*, run_dir: Path, **model: Any) -> None:
+    """Export to the run's `models` folder, in place of what an earlier, shorter leg of the run left."""
+    if idist.get_rank() == 0:
+        shutil.rmtree(run_dir / "models", ignore_errors=True)
+        export_model(folder=run_dir / "models", **model)
+
+
+def measure_domain(scans: Sequence[dict[str, Any]], anatomy: Literal["any", "brain"] = "any") -> Domain:
+    """The voxel sizes and noise of an even sample of the training scans, with a quarter to spare."""
+    sample = [scans[int(index)] for index in np.unique(np.linspace(0, len(scans) - 1, _SCANS_MEASURED).round())]
+    spacings = np.array([np.asarray(scan["spacing"]) for scan in sample], dtype=float)
+    noise = max(
+        relative_noise(np.asarray(scan["image"][0], dtype=np.float32), axial_affine(tuple(spacing)))
+        for scan, spacing in zip(sample, spacings, strict=True)
+    )
+    voxel_mm = round(spacings.min() / _MARGIN, 2), round(spacings.max() * _MARGIN, 2)
+    return Domain(anatomy=anatomy, voxel_mm=voxel_mm, noise=round(float(noise) * _MARGIN, 3))
+
+
+def start_from(network: nn.Module, model: Path | str | bool | None) -> nn.Module:
+    """Give the network the weights of a model: a shipped one by name, a folder, or True for the default."""
+    if model:
+        path = model_folder("default" if model is True else str(model)) / "model.pt"
+        load_weights(network, read_weights(path), path)
+    return network

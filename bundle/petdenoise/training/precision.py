@@ -1,0 +1,41 @@
+"""The fastest number type and memory layout that a device has."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from petdenoise.errors import InputError
+
+_TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def choose_type(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 where the hardware computes in it, else float16 on CUDA and float32 on a CPU."""
+    if precision in _TYPES:
+        return _TYPES[precision]
+    if precision != "auto":
+        raise InputError("precision", f"'{precision}' is unknown", f"Choose auto, {', '.join(_TYPES)}")
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def mixed(function: Callable[..., Any], device: torch.device, dtype: torch.dtype) -> Callable[..., Any]:
+    """`function` computed in `dtype`. Its tensor or list of tensors comes back as float32, for the losses."""
+
+    def call(*arguments: Any) -> Tensor | list[Tensor]:
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            result = function(*arguments)
+        return result.float() if isinstance(result, Tensor) else [part.float() for part in result]
+
+    return call
+
+
+def use_channels_last(network: nn.Module) -> None:
+    """Store the kernels as convolution libraries want them. The activations follow."""
+    for parameter in network.parameters():
+        if parameter.ndim in _CHANNELS_LAST:
+            parameter.data = parameter.data.to(memory_format=_CHANNELS_LAST[parameter.ndim])

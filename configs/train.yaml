@@ -1,0 +1,199 @@
+# Trains a denoiser. Any name below can be overridden, as in `--max_epochs 40 --losses#error#weight 2`, or by
+# an overlay from configs/methods. docs/training.md is the manual.
+imports:
+  - $import os
+  - $from petdenoise.training.settings import declaration
+
+bundle_root: .
+name: compact
+output_dir: $@bundle_root + '/runs/' + @name
+device: $'cuda' if torch.cuda.is_available() else 'cpu'
+precision: auto
+seed: 0
+
+# Data. With no dataset_dir, the scans are simulated.
+dataset_dir: null
+channels: [pet]
+anatomy: any
+num_workers: $0 if @device == 'cpu' else 4
+
+simulated_count: 48
+simulated_training:
+  _target_: petdenoise.training.synthetic.SimulatedScans
+  count: "@simulated_count"
+  seed: $2 * @seed
+simulated_validation:
+  _target_: petdenoise.training.synthetic.SimulatedScans
+  count: $max(@simulated_count // 12, 1)
+  seed: $2 * @seed + 1
+training_scans: $list(@simulated_training)
+validation_scans: $list(@simulated_validation)
+
+patch_size: [16, 64, 64]
+batch_size: 4
+patch:
+  _target_: petdenoise.training.patches.RandomPatch
+  size: "@patch_size"
+  flips: [0, 1, 2]
+
+# The generator.
+network_def:
+  _target_: petdenoise.networks.unet.CompactUNet
+finetune: false
+network:
+  _target_: petdenoise.training.export.start_from
+  network: "@network_def"
+  model: "@finetune"
+
+# The objective. A term's inputs are keys of the batch, `pred`, or the features of either, such as
+# `discriminator.pred` and `perception.label`.
+losses:
+  error:
+    _target_: petdenoise.training.objective.Term
+    loss: {_target_: torch.nn.L1Loss}
+    inputs: [pred, label]
+    weight: 1
+objective:
+  _target_: petdenoise.training.objective.Objective
+  terms: "@losses"
+adversary: null
+perception: null
+
+# Optimisation.
+max_epochs: 10
+steps_per_epoch: 200
+val_interval: 1
+patience: null
+learning_rate: $2e-4 if @finetune else 2e-3
+optimizer:
+  _target_: torch.optim.Adam
+  params: $@network.to(@device).parameters()
+  lr: "@learning_rate"
+  fused: true
+schedule:
+  _target_: petdenoise.training.updater.Cosine
+  steps: $@max_epochs * @steps_per_epoch
+generator:
+  _target_: petdenoise.training.updater.Updater
+  network: "@network"
+  optimizer: "@optimizer"
+  schedule: "@schedule"
+  steps: 1
+  max_gradient_norm: 1.0
+
+# What a run writes.
+run_dir:
+  _target_: petdenoise.training.runs.open_run
+  output_dir: "@output_dir"
+silent: $int(os.environ.get('RANK', 0)) > 0  # Of several processes, only the first writes.
+summary_writer:
+  _target_: torch.utils.tensorboard.SummaryWriter
+  _disabled_: "@silent"
+  log_dir: $@run_dir / 'tensorboard'
+domain:
+  _target_: petdenoise.training.export.measure_domain
+  scans: "@training_scans"
+  anatomy: "@anatomy"
+export:
+  _target_: petdenoise.training.export.replace_model
+  run_dir: "@run_dir"
+  name: "@name"
+  network: "@network"
+  declaration: $declaration('network_def')
+  channels: "@channels"
+  domain: "@domain"
+
+train:
+  preprocessing:
+    _target_: Compose
+    transforms: ["@patch"]
+  dataset:
+    _target_: Dataset
+    data: "@training_scans"
+    transform: "@train#preprocessing"
+  dataloader:
+    _target_: DataLoader
+    dataset: "@train#dataset"
+    batch_size: "@batch_size"
+    sampler:
+      _target_: torch.utils.data.RandomSampler
+      data_source: "@train#dataset"
+      num_samples: $@steps_per_epoch * @train#dataloader#batch_size
+    num_workers: "@num_workers"
+    pin_memory: $@device != 'cpu'
+  inferer:
+    _target_: petdenoise.training.inferers.Forward
+    keys: [image, spacing]
+  handlers:
+    - _target_: ValidationHandler
+      validator: "@validate#evaluator"
+      interval: "@val_interval"
+    - _target_: petdenoise.training.handlers.BestModel
+      validator: "@validate#evaluator"
+      patience: "@patience"
+    - _target_: petdenoise.training.handlers.Progress
+      validator: "@validate#evaluator"
+    - _target_: TensorBoardStatsHandler
+      _disabled_: "@silent"
+      summary_writer: "@summary_writer"
+      iteration_log: false
+    - _target_: petdenoise.training.handlers.Checkpoints
+      folder: "@run_dir"
+  trainer:
+    _target_: petdenoise.training.trainer.Trainer
+    device: "@device"
+    precision: "@precision"
+    seed: "@seed"
+    max_epochs: "@max_epochs"
+    train_data_loader: "@train#dataloader"
+    inferer: "@train#inferer"
+    objective: "@objective"
+    generator: "@generator"
+    adversary: "@adversary"
+    extractors: {perception: "@perception"}
+    train_handlers: "@train#handlers"
+
+validate:
+  preprocessing:
+    _target_: petdenoise.training.datasets.tensors_only
+    _mode_: callable
+  dataset:
+    _target_: Dataset
+    data: "@validation_scans"
+    transform: "@validate#preprocessing"
+  dataloader:
+    _target_: DataLoader
+    dataset: "@validate#dataset"
+  inferer:
+    _target_: petdenoise.training.inferers.WholeScan
+    channels: "@channels"
+  key_metric:
+    val_loss:
+      _target_: ignite.metrics.Average
+      output_transform: "$lambda values: values['loss']"
+  handlers:
+    - _target_: TensorBoardStatsHandler
+      _disabled_: "@silent"
+      summary_writer: "@summary_writer"
+      iteration_log: false
+    - _target_: petdenoise.training.handlers.Pictures
+      _disabled_: "@silent"
+      summary_writer: "@summary_writer"
+  evaluator:
+    _target_: petdenoise.training.trainer.Validator
+    device: "@device"
+    val_data_loader: "@validate#dataloader"
+    network: "@network"
+    inferer: "@validate#inferer"
+    objective: "@objective"
+    key_val_metric: "@validate#key_metric"
+    val_handlers: "@validate#handlers"
+
+initialize:
+  - _target_: petdenoise.training.settings.check_settings
+  - $monai.utils.set_determinism(@seed)
+training:
+  - "@run_dir"
+  - $@train#trainer.run()
+  - "@export"
+run: "@training"
