@@ -1,0 +1,84 @@
+"""Where the patient is in an image, and small shapes measured in millimetres."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from petdenoise.scans.scan import Volume
+
+Mask = NDArray[np.bool_]
+Labels = NDArray[np.integer]
+Spacing = tuple[float, float, float]
+Box = tuple[slice, ...]
+
+FWHM_PER_SIGMA = 2.3548
+BODY_HU = -900
+
+
+def smooth(voxels: Volume, spacing: Spacing, fwhm_mm: float) -> Volume:
+    """A Gaussian filter of this full width at half maximum."""
+    return ndimage.gaussian_filter(voxels, fwhm_mm / FWHM_PER_SIGMA / np.asarray(spacing), output=np.float32)
+
+
+def tissue_level(smoothed: Volume) -> float:
+    """The median value inside the patient, found without a mask and in any units; 0 for an empty image.
+
+    Air holds little of the activity and hot organs little of the volume, so neither moves it much.
+    """
+    step = max(1, round((smoothed.size / 500_000) ** (1 / 3)))
+    values = smoothed[::step, ::step, ::step]
+    values = np.sort(values[values > 0])
+    if not values.size:
+        return 0.0
+    activity = np.cumsum(values, dtype=np.float64)
+    active = values[np.searchsorted(activity, 0.25 * activity[-1])]
+    return float(np.median(values[values > 0.15 * active]))
+
+
+def body_mask(voxels: Volume, spacing: Spacing, ct: Volume | None = None) -> Mask:
+    """CT above −900 HU; without CT, the outline of each axial slice's uptake with its holes filled."""
+    if ct is not None:
+        return ct > BODY_HU
+    smoothed = smooth(voxels, spacing, 8.0)
+    return np.stack([ndimage.binary_fill_holes(plane) for plane in smoothed > 0.25 * tissue_level(smoothed)])
+
+
+def grow_box(box: Box, spacing: Spacing, margin_mm: float) -> Box:
+    """A box with a margin on every side. Its ends may lie past the array, as slices may."""
+    margins = [int(np.ceil(margin_mm / step)) for step in spacing]
+    return tuple(slice(max(0, side.start - more), side.stop + more) for side, more in zip(box, margins, strict=True))
+
+
+def bounding_box(mask: Mask) -> Box:
+    """The smallest box that holds the mask; the whole array if the mask is empty."""
+    boxes = ndimage.find_objects(mask.view(np.uint8))
+    return boxes[0] if boxes else tuple(slice(0, size) for size in mask.shape)
+
+
+def ball(
+    centre: ArrayLike, diameter_mm: float, spacing: ArrayLike, shape: tuple[int, ...]
+) -> tuple[Box, NDArray[np.float64]]:
+    """A sphere (a disc in 2D) about a voxel position: its box, and the share of each voxel that lies inside."""
+    centre, spacing = np.asarray(centre, float), np.asarray(spacing, float)
+    reach = diameter_mm / 2 / spacing
+    first = np.clip(np.floor(centre - reach + 0.5).astype(int), 0, shape)
+    last = np.clip(np.floor(centre + reach + 1.5).astype(int), 0, shape)
+    parts = np.maximum(3, np.ceil(20 / reach)).astype(int)
+    offsets = [
+        ((np.arange(start * count, stop * count) + 0.5) / count - 0.5 - middle) * step
+        for start, stop, count, middle, step in zip(first, last, parts, centre, spacing, strict=True)
+    ]
+    inside = np.asarray(sum(axis**2 for axis in np.ix_(*offsets)) <= (diameter_mm / 2) ** 2)
+    by_voxel = inside.reshape(np.column_stack([last - first, parts]).ravel())
+    return tuple(map(slice, first, last)), by_voxel.mean(axis=tuple(range(1, by_voxel.ndim, 2)))
+
+
+def ball_mean(voxels: Volume, centre: ArrayLike, diameter_mm: float, spacing: ArrayLike) -> float:
+    """The mean in a sphere or disc, with voxels on its edge counted by their share."""
+    box, shares = ball(centre, diameter_mm, spacing, voxels.shape)
+    return float(np.average(voxels[box], weights=shares))
+
+
+def sphere_diameter_mm(volume_ml: float) -> float:
+    """The diameter of the sphere with this volume."""
+    return float((6000 * volume_ml / np.pi) ** (1 / 3))

@@ -1,0 +1,170 @@
+"""The NEMA NU 2 image-quality phantom: sphere recovery and background variability. Volumes are in axial order."""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, optimize
+from scipy.spatial.distance import cdist
+
+from petdenoise.evaluation.body import Spacing, ball, ball_mean, smooth
+from petdenoise.evaluation.observer import find_foci
+from petdenoise.evaluation.uptake import measure_uptake
+from petdenoise.scans.scan import Volume
+
+Points = NDArray[np.float64]
+
+DIAMETERS_MM = (10, 13, 17, 22, 28, 37)
+RING_RADIUS_MM = 57.2
+LUNG_DIAMETER_MM = 50.0
+BACKGROUND_REGIONS = 12
+BACKGROUND_SLICES_MM = (-20, -10, 0, 10, 20)
+_TOLERANCE_MM = 6.0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the regions lie, as fractional (slice, row, column). Find it in one image, and measure all with it.
+
+    Attributes:
+        spheres: Six centres, from the smallest sphere to the largest.
+        background: Centres of the background discs, twelve on each of five slices.
+    """
+
+    spheres: Points
+    background: Points
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sphere:
+    """One sphere in one image, in the image's units.
+
+    Attributes:
+        mean: Over the sphere's true volume. `max` and `peak` are taken there too.
+        disc_mean: Over NEMA's disc, in the slice through the centre.
+        background: The mean of the background discs of the same diameter.
+        variability: NEMA's background variability: those discs' standard deviation over their mean.
+    """
+
+    diameter_mm: int
+    mean: float
+    max: float
+    peak: float
+    disc_mean: float
+    background: float
+    variability: float
+
+    def contrast_recovery(self, ratio: float) -> float:
+        """NEMA's measured share of the true contrast, given the filling ratio of sphere to background (0 if cold)."""
+        return (self.disc_mean / self.background - 1) / (ratio - 1)
+
+
+@dataclass(frozen=True)
+class Quality:
+    """The spheres from small to large, and the background's mean and voxel noise (standard deviation over mean)."""
+
+    spheres: list[Sphere]
+    background: float
+    noise: float
+
+
+def find_phantom(voxels: Volume, spacing: Spacing) -> Layout | None:
+    """The layout, if at least four hot spheres lie on the phantom's ring in a uniform background."""
+    foci = sorted(find_foci(voxels, spacing, strongest=0), key=lambda focus: -focus.height * focus.volume_ml)
+    ring = _fit_ring(np.reshape([focus.position for focus in foci[:12]], (-1, 3)) * spacing)
+    if ring is None:
+        return None
+    centres = ring / spacing
+    level = round(centres[:, 0].mean())
+    plane = smooth(voxels[max(0, level - 2) : level + 3], spacing, 8.0).mean(axis=0)
+    between = (centres + np.roll(centres, 1, axis=0))[:, 1:] / 2
+    water = float(np.median(ndimage.map_coordinates(plane, between.T, order=1)))
+    if water <= 0:
+        return None
+    # A sphere's excess over the water grows with its size, whether it is hot or cold.
+    excess = np.array([ball_mean(voxels, centre, 40.0, spacing) / water - 1 for centre in centres])
+    centres = centres[np.argsort(np.where(excess < -0.15, 1000 - excess, excess))]
+    spheres = np.array([_centre(voxels, spacing, *pair, water) for pair in zip(centres, DIAMETERS_MM, strict=True)])
+    discs = _background_discs(plane > water / 2, spheres[:, 1:], spacing[1:])
+    if discs is None or np.std(values := ndimage.map_coordinates(plane, discs.T, order=1)) > 0.2 * np.mean(values):
+        return None
+    levels = np.unique(np.clip(level + np.rint(np.divide(BACKGROUND_SLICES_MM, spacing[0])), 0, len(voxels) - 1))
+    return Layout(spheres, np.array([(index, *disc) for index in levels for disc in discs]))
+
+
+def measure_phantom(voxels: Volume, spacing: Spacing, layout: Layout) -> Quality:
+    def disc_mean(centre: Points, diameter_mm: float) -> float:
+        return ball_mean(voxels[round(centre[0])], centre[1:], diameter_mm, spacing[1:])
+
+    spheres = []
+    for centre, diameter in zip(layout.spheres, DIAMETERS_MM, strict=True):
+        box, shares = ball(centre, diameter, spacing, voxels.shape)
+        outline = np.zeros(voxels.shape, bool)
+        outline[box] = shares >= shares.max() / 2
+        uptake = measure_uptake(voxels, outline, spacing)
+        discs = [disc_mean(disc, diameter) for disc in layout.background]
+        spheres.append(
+            Sphere(
+                diameter_mm=diameter,
+                mean=uptake.mean,
+                max=uptake.max,
+                peak=uptake.peak,
+                disc_mean=disc_mean(centre, diameter),
+                background=float(np.mean(discs)),
+                variability=float(np.std(discs, ddof=1) / np.mean(discs)),
+            )
+        )
+    water = np.zeros(voxels.shape, bool)
+    for disc in layout.background:
+        box, shares = ball(disc[1:], DIAMETERS_MM[-1], spacing[1:], voxels.shape[1:])
+        water[round(disc[0])][box] |= shares >= 0.5
+    values = voxels[water].astype(float)
+    return Quality(spheres, float(values.mean()), float(values.std() / values.mean()))
+
+
+def _fit_ring(foci_mm: Points) -> Points | None:
+    """The six places of the transaxial hexagon that holds most foci: a focus where there is one."""
+    angles = np.arange(6) * np.pi / 3
+    best, most = None, 3
+    for first, second in permutations(foci_mm, 2):
+        side = complex(*(second - first)[1:])
+        if abs(abs(side) - RING_RADIUS_MM) > _TOLERANCE_MM:
+            continue
+        # A hexagon's side equals its radius, so two neighbours and the centre form an equilateral triangle.
+        spoke = RING_RADIUS_MM * side / abs(side) * np.exp(1j * np.pi / 3)
+        places = complex(*first[1:]) + spoke - spoke * np.exp(1j * angles)
+        ring = np.column_stack([np.full(6, (first[0] + second[0]) / 2), places.real, places.imag])
+        distances = cdist(ring, foci_mm)
+        held = distances.min(axis=1) <= 1.5 * _TOLERANCE_MM
+        if held.sum() > most:
+            best, most = np.where(held[:, None], foci_mm[distances.argmin(axis=1)], ring), held.sum()
+    return best
+
+
+def _centre(voxels: Volume, spacing: Spacing, guess: Points, diameter_mm: float, water: float) -> Points:
+    """The position near a guess where a sphere of this size differs most from the water."""
+    step = np.divide(_TOLERANCE_MM / 2, spacing)
+    return optimize.minimize(
+        lambda centre: -abs(ball_mean(voxels, centre, diameter_mm, spacing) / water - 1),
+        guess,
+        method="Nelder-Mead",
+        bounds=optimize.Bounds(guess - step, guess + step),
+        options={"initial_simplex": guess + np.vstack([np.zeros(3), np.diag(step / 3)]), "xatol": 0.05},
+    ).x
+
+
+def _background_discs(active: NDArray[np.bool_], spheres: Points, spacing: tuple[float, ...]) -> Points | None:
+    """Twelve spread-out centres for 37 mm discs that keep 15 mm from the wall, the spheres and the lung insert."""
+    grid = np.argwhere(np.ones_like(active))
+    things = np.vstack([spheres, spheres.mean(axis=0)])
+    to_things = (cdist(grid * spacing, things * spacing) - np.divide([*DIAMETERS_MM, LUNG_DIAMETER_MM], 2)).min(axis=1)
+    to_wall = ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(active), 1), sampling=spacing)
+    room = np.minimum(to_things, to_wall[1:-1, 1:-1].ravel())
+    free = grid[room >= DIAMETERS_MM[-1] / 2 + 15]
+    if len(free) < BACKGROUND_REGIONS:
+        return None
+    chosen = grid[[room.argmax()]]
+    while len(chosen) < BACKGROUND_REGIONS:
+        chosen = np.vstack([chosen, free[cdist(free * spacing, chosen * spacing).min(axis=1).argmax()]])
+    return chosen.astype(float)

@@ -1,0 +1,243 @@
+"""The model observer: a fixed rule that finds hot foci and grades them.
+
+It has no trained part and knows nothing of how an image was made. It smooths the image as the eye
+does, and measures how far each peak rises above what surrounds it. docs/evaluation.md gives the rule.
+"""
+
+import heapq
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from petdenoise.evaluation.body import Spacing, smooth, sphere_diameter_mm, tissue_level
+from petdenoise.scans.scan import Volume
+
+Certainty = Literal["definite", "suspicious"]
+Position = tuple[float, float, float]
+
+SMOOTHING_MM = 6.0
+SHELL_RADII_MM = (12.0, 18.0, 26.0, 36.0)
+LARGEST_ML = 40.0
+HEIGHT_PER_VALLEY = 1.5
+NOISE_LAG_MM = 10.0
+NOISE_REACH_MM = 50.0
+# The least contrast and signal-to-noise ratio of each grade.
+GRADES: dict[Certainty, tuple[float, float]] = {"definite": (0.6, 12.0), "suspicious": (0.3, 7.0)}
+_FAINTEST_SCORE = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Focus:
+    """A peak in an image. No attribute depends on the image's units.
+
+    Attributes:
+        position: The centre, as a fractional (slice, row, column).
+        height: The rise above the background, in tissue levels.
+        score: Height / sqrt(background × tissue level), which ranks foci as counting noise would.
+        contrast: Height / background.
+        snr: Height / the noise nearby, in the reference if one was given.
+        volume_ml: The volume above half the height.
+    """
+
+    position: Position
+    height: float
+    score: float
+    contrast: float
+    snr: float
+    volume_ml: float
+
+    @property
+    def certainty(self) -> Certainty | None:
+        """The grade; None for a peak that the observer would not report."""
+        return grade(self.contrast, self.snr)
+
+    @property
+    def diameter_mm(self) -> float:
+        return sphere_diameter_mm(self.volume_ml)
+
+
+def grade(contrast: float, snr: float) -> Certainty | None:
+    return next((name for name, least in GRADES.items() if contrast >= least[0] and snr >= least[1]), None)
+
+
+def find_foci(voxels: Volume, spacing: Spacing, reference: Volume | None = None, strongest: int = 100) -> list[Focus]:
+    """Every graded focus and the strongest peaks, graded or not, by falling score.
+
+    Args:
+        voxels: A volume in axial order.
+        reference: Grade against this image's noise, so that one threshold holds for every method.
+    """
+    yardstick = None if reference is None else Observation(reference, spacing)
+    return Observation(voxels, spacing, yardstick).foci(strongest)
+
+
+class Observation:
+    """One image as the observer sees it.
+
+    Args:
+        reference: The observation whose noise sets the thresholds; by default this one.
+        zoom: Multiplies every length of the rule, to look for larger masses.
+    """
+
+    def __init__(
+        self, voxels: Volume, spacing: Spacing, reference: "Observation | None" = None, zoom: float = 1.0
+    ) -> None:
+        self._reference, self._zoom = reference, zoom
+        # After smoothing, samples a third of the filter's width apart lose nothing.
+        self._stride = np.maximum(1, SMOOTHING_MM * zoom / 2.9 // np.asarray(spacing)).astype(int)
+        self._spacing = np.asarray(spacing) * self._stride
+        image = smooth(voxels, spacing, SMOOTHING_MM * zoom)[tuple(slice(None, None, step) for step in self._stride)]
+        self.tissue = tissue_level(image) or 1.0
+        self._padded = np.pad(image / np.float32(self.tissue), 1, constant_values=-np.inf)
+        self._image = self._padded[1:-1, 1:-1, 1:-1]
+
+    def foci(self, strongest: int = 100) -> list[Focus]:
+        """Every graded focus and the `strongest` highest-scoring peaks, by falling score."""
+        peaks, tops, surrounds = self._candidates
+        ceilings = _score(tops - surrounds, surrounds)
+        contrasts = _contrast(tops - surrounds, surrounds)
+        found, best = [], [_FAINTEST_SCORE] * max(strongest, 1)
+        for index in np.argsort(-ceilings, kind="stable"):
+            may_rank = strongest > 0 and ceilings[index] > best[0]
+            may_grade = contrasts[index] >= GRADES["suspicious"][0] and grade(
+                contrasts[index], ceilings[index] / self.noise(peaks[index] * self._stride)
+            )
+            if may_rank or may_grade:
+                found.append(self._measure(peaks[index], surrounds[index]))
+                heapq.heappushpop(best, found[-1].score)
+        found.sort(key=lambda focus: -focus.score)
+        return [
+            focus
+            for rank, focus in enumerate(found)
+            if focus.certainty or (rank < strongest and focus.score > _FAINTEST_SCORE)
+        ]
+
+    def rise(self, focus: Focus) -> float:
+        """How far this image rises at the place of any image's focus, over a shell around it, in tissue levels."""
+        radius = max(SHELL_RADII_MM[0] * self._zoom, focus.diameter_mm)
+        points = focus.position / self._stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * radius / self._spacing
+        centre, *shell = ndimage.map_coordinates(self._image, points.T, order=1, mode="nearest")
+        return float(centre - np.median(shell))
+
+    def noise(self, position: Position) -> float:
+        """The reference's noise around a position in its slice, in units of score."""
+        if self._reference is not None:
+            return self._reference.noise(position)
+        differences, step = self._noise_samples
+        plane, *point = np.rint(position / self._stride).astype(int)
+        reach = np.ceil(NOISE_REACH_MM * self._zoom / self._spacing[1:] / step).astype(int)
+        row, column = point // step
+        nearby = differences[
+            plane, max(0, row - reach[0]) : row + reach[0], max(0, column - reach[1]) : column + reach[1]
+        ]
+        nearby = nearby[np.isfinite(nearby)]
+        return _robust_sd(nearby) if nearby.size >= 20 else self._overall_noise
+
+    @cached_property
+    def _overall_noise(self) -> float:
+        differences, _ = self._noise_samples
+        return _robust_sd(differences[np.isfinite(differences)])
+
+    @cached_property
+    def _noise_samples(self) -> tuple[Volume, NDArray[np.int_]]:
+        """Differences across small squares, which cancel gradients and straight edges, and the voxels between them."""
+        step = np.maximum(1, np.rint(NOISE_LAG_MM * self._zoom / 2 / self._spacing[1:])).astype(int)
+        image = self._image[:, :: step[0], :: step[1]]
+        a, b, c, d = image[:, 2:, 2:], image[:, 2:, :-2], image[:, :-2, 2:], image[:, :-2, :-2]
+        level = (a + b + c + d) / 4
+        return np.abs(a - b - c + d) / 2 / np.sqrt(np.where(level > 0.25, level, np.nan)), step
+
+    @cached_property
+    def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
+        """The index, value and surround of each local maximum that rises above its surround."""
+        image = self._image
+        summits, _ = ndimage.label((image == ndimage.maximum_filter(image, 3)) & (image > 0.3))
+        places = np.flatnonzero(summits)
+        _, first = np.unique(summits.ravel()[places], return_index=True)
+        peaks = np.column_stack(np.unravel_index(places[first], image.shape))
+        tops, surrounds = image[tuple(peaks.T)], np.full(len(peaks), np.inf, np.float32)
+        for radius in SHELL_RADII_MM:
+            offsets = np.rint(_DIRECTIONS * radius * self._zoom / self._spacing).astype(int)
+            shell = np.stack(
+                [image[tuple(np.clip(peaks + step, 0, np.subtract(image.shape, 1)).T)] for step in offsets]
+            )
+            surrounds = np.minimum(surrounds, np.sort(shell, axis=0)[len(shell) * 3 // 4])
+        rises = _score(tops - surrounds, surrounds) > _FAINTEST_SCORE
+        return peaks[rises], tops[rises], surrounds[rises]
+
+    def _measure(self, peak: NDArray[np.int_], surround: float) -> Focus:
+        """A peak's height is its rise above the surround, limited by the valley that parts it from anything greater."""
+        top = float(self._image[tuple(peak)])
+        voxel_ml = float(np.prod(self._spacing)) / 1000
+        region, valley = _flood(
+            self._padded,
+            int(np.ravel_multi_index(tuple(peak + 1), self._padded.shape)),
+            floor=top - (top - float(surround)) / HEIGHT_PER_VALLEY,
+            most=int(LARGEST_ML * self._zoom**3 / voxel_ml),
+        )
+        height = HEIGHT_PER_VALLEY * (top - valley)
+        excess = self._padded.ravel()[region] - np.float32(top - height / 2)
+        core = excess >= 0
+        centre = np.average(np.unravel_index(region[core], self._padded.shape), axis=1, weights=excess[core] + 1e-9)
+        z, y, x = map(float, (centre - 1) * self._stride)
+        score = float(_score(height, top - height))
+        return Focus(
+            position=(z, y, x),
+            height=height,
+            score=score,
+            contrast=float(_contrast(height, top - height)),
+            snr=score / self.noise((z, y, x)),
+            volume_ml=int(core.sum()) * voxel_ml,
+        )
+
+
+def _score(height: Volume | float, background: Volume | float) -> Volume:
+    return height / np.sqrt(np.maximum(background, 0.5))
+
+
+def _contrast(height: Volume | float, background: Volume | float) -> Volume:
+    return height / np.maximum(background, 0.5)
+
+
+def _robust_sd(deviations: Volume) -> float:
+    """From the median of absolute deviations; never 0, so that ratios stay finite in a noise-free image."""
+    middle = deviations.size // 2
+    return max(1.4826 * float(np.partition(deviations, middle)[middle]) if deviations.size else 0.0, 1e-3)
+
+
+def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[np.int_], float]:
+    """Grow a region from a peak, highest neighbour first; return its flat indices and the level reached.
+
+    Growth ends at the floor, at a higher peak, or at `most` voxels.
+    """
+    values = padded.ravel().data
+    steps = [sign * stride // padded.itemsize for stride in padded.strides for sign in (1, -1)]
+    summit = (-values[peak], peak)
+    frontier, seen, region, level = [summit], {peak}, [], values[peak]
+    while len(region) <= most:
+        entry = heapq.heappop(frontier)
+        if entry < summit:
+            break
+        level = min(level, -entry[0])
+        if level < floor:
+            break
+        region.append(entry[1])
+        for step in steps:
+            if (neighbour := entry[1] + step) not in seen:
+                seen.add(neighbour)
+                heapq.heappush(frontier, (-values[neighbour], neighbour))
+    return np.array(region), max(level, floor)
+
+
+def _even_directions(count: int) -> NDArray[np.float64]:
+    """Unit vectors along a Fibonacci spiral."""
+    height = 1 - (2 * np.arange(count) + 1) / count
+    angle, radius = np.arange(count) * np.pi * (3 - np.sqrt(5)), np.sqrt(1 - height**2)
+    return np.column_stack([height, radius * np.cos(angle), radius * np.sin(angle)])
+
+
+_DIRECTIONS = _even_directions(48)

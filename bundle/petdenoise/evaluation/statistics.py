@@ -1,0 +1,103 @@
+"""Intervals and tests. The distributions are SciPy's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import krippendorff
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+Patient = TypeVar("Patient")
+
+NAN = float("nan")
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval; NaN where there is too little data."""
+
+    value: float
+    low: float = NAN
+    high: float = NAN
+
+
+@dataclass(frozen=True)
+class Proportion:
+    """`count` of `total`, printed as the papers do: `66% (57–75)`."""
+
+    count: int
+    total: int
+
+    @property
+    def estimate(self) -> Estimate:
+        """The share with its Clopper-Pearson interval."""
+        if not self.total:
+            return Estimate(NAN)
+        low, high = stats.binomtest(self.count, self.total).proportion_ci(method="exact")
+        return Estimate(self.count / self.total, float(low), float(high))
+
+    def __str__(self) -> str:
+        value, low, high = self.estimate
+        return f"{value:.0%} ({100 * low:.0f}–{100 * high:.0f})" if self.total else "–"
+
+
+def bootstrap(
+    patients: Sequence[Patient], statistic: Callable[[list[Patient]], float], resamples: int = 2000, seed: int = 0
+) -> Estimate:
+    """A percentile interval from resampling whole patients, since one patient's lesions are not independent."""
+    value = float(statistic(list(patients)))
+    if len(patients) < 2 or not np.isfinite(value):
+        return Estimate(value)
+    draws = np.random.default_rng(seed).integers(len(patients), size=(resamples, len(patients)))
+    low, high = np.nanpercentile([statistic([patients[index] for index in draw]) for draw in draws], [2.5, 97.5])
+    return Estimate(value, float(low), float(high))
+
+
+def limits_of_agreement(differences: ArrayLike) -> Estimate:
+    """Bland and Altman's mean difference, and the limits 1.96 standard deviations to either side."""
+    values = np.asarray(differences, float)
+    if values.size < 2:
+        return Estimate(float(values[0]) if values.size else NAN)
+    mean, spread = float(values.mean()), 1.96 * float(values.std(ddof=1))
+    return Estimate(mean, mean - spread, mean + spread)
+
+
+def confusion(first: ArrayLike, second: ArrayLike, levels: Sequence[object]) -> NDArray[np.int_]:
+    """Counts of paired ratings: a row for each level of `first`, a column for each of `second`."""
+    return np.array(
+        [[np.sum(np.equal(first, row) & np.equal(second, column)) for column in levels] for row in levels], int
+    )
+
+
+def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
+    """The exact two-sided p-value that two paired yes-or-no ratings say yes equally often."""
+    table = confusion(first, second, [False, True])
+    discordant = int(table[0, 1] + table[1, 0])
+    return float(stats.binomtest(int(table[0, 1]), discordant).pvalue) if discordant else 1.0
+
+
+def mann_whitney(first: Sequence[float], second: Sequence[float]) -> float:
+    """The two-sided p-value that two groups of patients share one distribution."""
+    return float(stats.mannwhitneyu(first, second).pvalue) if len(first) and len(second) else NAN
+
+
+def kendall_tau_b(first: Sequence[float], second: Sequence[float]) -> float:
+    return float(stats.kendalltau(first, second).statistic) if min(len({*first}), len({*second})) > 1 else NAN
+
+
+def krippendorff_alpha(first: Sequence[float], second: Sequence[float]) -> float:
+    """Agreement beyond chance, on an ordinal scale; for two levels that is also the nominal one."""
+    if len({*first, *second}) < 2:
+        return NAN
+    return float(krippendorff.alpha(reliability_data=[first, second], level_of_measurement="ordinal"))
+
+
+def symmetry(first: ArrayLike, second: ArrayLike) -> float:
+    """Bowker's p-value that disagreements go both ways equally. Pairs of levels never confused add no freedom."""
+    table = confusion(first, second, np.union1d(first, second).tolist())
+    above, below = table[np.triu_indices(len(table), 1)], table.T[np.triu_indices(len(table), 1)]
+    used = above + below > 0
+    if not used.any():
+        return 1.0
+    return float(stats.chi2.sf(np.sum((above - below)[used] ** 2 / (above + below)[used]), used.sum()))
