@@ -9,6 +9,31 @@ from numpy.typing import NDArray
 Volume = NDArray[np.float32]
 Affine = NDArray[np.float64]
 
+# DICOM and ITK count towards the patient's left and back, an Affine the other way. It is its own inverse.
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def reverse_axes(affine: Affine) -> Affine:
+    """Turn an affine of `(slice, row, column)` into one of NIfTI's and ITK's `(i, j, k)`, or back."""
+    return affine[:, [2, 1, 0, 3]]
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """What was done to a scan. It is written into the headers of every file made from the scan.
+
+    Attributes:
+        label: A few words, which lead the series description.
+        details: The method and every setting that changes the result.
+        denoised: Whether a model made the values, so that they must not be denoised again by accident.
+        weights: The SHA-256 of that model's weights, if known.
+    """
+
+    label: str
+    details: str
+    denoised: bool = False
+    weights: str = ""
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:
@@ -19,12 +44,14 @@ class Scan:
         affine: Maps `(slice, row, column, 1)` to RAS+ millimetres, as in nibabel and MONAI.
         units: DICOM's code for the values, such as `BQML`, if the source gives one.
         source: The headers that the scan was read with, which a derived scan is written from.
+        derivation: What petdenoise did to the values, if anything.
     """
 
     voxels: Volume
     affine: Affine
     units: str | None = None
     source: object = None
+    derivation: Derivation | None = None
 
     @property
     def spacing(self) -> NDArray[np.float64]:

@@ -1,0 +1,188 @@
+"""DICOM attributes, kept as the bytes that the file held.
+
+The slices of a series repeat nearly all of their attributes. A `Header` is immutable, so slices share the repeated
+elements, which are parsed once and encoded once. Text is never transcoded, so it survives any character set.
+"""
+
+import math
+import struct
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from pydicom.charset import python_encoding
+from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.encaps import itemize_fragment
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element
+from pydicom.tag import BaseTag
+from pydicom.valuerep import format_number_as_ds
+from pydicom.values import convert_SQ
+
+_BINARY = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d", "AT": "H", "OW": "H"}
+
+# A keyword, or the tag of a private attribute.
+Key = str | int
+
+
+class Element(NamedTuple):
+    """One attribute. Binary values are little-endian; a sequence's value is its items."""
+
+    tag: int
+    vr: str
+    value: "bytes | tuple[Header, ...]"
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """A data set. Absent, empty and malformed attributes all read as empty."""
+
+    elements: dict[int, Element] = field(default_factory=dict)
+
+    def __contains__(self, key: Key) -> bool:
+        return _tag(key) in self.elements
+
+    def __or__(self, other: "Header") -> "Header":
+        return Header(self.elements | other.elements)
+
+    def raw(self, key: Key) -> bytes:
+        """The value's bytes, without padding."""
+        element = self.elements.get(_tag(key))
+        return element.value.rstrip(b" \0") if element and isinstance(element.value, bytes) else b""
+
+    def text(self, key: Key) -> str:
+        """A code, UID, date or time."""
+        return self.raw(key).decode("latin-1").strip()
+
+    def codes(self, key: Key) -> list[str]:
+        """Each value of a code string, in upper case."""
+        return [code.strip() for code in self.text(key).upper().split("\\") if code.strip()]
+
+    @property
+    def codec(self) -> str:
+        """Python's name for the declared character set."""
+        return python_encoding.get(self.text("SpecificCharacterSet").split("\\")[-1], "latin-1")
+
+    def numbers(self, key: Key) -> tuple[float, ...]:
+        element = self.elements.get(_tag(key))
+        return _numbers(element) if element else ()
+
+    def number(self, key: Key) -> float | None:
+        return next(iter(self.numbers(key)), None)
+
+    def items(self, key: Key) -> "tuple[Header, ...]":
+        element = self.elements.get(_tag(key))
+        return element.value if element and isinstance(element.value, tuple) else ()
+
+    def item(self, key: Key) -> "Header":
+        """A sequence's first item."""
+        return next(iter(self.items(key)), Header())
+
+    def updated(self, **values: "Value") -> "Header":
+        """A copy with these attributes set, by keyword."""
+        return self | header_of(_new_element(keyword_dict[keyword], value) for keyword, value in values.items())
+
+    def without(self, *keys: Key) -> "Header":
+        return self.only(self.elements.keys() - {_tag(key) for key in keys})
+
+    def only(self, tags: Collection[int]) -> "Header":
+        return Header({tag: element for tag, element in self.elements.items() if tag in tags})
+
+    def encode(self, implicit_vr: bool) -> bytes:
+        """The data set in little-endian DICOM."""
+        return b"".join([_encode_once(self.elements[tag], implicit_vr) for tag in sorted(self.elements)])
+
+
+Value = bytes | str | float | Sequence[float] | Sequence[Header]
+
+
+def header_of(elements: Iterable[Element]) -> Header:
+    return Header({element.tag: element for element in elements})
+
+
+def new_header(**values: Value) -> Header:
+    return Header().updated(**values)
+
+
+def code(value: str, scheme: str, meaning: str) -> list[Header]:
+    """A code sequence of one item."""
+    return [new_header(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
+
+
+def is_private(tag: int) -> bool:
+    return bool(tag & 0x10000)
+
+
+def from_pydicom(parsed: RawDataElement | DataElement) -> Element:
+    """An element as pydicom's reader gives it. Private attributes inside sequences are left out."""
+    tag, vr, value = int(parsed.tag), parsed.VR or "UN", parsed.value or b""
+    if vr == "UN" and dictionary_has_tag(tag):
+        vr = dictionary_VR(tag)[:2]
+    if vr == "SQ":
+        if is_private(tag):
+            return Element(tag, vr, ())
+        if isinstance(parsed, RawDataElement):
+            value = convert_SQ(value, parsed.is_implicit_VR or parsed.VR == "UN", parsed.is_little_endian)
+        return Element(tag, vr, tuple(_item(item.values()) for item in value))
+    if vr in _BINARY and isinstance(parsed, RawDataElement) and not parsed.is_little_endian:
+        value = np.frombuffer(value, _BINARY[vr]).byteswap().tobytes()
+    return Element(tag, vr, _padded(bytes(value), vr))
+
+
+def _item(elements: Iterable[RawDataElement | DataElement]) -> Header:
+    # Element 0 is a group's length, which would no longer be right.
+    return header_of(from_pydicom(each) for each in elements if each.tag.element and not is_private(each.tag))
+
+
+def _tag(key: Key) -> int:
+    return keyword_dict[key] if isinstance(key, str) else key
+
+
+def _padded(value: bytes, vr: str) -> bytes:
+    return value + (b"\0" if vr in ("UI", "OB", "UN") else b" ") * (len(value) % 2)
+
+
+def _new_element(tag: int, value: Value) -> Element:
+    vr = dictionary_VR(tag)[:2]
+    if isinstance(value, str):
+        value = value.encode("ascii", "replace")
+    if isinstance(value, bytes):
+        return Element(tag, vr, _padded(value, vr))
+    values: list = list(value) if isinstance(value, Iterable) else [value]
+    if vr == "SQ":
+        return Element(tag, vr, tuple(values))
+    if vr in _BINARY:
+        return Element(tag, vr, np.array(values, f"<{_BINARY[vr]}").tobytes())
+    texts = (format_number_as_ds(float(number)) if vr == "DS" else str(round(number)) for number in values)
+    return _new_element(tag, "\\".join(texts))
+
+
+@lru_cache(maxsize=1024)
+def _numbers(element: Element) -> tuple[float, ...]:
+    if not isinstance(element.value, bytes):
+        return ()
+    try:
+        if element.vr in _BINARY:
+            numbers = [number for (number,) in struct.iter_unpack(f"<{_BINARY[element.vr]}", element.value)]
+        else:
+            # Some consoles write the decimal comma of their locale.
+            numbers = [float(text) for text in element.value.rstrip(b"\0").replace(b",", b".").split(b"\\")]
+    except (ValueError, struct.error):
+        return ()
+    return tuple(numbers) if all(map(math.isfinite, numbers)) else ()
+
+
+def encode_element(element: Element, implicit_vr: bool) -> bytes:
+    tag, vr, value = element
+    if isinstance(value, tuple):
+        value = b"".join(itemize_fragment(item.encode(implicit_vr)) for item in value)
+    stream = DicomBytesIO()
+    stream.is_implicit_VR, stream.is_little_endian = implicit_vr, True
+    write_data_element(stream, RawDataElement(BaseTag(tag), vr, len(value), value, 0, implicit_vr, True))
+    return stream.getvalue()
+
+
+_encode_once = lru_cache(maxsize=1024)(encode_element)

@@ -1,0 +1,57 @@
+"""What kind of series a header belongs to."""
+
+import unicodedata
+
+from pydicom import uid
+
+from petdenoise.scans.dicom.header import Header
+
+_PROJECTIONS = {"REPROJECTION", "MIP", "MAX_IP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE"}
+
+
+def is_attenuation_corrected(header: Header) -> bool | None:
+    """None if the header does not say."""
+    if said := header.codes("AttenuationCorrected"):
+        return said == ["YES"]
+    corrections = header.codes("CorrectedImage")
+    return "ATTN" in corrections if corrections else None
+
+
+def tracer_name(header: Header) -> str:
+    injected = header.item("RadiopharmaceuticalInformationSequence")
+    names = (
+        injected.raw("Radiopharmaceutical"),
+        injected.item("RadiopharmaceuticalCodeSequence").raw("CodeMeaning"),
+        injected.item("RadionuclideCodeSequence").raw("CodeMeaning"),
+    )
+    return _printable(next(filter(None, names), b""), header)
+
+
+def series_description(header: Header) -> str:
+    return _printable(header.raw("SeriesDescription"), header)
+
+
+def other_kind(header: Header) -> str:
+    """A name for a DICOM file that is not read: `CT`, `screenshot`, `DICOMDIR`."""
+    if header.text("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
+        return "DICOMDIR"
+    if header.text("SOPClassUID").startswith(uid.SecondaryCaptureImageStorage):
+        return "screenshot"
+    modality = header.text("Modality").upper()
+    return modality if modality.isalnum() and modality != "PT" else "non-image DICOM"
+
+
+def why_not_a_volume(header: Header) -> str | None:
+    """A name for an image that is not a slice of a tomographic volume, or None."""
+    if (header.number("SamplesPerPixel") or 1) > 1 or header.text("PhotometricInterpretation") == "PALETTE COLOR":
+        return "screenshot"
+    if _PROJECTIONS.intersection(header.codes("SeriesType") + header.codes("ImageType")):
+        return "projection"
+    if header.text("Units") == "1CM" or header.text("CountsSource") == "TRANSMISSION":
+        return "attenuation map"
+    return None
+
+
+def _printable(text: bytes, header: Header) -> str:
+    decoded = text.decode(header.codec, "replace").strip()
+    return "".join(" " if unicodedata.category(character) == "Cc" else character for character in decoded)

@@ -1,0 +1,106 @@
+"""NRRD and MetaImage files, through ITK."""
+
+import errno
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from petdenoise.errors import InputError
+from petdenoise.scans.image_file import ImageFile, remark_for
+from petdenoise.scans.limits import COPY_AGAIN
+from petdenoise.scans.names import image_suffix
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, reverse_axes
+from petdenoise.scans.sidecar import Sidecar
+
+_REMARK_KEY = "Processing"
+_DATA_FILE = re.compile(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
+
+
+@dataclass(frozen=True, eq=False)
+class ItkSource(ImageFile):
+    def read_voxels(self) -> Volume:
+        try:
+            image = _reader(self.paths[0]).Execute()
+        except RuntimeError as error:
+            raise InputError(self.paths[0], "is cut off or damaged", COPY_AGAIN) from error
+        voxels = sitk.GetArrayViewFromImage(image)
+        if image.GetNumberOfComponentsPerPixel() > 1:
+            voxels = np.moveaxis(voxels, -1, 0)
+        return voxels.astype(np.float32, order="C")
+
+
+def open_itk(path: Path) -> ItkSource:
+    """Read the header. Frames are a fourth axis or, as 3D Slicer saves them, each voxel's components."""
+    reader = _reader(path)
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        raise InputError(path, "has a header that cannot be read", COPY_AGAIN) from error
+    dimensions, components = reader.GetDimension(), reader.GetNumberOfComponents()
+    if dimensions != 3 and (dimensions != 4 or components > 1):
+        raise InputError(path, "is not a 3D or 4D image", "Give a PET volume")
+    lps = np.eye(4)
+    lps[:3, :3] = (np.reshape(reader.GetDirection(), (dimensions, -1)) * reader.GetSpacing())[:3, :3]
+    lps[:3, 3] = reader.GetOrigin()[:3]
+    shape = ((components,) if components > 1 else ()) + reader.GetSize()[::-1]
+    remark = reader.GetMetaData(_REMARK_KEY) if reader.HasMetaDataKey(_REMARK_KEY) else ""
+    paths = (path, *_data_files(path))
+    return ItkSource(paths, shape, reverse_axes(LPS_TO_RAS @ lps), remark, Sidecar.beside(path))
+
+
+def write_itk(scan: Scan, path: Path) -> None:
+    image = itk_image(scan.voxels, scan.affine)
+    if remark := remark_for(scan):
+        image.SetMetaData(_REMARK_KEY, remark)
+    # ITK's writers know their suffixes in lower case only.
+    lower = path.with_suffix(image_suffix(path))
+    try:
+        sitk.WriteImage(image, str(lower), imageIO=_image_io(path))
+        # They also overlook some failed writes.
+        complete = sum(file.stat().st_size for file in (lower, *_data_files(lower))) > scan.voxels.nbytes
+    except RuntimeError:
+        complete = False
+    if not complete:
+        raise OSError(errno.EIO, "ITK could not write the whole file")
+    lower.rename(path)
+
+
+def itk_image(voxels: np.ndarray, affine: Affine) -> sitk.Image:
+    """A 3D or 4D ITK image at the same patient coordinates."""
+    image = sitk.GetImageFromArray(voxels, isVector=False)
+    origin, spacing, direction = itk_geometry(affine, voxels.ndim)
+    image.SetOrigin(origin)
+    image.SetSpacing(spacing)
+    image.SetDirection(direction)
+    return image
+
+
+def itk_geometry(affine: Affine, dimensions: int = 3) -> tuple[list[float], list[float], list[float]]:
+    """Origin, spacing and direction."""
+    lps = LPS_TO_RAS @ reverse_axes(affine)
+    axes = np.eye(dimensions)
+    axes[:3, :3] = lps[:3, :3]
+    spacing = np.linalg.norm(axes, axis=0)
+    return [*lps[:3, 3], 0.0][:dimensions], spacing.tolist(), (axes / spacing).ravel().tolist()
+
+
+def _image_io(path: Path) -> str:
+    return "NrrdImageIO" if image_suffix(path) in (".nrrd", ".nhdr") else "MetaImageIO"
+
+
+def _reader(path: Path) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(_image_io(path))
+    reader.SetFileName(str(path))
+    return reader
+
+
+def _data_files(path: Path) -> list[Path]:
+    """The file that a detached header names."""
+    if image_suffix(path) not in (".mhd", ".nhdr"):
+        return []
+    named = (path.parent / name for name in _DATA_FILE.findall(path.read_text("utf-8", "surrogateescape")))
+    return [file for file in named if file.is_file()]

@@ -1,0 +1,28 @@
+"""What the name of an image file says."""
+
+import re
+from pathlib import Path
+
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
+
+_MASKS = {"mask", "masks", "seg", "dseg", "probseg", "segmentation", "label", "labels"}
+_ANATOMY = {"ct", "ctres", "mr", "mri", "t1", "t1w", "t2", "t2w", "flair", "bold", "dwi"}
+
+
+def image_suffix(path: Path) -> str:
+    """The suffix of a NIfTI, NRRD or MetaImage file in lower case, or an empty string."""
+    return next((suffix for suffix in (*NIFTI_SUFFIXES, *ITK_SUFFIXES) if path.name.lower().endswith(suffix)), "")
+
+
+def image_stem(path: Path) -> str:
+    """The name without its image suffix."""
+    return path.name[: len(path.name) - len(image_suffix(path))]
+
+
+def named_as_not_pet(path: Path) -> str | None:
+    """`mask` or `CT or MR` if the name's last word says so, as in `sub-01_T1w.nii.gz`."""
+    words = re.split(r"[\W_]+", image_stem(path).lower())
+    if words[-1] in _MASKS:
+        return "mask"
+    return "CT or MR" if words[-1] in _ANATOMY and "pet" not in words else None

@@ -1,0 +1,123 @@
+"""NIfTI files, read a slice at a time so that no second copy of the volume is made."""
+
+import math
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import nibabel
+import numpy as np
+from isal import igzip, isal_zlib
+from nibabel.imageglobals import LoggingOutputSuppressor
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
+
+from petdenoise.errors import InputError
+from petdenoise.scans.image_file import ImageFile, remark_for
+from petdenoise.scans.limits import COPY_AGAIN, MAX_HEADER_BYTES, MAX_TRAILING_BYTES, expands_too_far
+from petdenoise.scans.scan import Scan, Volume, reverse_axes
+from petdenoise.scans.sidecar import Sidecar
+
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
+_BEST_DEFLATE_RATIO = 1032
+_MALFORMED = (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError, WrapStructError, struct.error, KeyError)
+
+
+@dataclass(frozen=True, eq=False)
+class NiftiSource(ImageFile):
+    header: nibabel.Nifti1Header
+
+    def read_voxels(self) -> Volume:
+        dtype = self.header.get_data_dtype()
+        slope, intercept = self.header.get_slope_inter()
+        rows, columns = self.shape[-2:]
+        voxels = np.empty(self.shape, np.float32)
+        with _reading(self.paths[0]) as stream:
+            stream.read(_voxels_at(self.header))
+            for image in voxels.reshape(-1, rows, columns):
+                stored = stream.read(image.size * dtype.itemsize)
+                if len(stored) < image.size * dtype.itemsize:
+                    raise EOFError
+                values = np.frombuffer(stored, dtype).reshape(rows, columns)
+                image[:] = values if (slope, intercept) in ((None, None), (1, 0)) else values * slope + intercept
+            # Reading to the end also verifies gzip's checksum.
+            if len(stream.read(MAX_TRAILING_BYTES)) == MAX_TRAILING_BYTES:
+                raise expands_too_far(self.paths[0])
+        return voxels
+
+
+def open_nifti(path: Path) -> NiftiSource:
+    """Read the header."""
+    with _reading(path) as stream:
+        header = _read_header(stream)
+        ratio = _BEST_DEFLATE_RATIO if isinstance(stream, igzip.IGzipFile) else 1
+        dimensions, dtype = [int(size) for size in header.get_data_shape()], header.get_data_dtype()
+        affine = np.diag([_MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)] * 3 + [1.0]) @ header.get_best_affine()
+    if len(dimensions) < 3 or math.prod(dimensions[4:]) != 1 or dtype.kind not in "iuf":
+        raise InputError(path, "is not a 3D or 4D image with one real value in each voxel", "Give a PET volume")
+    remark = header["descrip"].item().decode("latin-1")
+    source = NiftiSource((path,), tuple(dimensions[3::-1]), reverse_axes(affine), remark, Sidecar.beside(path), header)
+    source.scan_files()
+    if math.prod(dimensions) * dtype.itemsize > ratio * path.stat().st_size:
+        raise InputError(path, "is cut off: it is too small for the voxels that its header claims", COPY_AGAIN)
+    return source
+
+
+def write_nifti(scan: Scan, path: Path) -> None:
+    """Write the voxels in their own type. A scan from NIfTI keeps its header's geometry and codes."""
+    source = scan.source
+    if isinstance(source, NiftiSource) and _same_grid(scan, source):
+        kind = nibabel.Nifti2Image if isinstance(source.header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+        image = kind(scan.voxels.T.reshape(source.header.get_data_shape(), order="F"), None, source.header)
+        image.header["cal_min"] = image.header["cal_max"] = 0
+    else:
+        affine = reverse_axes(scan.affine)
+        image = nibabel.Nifti1Image(scan.voxels.T, affine, dtype=scan.voxels.dtype)
+        image.set_sform(affine, code="scanner")
+        # A qform cannot hold the shear of a tilted stack.
+        image.set_qform(affine, code="scanner")
+        if not np.allclose(image.get_qform(), affine, atol=1e-2):
+            image.header["qform_code"] = 0
+        image.header.set_xyzt_units("mm", "sec")
+    image.set_data_dtype(scan.voxels.dtype)
+    if remark := remark_for(scan):
+        image.header["descrip"] = remark.encode("ascii", "replace")[:79]
+    with path.open("xb") as file:
+        if path.suffix.lower() != ".gz":
+            image.to_stream(file)
+        else:
+            with igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream:
+                image.to_stream(stream)
+
+
+def _same_grid(scan: Scan, source: NiftiSource) -> bool:
+    same_size = scan.voxels.size == math.prod(source.shape) and scan.voxels.shape[-3:] == source.shape[-3:]
+    return same_size and np.array_equal(scan.affine, source.affine)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[BinaryIO]:
+    """The file's content, inflated if it is compressed, whatever its name says."""
+    with path.open("rb") as file, LoggingOutputSuppressor(), warnings.catch_warnings(action="ignore"):
+        try:
+            yield igzip.IGzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        except _MALFORMED as error:
+            raise InputError(path, "is cut off, damaged or not NIfTI", COPY_AGAIN) from error
+
+
+def _read_header(stream: BinaryIO) -> nibabel.Nifti1Header:
+    start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    kind = nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
+    offset = _voxels_at(kind(start[: kind.sizeof_hdr]))
+    return kind.from_fileobj(BytesIO((start + stream.read(max(offset - len(start), 0)))[:offset]))
+
+
+def _voxels_at(header: nibabel.Nifti1Header) -> int:
+    if not 0 <= header["vox_offset"] <= MAX_HEADER_BYTES:
+        raise HeaderDataError
+    return max(header.get_data_offset(), header.single_vox_offset)
