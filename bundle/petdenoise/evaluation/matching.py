@@ -1,5 +1,6 @@
 """Which foci are the same thing: between two images, and between an image and known lesions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from petdenoise.evaluation.body import Labels, Spacing
-from petdenoise.evaluation.observer import Focus, Observation
+from petdenoise.evaluation.observer import LARGEST_ML, Focus, Observation
 
 Outcome = Literal["TP", "FP", "FN"]
 
@@ -66,14 +67,34 @@ def compare_foci(reference: Observation, test: Observation, spacing: Spacing) ->
         for index, focus in enumerate(expected)
     ]
     matched = set(partners.values())
-    return matches + [
-        Match("FP", focus) for focus in found if not (focus in matched or persists(focus, test, reference))
-    ]
+    matches += [Match("FP", focus) for focus in found if not (focus in matched or persists(focus, test, reference))]
+    changes = [Match("FN", focus) for focus in reference.changes(test) if not persists(focus, reference, test)]
+    changes += [Match("FP", focus) for focus in test.changes(reference) if not persists(focus, test, reference)]
+    for change in changes:
+        if not any(overlap(change.focus, match.focus, spacing) for match in matches):
+            matches.append(change)
+    return matches
+
+
+def add_masses(matches: Sequence[Match], coarse: Sequence[Match], spacing: Spacing) -> list[Match]:
+    """Add what a zoomed observer found lost or invented, if too large for a focus; each replaces the foci in it.
+
+    Masses that both images show are not added, as most are organs.
+    """
+    masses = [match for match in coarse if match.outcome != "TP" and match.focus.volume_ml > LARGEST_ML]
+    return masses + [match for match in matches if not any(overlap(match.focus, m.focus, spacing) for m in masses)]
 
 
 def persists(focus: Focus, home: Observation, other: Observation) -> bool:
     """Whether the other image keeps at least half the height of a focus found at home."""
-    return home.rise(focus) - other.rise(focus) <= (1 - KEPT_SHARE) * focus.height
+    rise = home.rise(focus)
+    return rise - other.rise(focus) <= (1 - KEPT_SHARE) * max(focus.height, rise)
+
+
+def overlap(first: Focus, second: Focus, spacing: Spacing) -> bool:
+    """Whether a focus touches a second one, allowing for that one not being round."""
+    apart = math.hypot(*((a - b) * step for a, b, step in zip(first.position, second.position, spacing, strict=True)))
+    return apart <= max(MATCH_MM, (first.diameter_mm + second.diameter_mm) / 2, 0.75 * second.diameter_mm)
 
 
 def lesions_hit(foci: Sequence[Focus], lesions: Labels, spacing: Spacing) -> list[int]:

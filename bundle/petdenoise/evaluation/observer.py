@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from petdenoise.evaluation.body import Spacing, smooth, sphere_diameter_mm, tissue_level
+from petdenoise.evaluation.texture import Texture
 from petdenoise.scans.scan import Volume
 
 Certainty = Literal["definite", "suspicious"]
@@ -23,10 +24,10 @@ SMOOTHING_MM = 6.0
 SHELL_RADII_MM = (12.0, 18.0, 26.0, 36.0)
 LARGEST_ML = 40.0
 HEIGHT_PER_VALLEY = 1.5
-NOISE_LAG_MM = 10.0
-NOISE_REACH_MM = 50.0
 # The least contrast and signal-to-noise ratio of each grade.
 GRADES: dict[Certainty, tuple[float, float]] = {"definite": (0.6, 12.0), "suspicious": (0.3, 7.0)}
+# The least contrast and signal-to-noise ratio of a focal change between two images.
+CHANGE = (0.5, 4.0)
 _FAINTEST_SCORE = 0.02
 
 
@@ -86,14 +87,16 @@ class Observation:
     def __init__(
         self, voxels: Volume, spacing: Spacing, reference: "Observation | None" = None, zoom: float = 1.0
     ) -> None:
-        self._reference, self._zoom = reference, zoom
         # After smoothing, samples a third of the filter's width apart lose nothing.
         self._stride = np.maximum(1, SMOOTHING_MM * zoom / 2.9 // np.asarray(spacing)).astype(int)
-        self._spacing = np.asarray(spacing) * self._stride
+        self._spacing, self._zoom = np.asarray(spacing) * self._stride, zoom
         image = smooth(voxels, spacing, SMOOTHING_MM * zoom)[tuple(slice(None, None, step) for step in self._stride)]
         self.tissue = tissue_level(image) or 1.0
-        self._padded = np.pad(image / np.float32(self.tissue), 1, constant_values=-np.inf)
+        self._padded = np.pad(np.ascontiguousarray(image / np.float32(self.tissue)), 1, constant_values=-np.inf)
         self._image = self._padded[1:-1, 1:-1, 1:-1]
+        self._noise: Texture = (
+            reference._noise if reference else Texture(self._image, self._image, self._spacing / zoom)
+        )
 
     def foci(self, strongest: int = 100) -> list[Focus]:
         """Every graded focus and the `strongest` highest-scoring peaks, by falling score."""
@@ -104,7 +107,7 @@ class Observation:
         for index in np.argsort(-ceilings, kind="stable"):
             may_rank = strongest > 0 and ceilings[index] > best[0]
             may_grade = contrasts[index] >= GRADES["suspicious"][0] and grade(
-                contrasts[index], ceilings[index] / self.noise(peaks[index] * self._stride)
+                contrasts[index], ceilings[index] / self._noise.near(peaks[index])
             )
             if may_rank or may_grade:
                 found.append(self._measure(peaks[index], surrounds[index]))
@@ -116,40 +119,29 @@ class Observation:
             if focus.certainty or (rank < strongest and focus.score > _FAINTEST_SCORE)
         ]
 
+    def changes(self, other: "Observation") -> list[Focus]:
+        """The peaks, graded or not, that this image has over another: largest change first.
+
+        Anatomy can keep a lesion from being graded, as beside the cortex or a kidney. It cancels in the
+        difference, so a change counts if it is graded against the noise of that difference.
+        """
+        peaks, tops, surrounds = self._candidates
+        levels = other._image[tuple(peaks.T)]
+        gains = np.minimum(tops - levels, tops - surrounds)
+        noise = Texture(self._image - other._image, self._image, self._spacing / self._zoom)
+        found = []
+        for index in sorted(np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]), key=lambda index: -gains[index]):
+            peak, score = peaks[index], float(_score(gains[index], levels[index]))
+            if score >= CHANGE[1] * self._noise.near(peak) and score >= GRADES["suspicious"][1] * noise.near(peak):
+                found.append(self._measure(peak, surrounds[index]))
+        return found
+
     def rise(self, focus: Focus) -> float:
         """How far this image rises at the place of any image's focus, over a shell around it, in tissue levels."""
         radius = max(SHELL_RADII_MM[0] * self._zoom, focus.diameter_mm)
         points = focus.position / self._stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * radius / self._spacing
         centre, *shell = ndimage.map_coordinates(self._image, points.T, order=1, mode="nearest")
         return float(centre - np.median(shell))
-
-    def noise(self, position: Position) -> float:
-        """The reference's noise around a position in its slice, in units of score."""
-        if self._reference is not None:
-            return self._reference.noise(position)
-        differences, step = self._noise_samples
-        plane, *point = np.rint(position / self._stride).astype(int)
-        reach = np.ceil(NOISE_REACH_MM * self._zoom / self._spacing[1:] / step).astype(int)
-        row, column = point // step
-        nearby = differences[
-            plane, max(0, row - reach[0]) : row + reach[0], max(0, column - reach[1]) : column + reach[1]
-        ]
-        nearby = nearby[np.isfinite(nearby)]
-        return _robust_sd(nearby) if nearby.size >= 20 else self._overall_noise
-
-    @cached_property
-    def _overall_noise(self) -> float:
-        differences, _ = self._noise_samples
-        return _robust_sd(differences[np.isfinite(differences)])
-
-    @cached_property
-    def _noise_samples(self) -> tuple[Volume, NDArray[np.int_]]:
-        """Differences across small squares, which cancel gradients and straight edges, and the voxels between them."""
-        step = np.maximum(1, np.rint(NOISE_LAG_MM * self._zoom / 2 / self._spacing[1:])).astype(int)
-        image = self._image[:, :: step[0], :: step[1]]
-        a, b, c, d = image[:, 2:, 2:], image[:, 2:, :-2], image[:, :-2, 2:], image[:, :-2, :-2]
-        level = (a + b + c + d) / 4
-        return np.abs(a - b - c + d) / 2 / np.sqrt(np.where(level > 0.25, level, np.nan)), step
 
     @cached_property
     def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
@@ -190,7 +182,7 @@ class Observation:
             height=height,
             score=score,
             contrast=float(_contrast(height, top - height)),
-            snr=score / self.noise((z, y, x)),
+            snr=score / self._noise.near(peak),
             volume_ml=int(core.sum()) * voxel_ml,
         )
 
@@ -201,12 +193,6 @@ def _score(height: Volume | float, background: Volume | float) -> Volume:
 
 def _contrast(height: Volume | float, background: Volume | float) -> Volume:
     return height / np.maximum(background, 0.5)
-
-
-def _robust_sd(deviations: Volume) -> float:
-    """From the median of absolute deviations; never 0, so that ratios stay finite in a noise-free image."""
-    middle = deviations.size // 2
-    return max(1.4826 * float(np.partition(deviations, middle)[middle]) if deviations.size else 0.0, 1e-3)
 
 
 def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[np.int_], float]:
