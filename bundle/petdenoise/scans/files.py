@@ -10,7 +10,7 @@ from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.dicom.writer import write_series
 from petdenoise.scans.image_file import ImageFile
 from petdenoise.scans.inventory import ScanFiles
-from petdenoise.scans.names import ITK_SUFFIXES, NIFTI_SUFFIXES, image_suffix
+from petdenoise.scans.names import FORMATS, image_format
 from petdenoise.scans.resampling import resample
 from petdenoise.scans.scan import Affine, Scan
 from petdenoise.scans.search import find_scans
@@ -60,19 +60,19 @@ def write_labels(labels: NDArray[np.integer] | NDArray[np.bool_], affine: Affine
 
 def require_format(source: object, path: Path) -> None:
     """Refuse a path whose format cannot be made from this source."""
-    if not image_suffix(path) and not isinstance(source, DicomSource):
-        remedy = f"End the name with one of {', '.join((*NIFTI_SUFFIXES, *ITK_SUFFIXES))}"
+    if not image_format(path) and not isinstance(source, DicomSource):
+        remedy = f"End the name with one of {', '.join(FORMATS)}"
         raise InputError(path, "would be a DICOM series, but the scan has no DICOM headers", remedy)
 
 
 def write_draft(scan: Scan, path: Path) -> None:
     """`write_scan` for a path that `staging.staged` gave."""
-    source, suffix = scan.source, image_suffix(path)
-    if suffix in NIFTI_SUFFIXES:
+    source, kind = scan.source, image_format(path)
+    if kind == "NIfTI":
         from petdenoise.scans.nifti import write_nifti
 
         write_nifti(scan, path)
-    elif suffix:
+    elif kind:
         from petdenoise.scans.itk_files import write_itk
 
         write_itk(scan, path)

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from petdenoise.errors import InputError
 from petdenoise.scans.image_file import ImageFile, remark_for
 from petdenoise.scans.limits import COPY_AGAIN
-from petdenoise.scans.names import image_suffix
+from petdenoise.scans.names import image_format, image_suffix
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, reverse_axes
 from petdenoise.scans.sidecar import Sidecar
 
@@ -88,7 +88,7 @@ def itk_geometry(affine: Affine, dimensions: int = 3) -> tuple[list[float], list
 
 
 def _image_io(path: Path) -> str:
-    return "NrrdImageIO" if image_suffix(path) in (".nrrd", ".nhdr") else "MetaImageIO"
+    return "NrrdImageIO" if image_format(path) == "NRRD" else "MetaImageIO"
 
 
 def _reader(path: Path) -> sitk.ImageFileReader:

@@ -3,8 +3,15 @@
 import re
 from pathlib import Path
 
-NIFTI_SUFFIXES = (".nii", ".nii.gz")
-ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
+FORMATS = {
+    ".nii": "NIfTI",
+    ".nii.gz": "NIfTI",
+    ".nrrd": "NRRD",
+    ".nhdr": "NRRD",
+    ".mha": "MetaImage",
+    ".mhd": "MetaImage",
+}
+RECORD_NAME, REPORT_NAME = "petdenoise-record.json", "petdenoise-report"
 
 _MASKS = {"mask", "masks", "seg", "dseg", "probseg", "segmentation", "label", "labels"}
 _ANATOMY = {"ct", "ctres", "mr", "mri", "t1", "t1w", "t2", "t2w", "flair", "bold", "dwi"}
@@ -12,7 +19,11 @@ _ANATOMY = {"ct", "ctres", "mr", "mri", "t1", "t1w", "t2", "t2w", "flair", "bold
 
 def image_suffix(path: Path) -> str:
     """The suffix of a NIfTI, NRRD or MetaImage file in lower case, or an empty string."""
-    return next((suffix for suffix in (*NIFTI_SUFFIXES, *ITK_SUFFIXES) if path.name.lower().endswith(suffix)), "")
+    return next((suffix for suffix in FORMATS if path.name.lower().endswith(suffix)), "")
+
+
+def image_format(path: Path) -> str | None:
+    return FORMATS.get(image_suffix(path))
 
 
 def image_stem(path: Path) -> str:
@@ -26,3 +37,8 @@ def named_as_not_pet(path: Path) -> str | None:
     if words[-1] in _MASKS:
         return "mask"
     return "CT or MR" if words[-1] in _ANATOMY and "pet" not in words else None
+
+
+def companion(output: Path, name: str) -> Path:
+    """Where a result's record or report is: inside a series' folder, or beside a file."""
+    return output.with_name(f"{output.name}.{name}") if image_suffix(output) else output / name

@@ -7,10 +7,8 @@ from petdenoise.errors import InputError
 from petdenoise.scans.dicom.search import find_series
 from petdenoise.scans.image_file import ImageFile
 from petdenoise.scans.inventory import Inventory, Skipped
-from petdenoise.scans.names import NIFTI_SUFFIXES, image_suffix, named_as_not_pet
+from petdenoise.scans.names import RECORD_NAME, REPORT_NAME, image_format, image_suffix, named_as_not_pet
 from petdenoise.scans.sidecar import sidecar_path
-
-RECORD_NAME = "petdenoise-record.json"
 
 
 def find_scans(path: Path | str, *, pet_only: bool = True, ignore: Path | None = None) -> Inventory:
@@ -32,6 +30,8 @@ def find_scans(path: Path | str, *, pet_only: bool = True, ignore: Path | None =
         used |= {image, sidecar_path(image), *_add_image(image, pet_only and image != path, found)}
     if rest := [each for each in paths if each not in used]:
         series = find_series(rest, pet_only)
+        if rest == [path] and series.scans and series.scans[0].shape[0] == 1:
+            raise InputError(path, "is a single slice", "Give the folder of its series")
         found.scans += series.scans
         found.skipped += series.skipped
         found.refused += series.refused
@@ -50,13 +50,17 @@ def _files_under(folder: Path, ignore: Path | None, found: Inventory) -> list[Pa
         seen.add(current.resolve())
         try:
             with os.scandir(current) as listing:
-                entries = sorted((each for each in listing if not each.name.startswith(".")), key=lambda e: e.name)
+                entries = sorted((each for each in listing if _is_searched(each.name)), key=lambda e: e.name)
         except OSError as error:
             found.refused.append(InputError(current, f"cannot be listed ({error.strerror})", "Make it readable"))
             continue
-        files += [current / entry.name for entry in entries if entry.is_file() and not entry.name.endswith(RECORD_NAME)]
+        files += [current / entry.name for entry in entries if entry.is_file()]
         waiting += [current / entry.name for entry in reversed(entries) if entry.is_dir()]
     return files
+
+
+def _is_searched(name: str) -> bool:
+    return not name.startswith(".") and not name.endswith((RECORD_NAME, REPORT_NAME))
 
 
 def _add_image(path: Path, pet_only: bool, found: Inventory) -> tuple[Path, ...]:
@@ -80,7 +84,7 @@ def _add_image(path: Path, pet_only: bool, found: Inventory) -> tuple[Path, ...]
 
 
 def _open_image(path: Path) -> ImageFile:
-    if image_suffix(path) in NIFTI_SUFFIXES:
+    if image_format(path) == "NIfTI":
         from petdenoise.scans.nifti import open_nifti
 
         return open_nifti(path)

@@ -9,6 +9,7 @@ from petdenoise.scans.dicom.suv import suv_factors
 from petdenoise.scans.factor import NoSuvError, SuvFactor
 from petdenoise.scans.image_file import ImageFile
 from petdenoise.scans.inventory import ScanFiles
+from petdenoise.scans.notes import location
 from petdenoise.scans.radionuclides import half_life_of
 from petdenoise.scans.scan import Scan
 from petdenoise.scans.sidecar import Sidecar
@@ -30,16 +31,20 @@ def suv_factor(scan: Scan | ScanFiles) -> SuvFactor:
             return _from_sidecar(source.sidecar)
         raise NoSuvError("the scan has neither DICOM headers nor a PET-BIDS sidecar")
     except NoSuvError as error:
-        if isinstance(source, DicomSource):
-            raise NoSuvError(error.reason, source.planes[0].file.path.parent) from None
-        raise NoSuvError(error.reason, source.paths[0] if isinstance(source, ImageFile) else "the scan") from None
+        raise NoSuvError(error.reason, location(scan)) from None
 
 
-def to_suv(scan: Scan) -> Scan:
-    """The scan in body-weight SUV (g/mL), with units `SUVBW`. Raises `NoSuvError` if the headers do not give it."""
+def to_suv(scan: Scan, *, reuse_memory: bool = False) -> Scan:
+    """The scan in body-weight SUV (g/mL), with units `SUVBW`. Raises `NoSuvError` if the headers do not give it.
+
+    With `reuse_memory`, the result overwrites `scan.voxels`.
+    """
     if scan.units == SUV_UNITS:
         return scan
-    return replace(scan, voxels=scan.voxels * suv_factor(scan).values.astype(np.float32), units=SUV_UNITS)
+    factor = suv_factor(scan).values.astype(np.float32)
+    return replace(
+        scan, voxels=np.multiply(scan.voxels, factor, out=scan.voxels if reuse_memory else None), units=SUV_UNITS
+    )
 
 
 def _from_sidecar(sidecar: Sidecar) -> SuvFactor:

@@ -10,6 +10,7 @@ from pydicom.datadict import keyword_dict
 from petdenoise import __version__
 from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile
 from petdenoise.scans.dicom.header import Element, Header, code, header_of, is_private, new_header
+from petdenoise.scans.dicom.kinds import is_lossy
 from petdenoise.scans.dicom.plane import PER_FRAME, SHARED, planes_of
 from petdenoise.scans.dicom.private import suv_tags
 from petdenoise.scans.scan import Derivation
@@ -17,7 +18,6 @@ from petdenoise.scans.scan import Derivation
 MAKER = "petdenoise"
 _DENOISER = "petdenoise denoiser"
 _SERIES_NUMBER_OFFSET = 1000
-_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
 
 # What describes the source's pixels or the source's instance, and would be wrong for ours.
 _STALE = {
@@ -71,7 +71,7 @@ class DerivedSeries:
         header = source.header
         kept = {tag for tag in header.elements if _is_kept(tag)} | suv_tags(header)
         derived = header.only(kept) | self._common
-        if source.syntax in _LOSSY:
+        if is_lossy(header):
             derived = derived.updated(LossyImageCompression="01")
         if "PresentationLUTShape" in header:
             derived = derived.updated(PresentationLUTShape="IDENTITY")

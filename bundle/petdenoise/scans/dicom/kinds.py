@@ -6,6 +6,7 @@ from pydicom import uid
 
 from petdenoise.scans.dicom.header import Header
 
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
 _PROJECTIONS = {"REPROJECTION", "MIP", "MAX_IP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE"}
 
 
@@ -15,6 +16,10 @@ def is_attenuation_corrected(header: Header) -> bool | None:
         return said == ["YES"]
     corrections = header.codes("CorrectedImage")
     return "ATTN" in corrections if corrections else None
+
+
+def is_lossy(header: Header) -> bool:
+    return header.text("LossyImageCompression") == "01" or header.text("TransferSyntaxUID") in _LOSSY
 
 
 def tracer_name(header: Header) -> str:

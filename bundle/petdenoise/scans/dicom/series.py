@@ -64,9 +64,14 @@ class DicomSource:
 
     @property
     def fingerprint(self) -> str:
-        """The same for the same instances, whatever their file names and transfer syntax."""
-        keys = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
-        return hashlib.sha256(b"\n".join(file.header.raw(key) for file in self.by_file() for key in keys)).hexdigest()
+        """The same for the same instances, whatever their file names and transfer syntax.
+
+        Sites correct a weight or dose without giving new UIDs, so those count too.
+        """
+        keys = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "RescaleSlope", "PatientWeight")
+        values = [plane.header.raw(key) for plane in self.planes for key in keys]
+        injected = self.header.item("RadiopharmaceuticalInformationSequence")
+        return hashlib.sha256(b"\n".join([*values, injected.encode(implicit_vr=True)])).hexdigest()
 
     @property
     def announced_images(self) -> int | None:

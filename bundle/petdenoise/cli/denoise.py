@@ -1,0 +1,101 @@
+"""`petdenoise denoise`"""
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from petdenoise.denoising.batch import Outcome, Run
+    from petdenoise.denoising.jobs import Job, Plan
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "input", type=Path, help="a NIfTI, NRRD or MetaImage file, a DICOM series, or a folder of scans"
+    )
+    parser.add_argument("output", type=Path, help="a new file or folder; a batch's folder may be used again to resume")
+    parser.add_argument(
+        "--model", default="default", metavar="NAME_OR_DIR", help="default, amyloid, identity, or a training run"
+    )
+    parser.add_argument(
+        "--strength", type=float, default=1.0, metavar="S", help="how much noise to remove, from 0 to 1 (default: 1)"
+    )
+    parser.add_argument("--device", default="auto", help="auto (a GPU if there is one), cpu, cuda or cuda:N")
+    parser.add_argument("--report", action="store_true", help="add a before, after and difference page for each scan")
+    parser.add_argument("--again", action="store_true", help="also denoise scans that petdenoise has already denoised")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from petdenoise.denoising.batch import WriteReport, denoise_path
+
+    report: WriteReport | None = None
+    if arguments.report:
+        from petdenoise.evaluation.evidence_report import write_report
+
+        report = write_report
+
+    # A scheduler's request to stop then removes the unfinished output, as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = denoise_path(
+            arguments.input,
+            arguments.output,
+            arguments.model,
+            arguments.strength,
+            device=arguments.device,
+            again=arguments.again,
+            report=report,
+            observer=Console(),
+        )
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    if result.plan.is_batch:
+        print(_tally(result))
+    return 1 if result.errors else 0
+
+
+class Console:
+    """Prints progress and each scan's summary."""
+
+    def planned(self, plan: "Plan") -> None:
+        self._count, self._started = len(plan.jobs), 0
+        if plan.found.skipped:
+            print(f"Skipped {plan.found.skipped_summary}.")
+        for error in plan.found.refused:
+            print(f"petdenoise: error: {error}", file=sys.stderr)
+
+    def started(self, job: "Job") -> None:
+        from tqdm import tqdm
+
+        from petdenoise.scans.notes import describe_grid
+
+        self._started += 1
+        print(f"[{self._started}/{self._count}] {job.files.path}: {describe_grid(job.files)}", flush=True)
+        self._bar = tqdm(total=1.0, bar_format="  {percentage:3.0f}% {bar:30} {remaining}", leave=False, disable=None)
+
+    def advanced(self, share: float) -> None:
+        self._bar.update(share - self._bar.n)
+
+    def finished(self, outcome: "Outcome") -> None:
+        self._bar.close()
+        checks = outcome.checks
+        if outcome.error:
+            print(f"petdenoise: error: {outcome.error}", file=sys.stderr)
+        elif checks is None:
+            print(f"  already done: {outcome.job.output}")
+        else:
+            print(f"  noise: {checks.noise_before:.1%} before, {checks.noise_after:.1%} after")
+            print(f"  total activity: {checks.total_change:+.2%}")
+            for note in outcome.notes:
+                print(f"  note: {note}")
+            for reason in outcome.out_of_range:
+                print(f"  OUT OF THE MODEL'S RANGE, and marked so: {reason}")
+            print(f"  wrote {outcome.job.output}")
+
+
+def _tally(result: "Run") -> str:
+    written = sum(outcome.checks is not None for outcome in result.outcomes)
+    earlier = sum(outcome.checks is None and outcome.error is None for outcome in result.outcomes)
+    return f"{written} denoised, {earlier} already done, {len(result.errors)} failed."

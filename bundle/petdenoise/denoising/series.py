@@ -1,0 +1,124 @@
+"""Denoising a whole scan: each frame on its own, then the checks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from petdenoise import __version__
+from petdenoise.denoising.checks import Checks, Measures, compare, is_mostly_negative, measure, outside_domain
+from petdenoise.denoising.missing import fill_missing
+from petdenoise.denoising.model import Model, load_model
+from petdenoise.denoising.record import Record, describe_job, new_record
+from petdenoise.denoising.volume import denoise_volume
+from petdenoise.errors import InputError
+from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, suv_factor
+from petdenoise.scans.notes import location, notes_on
+from petdenoise.scans.scan import Volume
+
+
+@dataclass(frozen=True)
+class Denoised:
+    """A scan that has passed the checks.
+
+    Attributes:
+        scan: The result, which `write_scan` marks as denoised.
+        out_of_range: How the source differs from the scans that the model was trained for. Marked in the headers.
+        notes: What else the user should know.
+        record: All of this, with the source's UIDs, the weights' hash and the settings, ready for JSON.
+    """
+
+    scan: Scan
+    checks: Checks
+    out_of_range: list[str]
+    notes: list[str]
+    record: Record
+
+
+def denoise_scan(
+    scan: Scan,
+    model: Model | str | Path = "default",
+    strength: float = 1.0,
+    *,
+    again: bool = False,
+    reuse_memory: bool = False,
+    progress: Callable[[float], None] | None = None,
+) -> Denoised:
+    """Denoise a scan in its own units and on its own grid. Raises `InputError` if the result fails a check.
+
+    Args:
+        model: A loaded model, or what `load_model` takes.
+        strength: The share of the model's change that is applied, from 0 to 1.
+        again: Accept a scan that petdenoise has already denoised.
+        reuse_memory: Let the result overwrite `scan.voxels`, which halves the memory for a dynamic scan.
+        progress: Called with the share of the work that is done.
+    """
+    if scan.derivation and scan.derivation.denoised and not again:
+        raise already_denoised(location(scan))
+    loaded = model if isinstance(model, Model) else load_model(model)
+    frames = scan.frames
+    before = [measure(frame, scan.affine) for frame in frames]
+    if is_mostly_negative(before):
+        raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
+
+    def denoise_frame(index: int) -> Volume:
+        def report(share: float) -> None:
+            if progress:
+                progress((index + share) / len(frames))
+
+        frame = frames[index]
+        if not before[index].not_finite:
+            return denoise_volume(frame, scan.affine, loaded, strength, progress=report)
+        missing = ~np.isfinite(frame)
+        result = denoise_volume(fill_missing(frame, missing), scan.affine, loaded, strength, progress=report)
+        np.copyto(result, frame, where=missing)
+        return result
+
+    if len(frames) == 1:
+        voxels = denoise_frame(0)
+    else:
+        voxels = frames if reuse_memory else np.empty(frames.shape, np.float32)
+        for index in range(len(frames)):
+            voxels[index] = denoise_frame(index)
+    return _finish(scan, before, voxels, loaded, strength)
+
+
+def finish_scan(source: Scan, voxels: Volume, model: Model, strength: float = 1.0) -> Denoised:
+    """Check, mark and record voxels that were denoised from `source` by other means than `denoise_scan`."""
+    return _finish(source, [measure(frame, source.affine) for frame in source.frames], voxels, model, strength)
+
+
+def already_denoised(subject: object) -> InputError:
+    return InputError(subject, "has already been denoised by petdenoise", "Give the original, or use --again")
+
+
+def _finish(source: Scan, before: Sequence[Measures], voxels: Volume, model: Model, strength: float) -> Denoised:
+    result = source.with_voxels(voxels)
+    checks = compare(before, [measure(frame, result.affine) for frame in result.frames])
+    if checks.failure:
+        remedy = "Try a lower strength, or a model that was trained on such scans"
+        raise InputError(location(source), f"failed its checks: {checks.failure}", remedy)
+
+    out_of_range = outside_domain(before, source.spacing, model.description.domain)
+    details = (
+        f"Denoised by petdenoise {__version__} with the model {model.description.name} "
+        f"(SHA-256 {model.sha256[:16]}) at strength {float(strength)}. For research only."
+    )
+    if out_of_range:
+        details += f" OUT OF THE MODEL'S RANGE: {'; '.join(out_of_range)}."
+    derivation = Derivation("Denoised OUT OF RANGE" if out_of_range else "Denoised", details, True, model.sha256)
+
+    notes = notes_on(source)
+    if isinstance(source.source, DicomSource):
+        try:
+            suv_factor(source)
+        except NoSuvError as error:
+            notes.append(f"{error.cause}; the result is in the source's own units")
+    if not_finite := sum(frame.not_finite for frame in before):
+        notes.append(f"{not_finite:,} voxels are NaN or infinite; they stay so and do not affect the others")
+    if negative := sum(frame.negative for frame in before):
+        notes.append(f"{negative:,} voxels are negative; they were denoised with the others, not cut off at zero")
+    job = describe_job(source.source, model, strength)
+    record = new_record(job, checks=checks._asdict(), out_of_range=out_of_range, notes=notes)
+    return Denoised(replace(result, derivation=derivation), checks, out_of_range, notes, record)

@@ -1,0 +1,59 @@
+"""What `petdenoise inspect` says of a scan. It holds no patient name or ID."""
+
+from typing import Any
+
+import numpy as np
+
+from petdenoise.scans.dicom.kinds import series_description, tracer_name
+from petdenoise.scans.dicom.series import DicomSource
+from petdenoise.scans.factor import NoSuvError
+from petdenoise.scans.image_file import ImageFile
+from petdenoise.scans.inventory import ScanFiles
+from petdenoise.scans.names import image_format
+from petdenoise.scans.notes import notes_on
+from petdenoise.scans.scan import reverse_axes
+from petdenoise.scans.suv import suv_factor
+
+
+def describe_scan(files: ScanFiles) -> dict[str, Any]:
+    """Ready for JSON. Sizes and axes are in NIfTI's order: columns, rows, slices."""
+    source, affine = files.source, reverse_axes(files.affine)
+    described: dict[str, Any] = {"path": str(files.path), "files": len(files.paths)}
+    if isinstance(source, DicomSource):
+        number = source.header.number("SeriesNumber")
+        described |= {
+            "format": "DICOM",
+            "series_uid": source.header.text("SeriesInstanceUID"),
+            "series_number": None if number is None else int(number),
+            "description": series_description(source.header),
+            "tracer": tracer_name(source.header) or None,
+        }
+    elif isinstance(source, ImageFile):
+        tracer = source.sidecar.text("TracerName") if source.sidecar else ""
+        described |= {"format": image_format(files.path), "tracer": tracer or None}
+    return described | {
+        "units": files.units,
+        "size": list(files.shape[:-4:-1]),
+        "frames": files.shape[0] if len(files.shape) == 4 else 1,
+        "spacing_mm": files.spacing[::-1].tolist(),
+        "orientation": "".join(_direction(axis) for axis in affine[:3, :3].T),
+        "affine_ras": affine.tolist(),
+        **_describe_suv(files),
+        "denoised": files.derivation.details if files.derivation and files.derivation.denoised else None,
+        "notes": notes_on(files),
+    }
+
+
+def _direction(axis: np.ndarray) -> str:
+    """The letter of the side that an axis runs towards."""
+    nearest = int(np.abs(axis).argmax())
+    return ("RAS" if axis[nearest] > 0 else "LPI")[nearest]
+
+
+def _describe_suv(files: ScanFiles) -> dict[str, Any]:
+    try:
+        factor = suv_factor(files)
+    except NoSuvError as error:
+        return {"suv_factor": None, "suv_factor_range": None, "suv_method": f"unavailable, because {error.reason}"}
+    extremes = [float(factor.values.min()), float(factor.values.max())]
+    return {"suv_factor": factor.single, "suv_factor_range": extremes, "suv_method": factor.method}
