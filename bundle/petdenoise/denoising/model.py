@@ -1,0 +1,106 @@
+"""Finding a model and making it ready to run."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from petdenoise.denoising.description import Description, Domain, Tiling
+from petdenoise.denoising.runtime import Predict, compiled_predictor, cuda_available, torch_predictor
+from petdenoise.errors import InputError
+from petdenoise.resources import MODELS
+
+if TYPE_CHECKING:
+    from torch import nn
+
+SHIPPED = {"default": MODELS, "amyloid": MODELS / "amyloid"}
+FILES = ("model.json", "model.pt", "model.onnx")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network that is ready to denoise.
+
+    Attributes:
+        sha256: The hash of `model.pt`, which identifies the weights in records and headers.
+        folder: Where the model's files are, if it has any.
+    """
+
+    description: Description
+    sha256: str
+    predict: Predict
+    folder: Path | None = None
+
+
+IDENTITY = Model(
+    Description(
+        name="identity",
+        network={},
+        tiling=Tiling(multiple=(1, 1, 1), halo=(0, 0, 0), voxels=2**23),
+        domain=Domain(voxel_mm=(0.0, 1e3), noise=1e3),
+    ),
+    sha256=hashlib.sha256().hexdigest(),
+    predict=lambda tile, spacing: tile[0].copy(),
+)
+
+
+def model_folder(name_or_folder: str | Path) -> Path:
+    """The folder with the files of a shipped model, a training run or a bundle."""
+    given = SHIPPED.get(str(name_or_folder), Path(name_or_folder))
+    for folder in (given, given / "models"):
+        if all((folder / name).is_file() for name in FILES):
+            return folder
+    raise InputError(
+        name_or_folder,
+        "is not a model",
+        f"Give {', '.join(SHIPPED)}, identity, or a folder that holds {', '.join(FILES)}",
+    )
+
+
+def load_network(folder: Path) -> "nn.Module":
+    """The PyTorch generator in a model's folder. Only this package's networks are built, whatever the file names."""
+    import torch
+    from monai.bundle import ConfigParser
+
+    network: nn.Module = ConfigParser({"network": _trusted_network(folder)}).get_parsed_content("network")
+    network.load_state_dict(torch.load(folder / "model.pt", map_location="cpu", weights_only=True))
+    return network.eval()
+
+
+def _trusted_network(folder: Path) -> dict[str, object]:
+    def is_plain(value: object) -> bool:
+        if isinstance(value, dict):
+            target = str(value.get("_target_", "petdenoise.networks."))
+            return target.startswith(("petdenoise.networks.", "monai.networks.")) and is_plain(list(value.values()))
+        if isinstance(value, list):
+            return all(is_plain(item) for item in value)
+        return not str(value).startswith(("$", "%"))
+
+    network = Description.load(folder / "model.json").network
+    if not is_plain(network):
+        raise InputError(folder / "model.json", "names code outside petdenoise and MONAI", "Run it with --device cpu")
+    return network
+
+
+def load_model(name_or_folder: str | Path = "default", device: str = "auto") -> Model:
+    """Load `default`, `amyloid`, `identity` (which changes nothing) or the model in a folder.
+
+    Args:
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+    """
+    if device != "auto" and device.partition(":")[0] not in ("cpu", "cuda"):
+        raise InputError(device, "is not a device", "Use auto, cpu, cuda or cuda:N")
+    if str(name_or_folder) == "identity":
+        return IDENTITY
+    folder = model_folder(name_or_folder)
+    description = Description.load(folder / "model.json")
+    if device != "cpu" and cuda_available():
+        predict = torch_predictor(load_network(folder).to("cuda" if device == "auto" else device))
+    elif device.startswith("cuda"):
+        raise InputError(device, "PyTorch finds no usable GPU", "Use the device cpu")
+    else:
+        try:
+            predict = compiled_predictor(folder / "model.onnx")
+        except RuntimeError as error:
+            raise InputError(folder / "model.onnx", "cannot be loaded", "Copy or export the model again") from error
+    return Model(description, hashlib.sha256((folder / "model.pt").read_bytes()).hexdigest(), predict, folder)

@@ -1,0 +1,51 @@
+"""The scale and the noise level of a volume."""
+
+import numpy as np
+
+from petdenoise.denoising.body import tissue_level
+from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.scan import Affine, Volume
+
+_SAMPLED_SLICES = 16
+_INDEPENDENT_MM = 9.0
+_MEDIAN_ABS_NORMAL = 0.6745
+
+
+def positive_mean(voxels: Volume) -> float:
+    """The mean of the positive voxels, by which a network's input is divided; 1 if there are none."""
+    total, count = 0.0, 0
+    for plane in voxels:
+        total += float(np.maximum(plane, 0).sum())
+        count += np.count_nonzero(plane > 0)
+    return total / count if count else 1.0
+
+
+def relative_noise(voxels: Volume, affine: Affine) -> float:
+    """The typical standard deviation of a voxel in the body, as a share of the local mean."""
+    axial, spacing = as_axial(voxels, affine)
+    return noise_at_lags(axial, (0, *noise_lags(spacing)[1:]))
+
+
+def noise_lags(spacing: tuple[float, float, float]) -> tuple[int, ...]:
+    """Steps along each axis after which PET's noise is nearly independent."""
+    return tuple(max(round(_INDEPENDENT_MM / size), 2) for size in spacing)
+
+
+def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
+    """Relative noise from the corners of rectangles that span `lags` voxels; one of the three lags is 0.
+
+    It is the median size of the mixed difference a − b − c + d, which cancels gradients and most edges.
+    """
+    if any(lag >= length for lag, length in zip(lags, axial.shape, strict=True)):
+        return 0.0
+    steps = (max(len(axial) // _SAMPLED_SLICES, 1), *(max(length // 128, 1) for length in axial.shape[1:]))
+    first, second = np.diag(lags)[np.flatnonzero(lags)]
+    a, b, c, d = (
+        axial[tuple(map(slice, start, start + axial.shape - np.array(lags), steps))]
+        for start in (0 * first, first, second, first + second)
+    )
+    means = (a + b + c + d) / 4
+    inside = means > 0.5 * tissue_level(means)
+    if not inside.any():
+        return 0.0
+    return float(np.median(np.abs(a - b - c + d)[inside] / (2 * means[inside]))) / _MEDIAN_ABS_NORMAL

@@ -1,0 +1,50 @@
+"""The default model's loss: voxel error as counts would weigh it, and the uptake of lesions and regions."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_CELL = 4
+_REGION_CELLS = 3
+
+
+class UptakeLoss(nn.Module):
+    """The mean over patches of log(V + lesion_weight · L + region_weight · R).
+
+    V is the mean squared error divided by the local mean, as for counts. L is the same for the mean error of
+    each labelled lesion, and R for that of each cube of 12 voxels. The logarithm makes a decibel worth as much
+    in a clean scan as in a noisy one.
+    """
+
+    def __init__(self, *, lesion_weight: float = 8.0, region_weight: float = 2.0) -> None:
+        super().__init__()
+        self.lesion_weight, self.region_weight = lesion_weight, region_weight
+
+    def forward(self, pred: Tensor, label: Tensor, lesions: Tensor | None = None) -> Tensor:
+        error = pred - label
+        local = _pooled(label.abs(), _CELL)
+        weights = 1 / (_smoothed(local) + 0.15 * local.mean(dim=(2, 3, 4), keepdim=True) + 0.02)
+        voxels = (_pooled(error.square(), _CELL) * weights).mean(dim=(1, 2, 3, 4))
+        regions = _pooled(_pooled(error, _CELL), _REGION_CELLS).square() / _pooled(1 / weights, _REGION_CELLS)
+        total = voxels + self.region_weight * regions.mean(dim=(1, 2, 3, 4))
+        if lesions is not None:
+            total = total + self.lesion_weight * _lesion_errors(error, label, lesions)
+        return torch.log(total + 1e-4).mean()
+
+
+def _lesion_errors(error: Tensor, label: Tensor, lesions: Tensor) -> Tensor:
+    """For each patch, Σ (summed error)² / (summed uptake) over its lesions, for each voxel of the patch."""
+    inside = torch.nonzero(lesions.flatten(1), as_tuple=True)
+    owners = (inside[0], lesions.flatten(1)[inside].long())
+    empty = error.new_zeros(len(error), int(lesions.max()) + 1)
+    errors, uptakes = (empty.index_put(owners, volume.flatten(1)[inside], accumulate=True) for volume in (error, label))
+    return (errors.square() / uptakes.clamp(min=0.01)).sum(dim=1) / error[0].numel()
+
+
+def _pooled(volumes: Tensor, edge: int) -> Tensor:
+    size = [min(edge, length) for length in volumes.shape[2:]]
+    return functional.avg_pool3d(volumes, size, ceil_mode=True)
+
+
+def _smoothed(volumes: Tensor) -> Tensor:
+    return functional.avg_pool3d(functional.pad(volumes, [1] * 6, mode="replicate"), 3, stride=1)

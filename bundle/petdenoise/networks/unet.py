@@ -1,0 +1,90 @@
+"""The default generator."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from petdenoise.denoising.description import Tiling
+from petdenoise.networks.generator import Generator
+
+
+class ResidualBlock(nn.Module):
+    """An in-plane and an axial convolution with a ReLU between them. It starts as the identity."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.in_plane = nn.Conv3d(width, width, (1, 3, 3), padding=(0, 1, 1), bias=False)
+        self.axial = nn.Conv3d(width, width, (3, 1, 1), padding=(1, 0, 0), bias=False)
+        nn.init.kaiming_normal_(self.in_plane.weight)
+        nn.init.zeros_(self.axial.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.axial(functional.relu(self.in_plane(features), inplace=True))
+
+
+class VoxelSizeGain(nn.Module):
+    """A gain for each channel, learnt as a function of the voxel size."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(3, width, bias=False)
+        nn.init.zeros_(self.linear.weight)
+
+    def forward(self, features: Tensor, log_size: Tensor) -> Tensor:
+        return features * (2 * torch.sigmoid(self.linear(log_size)))[:, :, None, None, None]
+
+
+class Level(nn.Module):
+    """Halves the resolution, works there with the help of `coarser`, and adds the result to its input."""
+
+    def __init__(self, outer: int, width: int, blocks: tuple[int, int], coarser: "Level | None") -> None:
+        super().__init__()
+        self.down = nn.Conv3d(outer, width, 2, stride=2, bias=False)
+        self.gain_in, self.gain_out = VoxelSizeGain(width), VoxelSizeGain(width)
+        self.before, self.after = (nn.Sequential(*(ResidualBlock(width) for _ in range(count))) for count in blocks)
+        self.coarser = coarser
+        self.up = nn.ConvTranspose3d(width, outer, 2, stride=2, bias=False)
+
+    def forward(self, features: Tensor, log_size: Tensor) -> Tensor:
+        inner = self.before(self.gain_in(self.down(features), log_size))
+        if self.coarser is not None:
+            inner = self.coarser(inner, log_size)
+        return features + self.up(self.gain_out(self.after(inner), log_size))
+
+
+class CompactUNet(Generator):
+    """A residual 3D U-Net that works on the square root of the image, where PET's noise is nearly even.
+
+    It has no biases and no normalisation, so f(a·x) = a·f(x) for a > 0 and it needs no units. Its layers run
+    at a half, a quarter and an eighth of the resolution; the first packs the full detail into channels.
+
+    Args:
+        in_channels: PET, then any others.
+        widths: Channels at the three resolutions.
+        blocks: For each resolution, the residual blocks on the way down and on the way up.
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 1,
+        widths: tuple[int, int, int] = (32, 64, 96),
+        blocks: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] = ((1, 1), (2, 2), (2, 1)),
+    ) -> None:
+        super().__init__()
+        half, quarter, eighth = widths
+        self.tiling = Tiling(multiple=(8, 8, 8), halo=(32, 32, 32), voxels=9_000_000)
+        self.stem = nn.Parameter(torch.randn(half, in_channels, 4, 4, 4) / 8)
+        self.before, self.after = (nn.Sequential(*(ResidualBlock(half) for _ in range(count))) for count in blocks[0])
+        self.coarser = Level(half, quarter, blocks[1], Level(quarter, eighth, blocks[2], None))
+        self.head = nn.ConvTranspose3d(half, 1, 2, stride=2, bias=False)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
+        """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
+        log_size = image.new_zeros(1, 3) if spacing is None else 2 * torch.log(spacing.to(image.dtype) / 2.5)
+        root = image * torch.rsqrt(image.abs() + 1e-20)
+        # Noise is small beside the image's level. Damping each filter's sum lets training see it from the start.
+        filters = self.stem - 0.75 * self.stem.mean(dim=(2, 3, 4), keepdim=True)
+        features = self.before(functional.conv3d(root, filters, stride=2, padding=1))
+        root = root[:, :1] + 0.25 * self.head(self.after(self.coarser(features, log_size)))
+        return root * root.abs()

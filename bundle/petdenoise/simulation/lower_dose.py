@@ -1,0 +1,91 @@
+"""A lower dose from a reconstructed scan.
+
+The scan already has noise and blur. For a dose fraction f, its uptake is scanned again with f/(1−f) of the
+counts that explain its noise, and only the difference between the noisy and the noise-free image is added.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from petdenoise.denoising.body import body_box, tissue_level
+from petdenoise.denoising.noise import noise_at_lags, noise_lags
+from petdenoise.errors import InputError
+from petdenoise.scans.scan import Volume
+from petdenoise.simulation.fields import Triple, blur
+from petdenoise.simulation.phantom import WATER_PER_MM
+from petdenoise.simulation.scanner import Acquisition, Scanner
+
+_PILOT_SLICES = 24
+_SLAB_SLICES = 96
+_FILTERS_IN_VOXELS = (0.0, 0.9, 1.1, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0)
+
+
+def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Generator) -> Volume:
+    """A volume in axial order as it would look at the fraction `dose` of its counts, in the same units."""
+    if not 0 < dose <= 1:
+        raise InputError("dose", f"is {dose}", "Give a fraction above 0 and up to 1, such as 0.25")
+    result = voxels.astype(np.float32)
+    if dose == 1:
+        return result
+    body = body_box(result)
+    level = tissue_level(result[body][::2, ::2, ::2]) or 1.0
+    uptake = result[body] / np.float32(level)
+    scanner = matching_scanner(uptake, spacing, rng)
+    result[body] += level * scanner_noise(
+        uptake, spacing, replace(scanner, counts=scanner.counts * dose / (1 - dose)), rng
+    )
+    return np.maximum(result, min(float(voxels.min()), 0.0))
+
+
+def scanner_noise(uptake: Volume, spacing: Triple, scanner: Scanner, rng: np.random.Generator) -> Volume:
+    """Noisy minus noise-free reconstruction of an image whose tissue is near 1, taking the body to be water."""
+    unfiltered = replace(scanner, resolution_mm=0.0, filter_mm=0.0, axial_filter_mm=0.0)
+    activity = np.maximum(blur(uptake, spacing, 4.0), 0)
+    water = np.float32(WATER_PER_MM) * (blur(uptake, spacing, 12.0) > 0.2)
+    slabs = np.array_split(np.arange(len(uptake)), math.ceil(len(uptake) / _SLAB_SLICES))
+    scans = (Acquisition(unfiltered, activity[slab], water[slab], spacing, rng) for slab in slabs)
+    noise = np.concatenate([scan.reconstruct() - scan.noise_free() for scan in scans])
+    return blur(noise, spacing, (scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm))
+
+
+def matching_scanner(uptake: Volume, spacing: Triple, rng: np.random.Generator) -> Scanner:
+    """The post-filter and counts that reproduce the level and the grain of an image's noise."""
+    far = noise_lags(spacing)
+    level = noise_at_lags(uptake, (0, far[1], far[2]))
+    if not level:
+        raise InputError("the scan", "shows no noise to scale", "Give a reconstructed PET scan")
+    slices = np.linspace(0, len(uptake) - 1, min(_PILOT_SLICES, len(uptake))).round().astype(int)
+    pilot = blur(uptake, spacing, 10.0)[slices]
+    scanner = Scanner(filter_mm=0.0, axial_filter_mm=0.0)
+    for _ in range(2):
+        noise = scanner_noise(pilot, spacing, replace(scanner, filter_mm=0.0, axial_filter_mm=0.0), rng)
+        # Noise is measured against a local mean, so it is laid on an even one.
+        relative = noise / np.maximum(pilot, 0.2)
+        body = pilot > 0.5 * tissue_level(pilot)
+        in_plane = _matching_filter(uptake, relative, body, spacing, axis=2)
+        axial = _matching_filter(uptake, relative, body, spacing, axis=0)
+        filtered = blur(relative, spacing, (axial, in_plane, in_plane))
+        found = noise_at_lags(np.where(body, 1 + 0.01 * filtered, 0), (0, far[1], far[2])) / 0.01
+        scanner = replace(
+            scanner, counts=scanner.counts * (found / level) ** 2, filter_mm=in_plane, axial_filter_mm=axial
+        )
+    return scanner
+
+
+def _matching_filter(uptake: Volume, noise: Volume, body: np.ndarray, spacing: Triple, axis: int) -> float:
+    """The FWHM along one axis that makes neighbours in `noise` as alike as they are in `uptake`."""
+
+    def roughness(volume: Volume) -> float:
+        far = noise_lags(spacing)
+        near = (1, far[1], 0) if axis == 0 else (0, far[1], 1)
+        return noise_at_lags(volume, near) / noise_at_lags(volume, (0, far[1], far[2]))
+
+    def filtered(width: float) -> Volume:
+        widths = (width, 0.0, 0.0) if axis == 0 else (0.0, width, width)
+        return np.where(body, 1 + 0.01 * blur(noise, spacing, widths), 0)
+
+    wanted = roughness(uptake)
+    widths = [voxels * spacing[axis] for voxels in _FILTERS_IN_VOXELS]
+    return min(widths, key=lambda width: abs(roughness(filtered(width)) - wanted))

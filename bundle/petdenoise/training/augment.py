@@ -1,0 +1,113 @@
+"""Transforms that make each visit to a training pair a new lesson. They follow `RandomPatch`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from monai.transforms import Randomizable, Transform
+from torch import Tensor
+from torch.nn import functional
+
+from petdenoise.simulation.fields import blur, log_uniform
+from petdenoise.simulation.lesions import lesion_shape, overlap
+
+_TISSUE = 0.15
+"""Values above this, in a scan divided by its mean, are taken to be inside the body."""
+
+
+class _Random(Randomizable, Transform):
+    def __init__(self) -> None:
+        self.R = np.random.RandomState(0)
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.R.randint(2**31))
+
+
+class VaryNoise(_Random):
+    """Weaken the noise by a random factor, at times to nearly nothing, and swap rows and columns half of the time."""
+
+    def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        rng, varied = self._generator(), dict(patch)
+        if patch["noise_free"]:
+            share = rng.uniform(0, 0.3) if rng.random() < 0.05 else min(log_uniform(rng, 0.6, 1.4), 1.0)
+            varied["image"] = patch["label"].lerp(patch["image"], share)
+        if patch["image"].shape[2] == patch["image"].shape[3] and rng.random() < 0.5:
+            return {
+                key: value.transpose(2, 3).contiguous() if value.ndim == 4 else value for key, value in varied.items()
+            }
+        return varied
+
+
+class InsertLesions(_Random):
+    """Add lesions at the edge of what the patch's noise allows one to see, and label them in `lesions`.
+
+    Args:
+        per_litre: How many, on average, in a litre of tissue.
+        snr: The range of their signal-to-noise ratios for an ideal observer.
+        diameter_mm: The range of their sizes.
+    """
+
+    def __init__(
+        self,
+        *,
+        per_litre: float = 1.0,
+        snr: tuple[float, float] = (4.0, 16.0),
+        diameter_mm: tuple[float, float] = (6.0, 20.0),
+    ) -> None:
+        super().__init__()
+        self.per_litre, self.snr, self.diameter_mm = per_litre, snr, diameter_mm
+
+    def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        rng, spacing = self._generator(), tuple(patch["spacing"].tolist())
+        label, noise = patch["label"][0].numpy().copy(), (patch["image"] - patch["label"])[0].numpy()
+        lesions = np.zeros(label.shape, np.float32)
+        tissue = np.flatnonzero(label > _TISSUE)
+        expected = self.per_litre * tissue.size * np.prod(spacing) / 1e6
+        count = rng.poisson(np.clip(expected, 1, 12)) if tissue.size > 1000 else 0
+        power = _noise_power(patch) if count else np.zeros(0)
+        for number in range(1, count + 1):
+            centre = np.array(np.unravel_index(rng.choice(tissue), label.shape))
+            filled = np.pad(lesion_shape(rng, log_uniform(rng, *self.diameter_mm), spacing, rng.uniform(0, 0.8)), 2)
+            there, part = overlap(label.shape, centre, filled.shape)
+            signal = blur(filled, spacing, tuple(patch["resolution"].tolist()))[part]
+            background = np.maximum(label[there], _TISSUE / 3)
+            local = power[tuple(centre * power.shape // label.shape)]
+            height = log_uniform(rng, *self.snr) * np.sqrt(local / np.sum(signal**2 / background))
+            height = max(height, 0.2 * label[tuple(centre)] / signal.max())
+            if height * signal.max() > 25 * label[tuple(centre)]:
+                continue
+            noise[there] *= (1 + height * signal / background) ** rng.uniform(0.45, 0.8)
+            label[there] += height * signal
+            lesions[there][filled[part] >= filled.max() / 2] = number
+        image = np.maximum(label + noise, min(float(patch["image"].min()), 0.0))
+        volumes = {"image": image, "label": label, "lesions": lesions}
+        return dict(patch) | {key: torch.from_numpy(volume)[None] for key, volume in volumes.items()}
+
+
+def _noise_power(patch: Mapping[str, Tensor]) -> np.ndarray:
+    """Noise variance for each unit of uptake, as a lesion meets it: from sums over 12 mm cubes. One value a region."""
+    cube = [max(round(12 / size), 2) for size in patch["spacing"].tolist()]
+    noise, label = (functional.avg_pool3d(volume, cube) for volume in (patch["image"] - patch["label"], patch["label"]))
+    regions = [max(size // 5, 1) for size in label.shape[1:]]
+    variance, uptake = (functional.adaptive_avg_pool3d(volume, regions) for volume in (noise**2, label.abs()))
+    return np.asarray((variance / (uptake + 0.01))[0].numpy() * np.prod(cube))
+
+
+class KeepGrain(Transform):
+    """Leave a little of the input's noise in a noise-free label, so that results look like PET and not like plastic.
+
+    Noise far above `grain`, as a share of the uptake, is cut down to it; noise far below is kept whole. So the
+    network learns to leave clean scans and intense tumours nearly alone.
+    """
+
+    def __init__(self, *, grain: float = 0.025) -> None:
+        self.grain = grain
+
+    def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if not patch["noise_free"]:
+            return dict(patch)
+        label = patch["label"]
+        noise = patch["image"] - label
+        allowed = self.grain**2 * label.abs()
+        found = noise.square().sum() / (label.abs().sum() + 1e-6)
+        return dict(patch) | {"label": label + noise * torch.sqrt(allowed / (allowed + found + 1e-12))}

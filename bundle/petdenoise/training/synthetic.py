@@ -1,0 +1,195 @@
+"""Training pairs from randomised simulation. Each is made anew from its index, so none needs storing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from petdenoise.denoising.body import body_box, tissue_level
+from petdenoise.denoising.noise import positive_mean
+from petdenoise.scans import read_scan
+from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.scan import Volume
+from petdenoise.simulation import Acquisition, LesionKind, Scanner, body_phantom, brain_phantom, varied
+from petdenoise.simulation.fields import Triple, blur, log_uniform, random_field
+from petdenoise.simulation.heads import read_head
+from petdenoise.simulation.lesions import draw_lesions
+from petdenoise.simulation.lower_dose import scanner_noise
+from petdenoise.simulation.phantom import WATER_PER_MM
+
+Pair = dict[str, Tensor]
+
+_SHAPE = (48, 88, 104)
+_LESIONS = LesionKind(diameter_mm=(5.0, 30.0), contrast=(1.5, 12.0), irregularity=0.7)
+_REAL_RESOLUTION_MM = 7.0
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    count: int
+    seed: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Pair:
+        return self._draw(np.random.default_rng([self.seed, range(self.count)[index]]))
+
+    def _draw(self, rng: np.random.Generator) -> Pair:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class SimulatedScans(_Pairs):
+    """Random objects in random scanners. `label` is the noise-free reconstruction of `image`.
+
+    Args:
+        heads: FreeSurfer label maps, for brains.
+        organs: Other label maps, whose labels get random uptake.
+        images: PET images with little noise, which are scanned as they are.
+    """
+
+    heads: Sequence[str] = ()
+    organs: Sequence[str] = ()
+    images: Sequence[str] = ()
+
+    def _draw(self, rng: np.random.Generator) -> Pair:
+        activity, density, spacing = self._object(rng)
+        excess, lesions = draw_lesions(rng, density > 0.2, spacing, int(rng.integers(1, 12)), _LESIONS)
+        activity = activity * (1 + excess)
+        scanner = varied.random_scanner(rng, spacing)
+        noise = _noise_level(rng)
+        if rng.random() < 0.15:
+            label = blur(activity, spacing, scanner.resolution_mm)
+            image = label + _poisson_noise(rng, label, spacing, scanner, noise)
+            image, label = (_post_filter(volume, spacing, scanner) for volume in (image, label))
+        else:
+            # The field of view is small, so attenuation is raised to that of a body up to 40 cm across.
+            across = math.sqrt(density.mean(axis=0).sum()) * spacing[1]
+            depth = WATER_PER_MM * rng.uniform(100, 380)
+            scanner = varied.with_noise_level(scanner, activity, math.exp(-0.8 * depth), spacing, noise)
+            scan = Acquisition(scanner, activity, density * np.float32(depth / across), spacing, rng)
+            image, label = scan.reconstruct(), scan.noise_free()
+        sharp = scanner.resolution_mm**2 - 0.4 * scanner.modelled_mm**2
+        resolution = np.sqrt(sharp + np.square([scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm]))
+        return _pair(image, label, lesions, spacing, resolution, noise_free=True)
+
+    def _object(self, rng: np.random.Generator) -> tuple[Volume, Volume, Triple]:
+        """Activity, density relative to water, and voxel size."""
+        shares = {"shapes": 5, "body": 1, "brain": 2, "organs": bool(self.organs), "images": 1.5 * bool(self.images)}
+        kind = rng.choice(list(shares), p=np.array(list(shares.values())) / sum(shares.values()))
+        if kind == "body":
+            spacing = varied.random_spacing(rng, 2.8)
+            body = body_phantom(rng, shape=_SHAPE, spacing=spacing, lesions=0, level_mm=rng.uniform(-280, 180))
+            return varied.with_texture(rng, body.activity, spacing), body.attenuation / WATER_PER_MM, spacing
+        if kind == "brain":
+            spacing = varied.random_spacing(rng, largest=float(rng.choice([2.2, 3.0, 4.2])))
+            head = _head(rng.choice(self.heads)) if self.heads and rng.random() < 0.9 else None
+            shape = (_SHAPE[0], *(min(round(size / spacing[1]), 128) for size in (230, 190)))
+            brain = brain_phantom(
+                rng, "fdg" if rng.random() < 0.65 else "amyloid", None, head, shape=shape, spacing=spacing
+            )
+            return brain.activity, brain.attenuation / WATER_PER_MM, spacing
+        spacing = varied.random_spacing(rng, 0.95 if kind == "shapes" else 1.6)
+        if kind == "shapes":
+            activity = varied.random_activity(rng, _SHAPE, spacing)
+        elif kind == "organs":
+            labels, size = _volume(rng.choice(self.organs))
+            uptakes = np.exp(rng.normal(0.4, 0.7, int(labels.max()) + 1))
+            uptakes[0] = rng.uniform(0.3, 1.0)
+            activity = varied.random_view(rng, uptakes[labels.astype(int)], size, _SHAPE, spacing)
+        else:
+            source, size = _volume(rng.choice(self.images))
+            smooth = np.maximum(blur(source, size, 1.3 * size[1]), 0) ** rng.uniform(0.9, 1.4)
+            # Shrunk, the image's own blur is less than the scanner's.
+            size = tuple(rng.uniform(0.6, 1.0) * np.array(size))
+            activity = varied.random_view(rng, smooth, size, _SHAPE, spacing)
+        outline = varied.random_outline(rng, _SHAPE, spacing)
+        if kind == "images":
+            return activity * outline, outline * (activity > 0.15 * tissue_level(activity)), spacing
+        return varied.with_texture(rng, activity, spacing) * outline, outline, spacing
+
+
+@dataclass(frozen=True)
+class NoisierScans(_Pairs):
+    """Real scans with the noise of a random scanner added. `label` is the scan as it was, with its own noise.
+
+    Args:
+        scans: Files or series; one may be listed several times to be drawn more often.
+    """
+
+    scans: Sequence[str]
+
+    def _draw(self, rng: np.random.Generator) -> Pair:
+        label, spacing = _volume(rng.choice(self.scans))
+        start = rng.integers(max(len(label) - 2 * _SHAPE[0], 0) + 1)
+        label = label[start : start + 2 * _SHAPE[0]]
+        label = label[body_box(label)]
+        if rng.random() < 0.3:
+            zoom = np.array([rng.uniform(1.0, 1.6), *[rng.uniform(1.2, 2.2)] * 2])
+            label = ndimage.zoom(label[: _SHAPE[0], :64, :64], zoom, order=1)
+            spacing = tuple(np.divide(spacing, zoom))
+        # Small crops are mirrored out to the size of a patch.
+        label = np.pad(label, [(0, max(48 - size, 0)) for size in label.shape], mode="reflect") / tissue_level(label)
+        scanner, noise = varied.random_scanner(rng, spacing), log_uniform(rng, 0.12, 0.9)
+        if rng.random() < 0.3:
+            added = _post_filter(_poisson_noise(rng, label, spacing, scanner, noise), spacing, scanner)
+        else:
+            added = scanner_noise(label, spacing, varied.with_noise_level(scanner, label, 0.2, spacing, noise), rng)
+        resolution = np.full(3, _REAL_RESOLUTION_MM)
+        return _pair(np.maximum(label + added, 0), label, np.zeros(label.shape), spacing, resolution, noise_free=False)
+
+
+def _noise_level(rng: np.random.Generator) -> float:
+    """From nearly clean to 1% dose, most often what full to quarter dose gives."""
+    return log_uniform(rng, 0.12, 0.6) if rng.random() < 0.55 else log_uniform(rng, 0.04, 2.5)
+
+
+def _poisson_noise(rng: np.random.Generator, clean: Volume, spacing: Triple, scanner: Scanner, noise: float) -> Volume:
+    """Independent counts in each voxel: the limit of perfect timing, and what many simple tests use."""
+    averaged = math.prod(
+        math.hypot(1, 1.5 * width / size) for width, size in zip(_filters(scanner), spacing, strict=True)
+    )
+    counts = 1 / (noise**2 * averaged * tissue_level(clean))
+    counts *= np.exp(0.25 * random_field(rng, clean.shape, spacing, 200.0))
+    clean = np.maximum(clean, 0)
+    return (rng.poisson(clean * counts) / counts - clean).astype(np.float32)
+
+
+def _filters(scanner: Scanner) -> Triple:
+    return scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm
+
+
+def _post_filter(volume: Volume, spacing: Triple, scanner: Scanner) -> Volume:
+    return blur(volume, spacing, _filters(scanner))
+
+
+def _pair(
+    image: Volume, label: Volume, lesions: np.ndarray, spacing: Triple, resolution: np.ndarray, *, noise_free: bool
+) -> Pair:
+    # At very low counts OSEM gains a little activity. A denoiser must keep the total that it is given.
+    label = label * (image.sum() / label.sum())
+    scale = positive_mean(image)
+    return {
+        "image": torch.from_numpy(image / scale).half()[None],
+        "label": torch.from_numpy(label / scale).half()[None],
+        "lesions": torch.from_numpy(lesions.astype(np.uint8))[None],
+        "spacing": torch.tensor(spacing, dtype=torch.float32),
+        "resolution": torch.tensor(resolution, dtype=torch.float32),
+        "noise_free": torch.tensor(noise_free),
+    }
+
+
+@cache
+def _volume(path: str) -> tuple[Volume, Triple]:
+    scan = read_scan(path, pet_only=False)
+    return as_axial(scan.voxels, scan.affine)
+
+
+_head = cache(lambda path: read_head(Path(path)))
