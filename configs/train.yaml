@@ -3,6 +3,7 @@
 imports:
   - $import os
   - $from petdenoise.training.settings import declaration
+  - $from petdenoise.training.settings import one_of
 
 bundle_root: .
 name: compact
@@ -11,11 +12,46 @@ device: $'cuda' if torch.cuda.is_available() else 'cpu'
 precision: auto
 seed: 0
 
-# Data. With no dataset_dir, the scans are simulated.
-dataset_dir: null
+# Data: a site's scans if dataset_dir is given, else a cohort of phantoms, else random simulated scans.
+dataset_dir: null  # A folder, a CSV table or a Decathlon JSON list.
+dose: null  # Makes a missing low-dose scan by noise insertion, at this fraction.
+realisations: 1
 channels: [pet]
 anatomy: any
+needs_status: false
+phantoms: null  # Such as {anatomy: body, count: 20, dose: 0.25}.
+folds: 5
+fold: null  # The one to hold out, from 0.
+validation_share: 0.1
+cache_dir: $@run_dir / 'cache'
 num_workers: $0 if @device == 'cpu' else 4
+
+site_cases:
+  _target_: petdenoise.training.checks.checked_cases
+  _disabled_: $@dataset_dir is None
+  source: "@dataset_dir"
+  channels: "@channels"
+  dose: "@dose"
+  needs_status: "@needs_status"
+phantom_cases:
+  _target_: petdenoise.training.phantoms.phantom_cases
+  _disabled_: $@dataset_dir is not None or not @phantoms
+  settings: "@phantoms"
+  realisations: "@realisations"
+  run_dir: "@run_dir"
+cases: $@site_cases or @phantom_cases
+cohort:
+  _target_: petdenoise.training.cohort.Cohort
+  _disabled_: $not @cases
+  cases: "@cases"
+  cache_dir: "@cache_dir"
+  channels: "@channels"
+  dose: "@dose"
+  realisations: "@realisations"
+  folds: "@folds"
+  fold: "@fold"
+  validation_share: "@validation_share"
+  seed: "@seed"
 
 simulated_count: 48
 simulated_training:
@@ -26,8 +62,8 @@ simulated_validation:
   _target_: petdenoise.training.synthetic.SimulatedScans
   count: $max(@simulated_count // 12, 1)
   seed: $2 * @seed + 1
-training_scans: $list(@simulated_training)
-validation_scans: $list(@simulated_validation)
+training_scans: $@cohort.scans('training') if @cohort else list(@simulated_training)
+validation_scans: $@cohort.scans('validation') if @cohort else list(@simulated_validation)
 
 patch_size: [16, 64, 64]
 batch_size: 4
@@ -84,6 +120,7 @@ generator:
 # What a run writes.
 run_dir:
   _target_: petdenoise.training.runs.open_run
+  _requires_: "@site_cases"  # Nothing is written for scans that fail the check.
   output_dir: "@output_dir"
 silent: $int(os.environ.get('RANK', 0)) > 0  # Of several processes, only the first writes.
 summary_writer:
@@ -102,6 +139,15 @@ export:
   declaration: $declaration('network_def')
   channels: "@channels"
   domain: "@domain"
+held_out_dir: $@run_dir / 'held_out'
+held_out:
+  _target_: petdenoise.training.folds.denoise_held_out
+  cohort: "@cohort"
+  run_dir: "@run_dir"
+  folder: "@held_out_dir"
+clean_up:
+  _target_: petdenoise.training.runs.close_run
+  run_dir: "@run_dir"
 
 train:
   preprocessing:
@@ -194,6 +240,16 @@ initialize:
   - $monai.utils.set_determinism(@seed)
 training:
   - "@run_dir"
+  - $@cohort and @cohort.record(@run_dir)
   - $@train#trainer.run()
   - "@export"
+  - "@held_out"
+  - "@clean_up"
+cross_validation:
+  - _target_: petdenoise.training.folds.cross_validate
+    cases: "@cases"
+    folds: "@folds"
+    run_dir: "@run_dir"
+    cache_dir: "@cache_dir"
+  - "@clean_up"
 run: "@training"

@@ -39,13 +39,10 @@ class Perception(nn.Module):
 
     Args:
         network: Has a method `features` that takes a batch of slices.
-        weights: The file to load into it, unless it is loaded already.
     """
 
-    def __init__(self, *, network: nn.Module, weights: Path | str | None = None) -> None:
+    def __init__(self, *, network: nn.Module) -> None:
         super().__init__()
-        if weights is not None:
-            load_weights(network, read_weights(Path(weights)), weights)
         self.network = network.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -63,7 +60,7 @@ class VGG16(nn.Module):
             from where it is then downloaded.
     """
 
-    def __init__(self, *, weights: Path | str | None) -> None:
+    def __init__(self, *, weights: Path | str) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         before = 3
@@ -86,11 +83,9 @@ class VGG16(nn.Module):
         return [*found, current]
 
 
-def _locate(weights: Path | str | None) -> Path:
-    if not weights:
-        raise InputError("vgg16_weights", "is not set", "Give a file, or a hub name such as timm/vgg16.tv_in1k")
-    path = Path(weights)
-    if path.exists() or path.is_absolute() or path.suffix.lower() in _WEIGHT_SUFFIXES:
+def _locate(weights: Path | str) -> Path:
+    path = Path(str(weights))
+    if path.exists() or len(path.parts) != 2 or path.is_absolute() or path.suffix.lower() in _WEIGHT_SUFFIXES:
         return path
     from huggingface_hub import hf_hub_download
 

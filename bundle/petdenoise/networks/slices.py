@@ -16,6 +16,8 @@ def stack_neighbours(volumes: Tensor, count: int, *, pad: bool) -> Tensor:
     Args:
         pad: Repeat the end slices, so that none is lost. Otherwise `count - 1` are.
     """
+    if count == 1:
+        return volumes
     if pad:
         volumes = functional.pad(volumes, (0, 0, 0, 0, count // 2, count // 2), mode="replicate")
     return torch.cat([volumes[:, :, first : first + 1 - count or None] for first in range(count)], dim=1)

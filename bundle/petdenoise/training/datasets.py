@@ -1,17 +1,25 @@
 """Scans that are prepared once and then mapped from disk."""
 
-import shutil
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import ignite.distributed as idist
 import torch
 from monai.data import PersistentDataset
-from monai.data.utils import pickle_hashing
+from monai.transforms import Transform
+from torch import Tensor
 from torch.utils.serialization import config as serialization
 from tqdm import tqdm
+
+
+class _Make(Transform):
+    def __init__(self, makers: Mapping[str, Callable[[], dict[str, Tensor]]]) -> None:
+        self.makers = makers
+
+    def __call__(self, data: str) -> dict[str, Tensor]:
+        return self.makers[data]()
 
 
 class CachedScans(PersistentDataset):
@@ -21,19 +29,18 @@ class CachedScans(PersistentDataset):
     own pages. So a cohort of any size takes the same path.
 
     Args:
-        data: Small descriptions of the scans. They and `transform` name the cached files.
-        transform: Makes a dictionary of tensors from one.
+        makers: A function that makes each scan's tensors, under a key that changes whenever they would.
     """
 
-    def __init__(self, data: Sequence[Any], transform: Callable[..., Any], cache_dir: Path | str) -> None:
+    def __init__(self, makers: Mapping[str, Callable[[], dict[str, Tensor]]], cache_dir: Path) -> None:
         self._mapped: dict[int, dict[str, Any]] = {}
         with idist.one_rank_first():
-            super().__init__(data, transform, Path(str(cache_dir)), hash_transform=pickle_hashing)
-            for path in Path(str(cache_dir)).glob(f"*{self.transform_hash}.pt"):
-                if not zipfile.is_zipfile(path):  # A killed run left it half written.
-                    path.unlink()
-            for index in tqdm(range(len(data)), "Preparing scans", leave=False, disable=None):
-                super()._transform(index)
+            super().__init__(list(makers), _Make(makers), cache_dir)
+            for index, key in enumerate(tqdm(makers, "Preparing scans", leave=False, disable=None)):
+                path = cache_dir / f"{self.hash_func(key).decode()}.pt"
+                if not zipfile.is_zipfile(path):  # Absent, or half written by a run that was killed.
+                    path.unlink(missing_ok=True)
+                    super()._transform(index)
 
     def _transform(self, index: int) -> dict[str, Any]:
         if index not in self._mapped:
@@ -45,13 +52,6 @@ class CachedScans(PersistentDataset):
         return self.__dict__ | {"_mapped": {}}
 
 
-def tensors_only(scan: dict[str, Any]) -> dict[str, torch.Tensor]:
+def tensors_only(scan: dict[str, Any]) -> dict[str, Tensor]:
     """What a loader can batch."""
     return {key: torch.as_tensor(value).float() for key, value in scan.items() if not isinstance(value, str)}
-
-
-def remove_cache(run_dir: Path) -> None:
-    """Delete the copies of scans in a run's folder, which may then be shared. A `cache_dir` elsewhere stays."""
-    idist.barrier()
-    if idist.get_rank() == 0:
-        shutil.rmtree(run_dir / "cache", ignore_errors=True)

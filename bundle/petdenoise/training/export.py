@@ -1,7 +1,6 @@
 """From a trained network to a model folder, and back."""
 
 import logging
-import shutil
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
@@ -20,6 +19,7 @@ from petdenoise.networks.generator import Generator
 from petdenoise.networks.perception import load_weights, read_weights
 from petdenoise.scans.orientation import axial_affine
 from petdenoise.staging import staged
+from petdenoise.training.runs import discard
 
 _SCANS_MEASURED = 32
 _MARGIN = 1.25
@@ -46,16 +46,15 @@ def export_model(
     )
     with staged(Path(folder)) as partial:
         partial.mkdir()
-        save_weights(network, partial / "model.pt")
+        torch.save(flat_weights(network), partial / "model.pt")
         _save_onnx(network, len(channels), partial / "model.onnx")
         description.save(partial / "model.json")
     logger.info("The model is ready: petdenoise denoise INPUT OUTPUT --model %s", folder)
 
 
-def save_weights(network: nn.Module, path: Path | str) -> None:
-    """Write a flat state dict."""
-    if idist.get_rank() == 0:
-        torch.save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}, path)
+def flat_weights(network: nn.Module) -> dict[str, torch.Tensor]:
+    """The state dict, on the CPU and in the usual memory layout."""
+    return {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
 
 
 def _save_onnx(network: Generator, channels: int, path: Path) -> None:
@@ -63,6 +62,7 @@ def _save_onnx(network: Generator, channels: int, path: Path) -> None:
     shape = [max(16, multiple) for multiple in network.tiling.multiple]
     sizes = {2: "slices", 3: "rows", 4: "columns"}
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning), torch.no_grad():
+        warnings.filterwarnings("ignore", "Constant folding")
         torch.onnx.export(
             network,
             (torch.ones(1, channels, *shape), torch.full((1, 3), 2.0)),
@@ -77,7 +77,7 @@ def _save_onnx(network: Generator, channels: int, path: Path) -> None:
 def replace_model(*, run_dir: Path, **model: Any) -> None:
     """Export to the run's `models` folder, in place of what an earlier, shorter leg of the run left."""
     if idist.get_rank() == 0:
-        shutil.rmtree(run_dir / "models", ignore_errors=True)
+        discard(run_dir / "models")
         export_model(folder=run_dir / "models", **model)
 
 

@@ -10,20 +10,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 _TRIES = 100
+_TYPICAL_BECQUERELS = 2500.0
 
 
 class RandomPatch(Randomizable, Transform):
     """Cut the same random box from every `(channels, slices, rows, columns)` value of a scan, and flip it.
 
     Only the box is read and copied, so a patch costs the same from a scan of any size, in memory or mapped
-    from disk. A scan smaller than the box is padded with zeros.
+    from disk. A scan smaller than the box is mirrored, as the denoiser mirrors it.
 
     Args:
         size: Slices, rows and columns.
         flips: The axes, of 0, 1 and 2, that are each reversed half of the time.
-        margin: Slices at each end of the scan on which no patch is centred.
+        margin: Slices at each end of the scan on which no patch is centred; at most a quarter of the scan.
         thresholds: By key, a value that the patch's maximum must reach, or another is drawn. For `image` it
-            is in the scan's own units. A key that the scan lacks is passed over.
+            is in Bq/mL; a scan in other units is taken to have a mean of 2500. A key that the scan lacks is passed over.
         lesion_share: The share of patches that are placed around a voxel of `lesions`.
         keys: The values to keep, if the scan has them.
     """
@@ -46,7 +47,7 @@ class RandomPatch(Randomizable, Transform):
         scan = {key: torch.as_tensor(data[key]) for key in {*self.keys, *self.thresholds} & data.keys()}
         thresholds = {key: value for key, value in self.thresholds.items() if key in scan}
         if "image" in thresholds:
-            thresholds["image"] /= float(data.get("scale", 1.0))
+            thresholds["image"] /= float(data.get("becquerels", _TYPICAL_BECQUERELS))
         for _ in range(_TRIES):
             corner = self._corner(scan)
             if all(scan[key][0][self._box(corner)].max() >= value for key, value in thresholds.items()):
@@ -61,7 +62,7 @@ class RandomPatch(Randomizable, Transform):
     def _corner(self, scan: Mapping[str, Tensor]) -> NDArray[np.int64]:
         slack = np.array(scan["image"].shape[1:]) - self.size
         lowest, highest = np.minimum(slack, 0), np.maximum(slack, 0)
-        margin = min(max(self.margin - self.size[0] // 2, 0), highest[0] // 2)
+        margin = min(max(min(self.margin, scan["image"].shape[1] // 4) - self.size[0] // 2, 0), highest[0] // 2)
         lowest[0], highest[0] = lowest[0] + margin, highest[0] - margin
         if "lesions" in scan and self.R.rand() < self.lesion_share and (voxel := self._lesion_voxel(scan)) is not None:
             return np.asarray(np.clip(voxel - self.R.randint(self.size // 4, self.size * 3 // 4 + 1), lowest, highest))
@@ -81,4 +82,4 @@ class RandomPatch(Randomizable, Transform):
         after = self.size - before - inside.shape[1:]
         if not (before.any() or after.any()):
             return inside
-        return torch.nn.functional.pad(inside, [int(side[axis]) for axis in (2, 1, 0) for side in (before, after)])
+        return torch.from_numpy(np.pad(inside.numpy(), [(0, 0), *zip(before, after, strict=True)], mode="reflect"))

@@ -1,6 +1,7 @@
 """A run's folder, which only that run may write to."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ FORMAT = 1
 # What may differ when a run is resumed: its length, the hardware, and the config's plumbing.
 _MAY_CHANGE = {
     *("max_epochs", "patience", "device", "precision", "num_workers", "cache_dir", "output_dir", "bundle_root"),
+    *("held_out_dir", "classifier_settings"),
     *("_meta_", "imports", "initialize", "finalize", "training", "cross_validation", "run", "train", "validate"),
 }
 
@@ -34,6 +36,20 @@ def open_run(output_dir: Path | str) -> Path:
             folder.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps({"format": FORMAT, "config": config}, indent=2), encoding="utf-8")
     return folder
+
+
+def close_run(run_dir: Path) -> None:
+    """Delete the run's copies of the scans. A `cache_dir` elsewhere stays."""
+    idist.barrier()
+    if idist.get_rank() == 0:
+        discard(run_dir / "cache")
+
+
+def discard(path: Path) -> None:
+    """Remove what an earlier leg of the same run wrote at `path`."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def _require_same(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:

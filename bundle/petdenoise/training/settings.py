@@ -4,16 +4,20 @@ import difflib
 import inspect
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
+from pydoc import locate
+from types import TracebackType
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser
+from monai.bundle import ConfigComponent, ConfigParser
 
 from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS
+from petdenoise.training.methods import METHODS, method_names
 
 _SECTIONS = ("train", "validate")
 _READ_BY_MONAI = {"_meta_", "finalize", "save_execute_config"}
@@ -39,21 +43,63 @@ def declaration(component: str) -> dict[str, Any]:
 
 def check_settings() -> None:
     """Refuse a setting that nothing reads, and give `2e-4` and `false` the meaning that they seem to have."""
+    _shorten_input_errors()
     parser = running_config()
     config: dict[str, Any] = _as_meant(parser.get())
     declared = ConfigParser.load_config_file(CONFIGS / "train.yaml")
     referenced = re.findall(r"@(\w+(?:::\w+)?)", json.dumps(config, default=repr).replace("#", "::"))
-    known = {*_ids(declared), *referenced, *(name.partition("::")[0] for name in referenced)}
+    known = {*_ids(declared), *referenced, *(name.partition("::")[0] for name in referenced), *_READ_BY_MONAI}
     for name in _ids(config):
-        if name not in known | _READ_BY_MONAI and not _is_import(parser[name]):
-            guess = difflib.get_close_matches(name, known, n=1)
-            remedy = f"Write {guess[0]}, if you meant that" if guess else "See configs/train.yaml for the names"
-            raise InputError(name, "is not a setting of this training config", remedy)
+        if name not in known and not _is_import(parser[name]):
+            raise _unknown(name, name, known)
+    _check_arguments(config, "")
     for name, default in declared.items():
-        if isinstance(default, int | float) and isinstance(value := config.get(name), str) and value[:1] not in "$@":
-            raise InputError(name, f"cannot be '{value}'", f"Give a value such as {default}")
+        value = config.get(name)
+        if type(default) in (int, float) and not str(value).startswith(("$", "@")):
+            kinds = int if isinstance(default, int) else int | float
+            if not isinstance(value, kinds) or value < 0 or (value == 0 and default != 0):
+                raise InputError(name, f"cannot be {value!r}", f"Give a value such as {default}")
     parser.set(config)
     parser.parse()
+
+
+def _check_arguments(config: Any, path: str) -> None:
+    """Refuse an argument that a component does not take, before anything has been read or written."""
+    if ConfigComponent.is_instantiable(config) and callable(target := locate(str(config["_target_"]))):
+        parameters = inspect.signature(target).parameters
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+            for name in config.keys() - parameters.keys() - ConfigComponent.non_arg_keys:
+                raise _unknown(f"{path}{name}", name, parameters)
+    if isinstance(config, dict | list):
+        for key, item in config.items() if isinstance(config, dict) else enumerate(config):
+            _check_arguments(item, f"{path}{key}#")
+
+
+def _unknown(setting: str, name: str, known: Iterable[str]) -> InputError:
+    guess = difflib.get_close_matches(name, known, n=1)
+    remedy = f"Write {guess[0]}, if you meant that" if guess else "See configs/train.yaml and the method's overlay"
+    return InputError(setting, "is not a setting of this training config", remedy)
+
+
+def _shorten_input_errors() -> None:
+    """End `monai.bundle run` with the message of a user's mistake, in place of MONAI's tracebacks around it."""
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if mistake := input_error_behind(error):
+            print(f"petdenoise: error: {mistake}", file=sys.stderr)
+        else:
+            sys.__excepthook__(kind, error, traceback)
+
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = hook
+
+
+def one_of(name: str, given: object, *choices: str) -> str:
+    """The value of a setting that has only these. False and null count as `none`."""
+    value = str(given or "none").lower()
+    if value not in choices:
+        raise InputError(name, f"cannot be '{value}'", f"Choose from {', '.join(choices)}")
+    return value
 
 
 def _ids(config: Mapping[str, Any]) -> Iterator[str]:
@@ -62,7 +108,8 @@ def _ids(config: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _is_import(value: object) -> bool:
-    return all(str(line).startswith(("$import ", "$from ")) for line in (value if isinstance(value, list) else [value]))
+    first = value[0] if isinstance(value, list) and value else value
+    return str(first).startswith(("$import ", "$from "))
 
 
 def _as_meant(value: Any) -> Any:
@@ -76,15 +123,14 @@ def _as_meant(value: Any) -> Any:
 
 
 def read_config(overlays: Sequence[Path | str] = ()) -> dict[str, Any]:
-    """`train.yaml` with overlays: files, or the names of those in `configs/methods`."""
+    """`train.yaml` with overlays: files, or names in `configs/methods`. `ouyang/chen_pet` brings `ouyang` along."""
     files = [CONFIGS / "train.yaml"]
-    for overlay in overlays:
-        path = Path(overlay) if Path(overlay).suffix else CONFIGS / "methods" / f"{overlay}.yaml"
-        if not path.is_file():
-            methods = ", ".join(sorted(method.stem for method in (CONFIGS / "methods").glob("*.yaml")))
-            raise InputError(overlay, "is not a method or a config file", f"Choose from {methods}")
-        files.append(path)
-    return ConfigParser.load_config_files(files)
+    for overlay in map(Path, overlays):
+        names = (*overlay.parents[:-1], overlay)
+        files += [overlay] if overlay.suffix else [METHODS / f"{name}.yaml" for name in names]
+        if not files[-1].is_file():
+            raise InputError(overlay, "is not a method or a config file", f"Choose from {', '.join(method_names())}")
+    return ConfigParser.load_config_files(list(dict.fromkeys(files)))
 
 
 def run_config(config: Mapping[str, Any], overrides: Mapping[str, Any], run_id: str = "training") -> ConfigParser:
@@ -94,7 +140,7 @@ def run_config(config: Mapping[str, Any], overrides: Mapping[str, Any], run_id: 
         try:
             parser[name] = value
         except (KeyError, IndexError, ValueError) as error:
-            raise InputError(name, "is not a setting of this training config", "Check its spelling") from error
+            raise _unknown(name, name.partition("#")[0], config) from error
     try:
         with torch.random.fork_rng(devices=[]):
             for section in ("initialize", run_id, "finalize"):

@@ -1,0 +1,152 @@
+"""Time each paper's method on the bundle's trainer and in a plain PyTorch loop with the same mathematics.
+
+    python scripts/benchmark_training.py [ouyang] [pt_wgan] [--steps N] [--precision float32] [--set NAME=VALUE]
+
+Both start from the same weights and take the same batches, at the paper's size, on one CPU thread. The
+table gives CPU seconds, and how far apart the two losses are after the last step.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from ignite.engine import Events
+from torch import Tensor, nn
+from torch.nn import functional
+
+from petdenoise.training.datasets import CachedScans
+from petdenoise.training.settings import read_config, run_config
+from petdenoise.training.trainer import Trainer
+
+Batch = dict[str, Tensor]
+Step = Callable[[Batch], float]
+
+SCAN_SHAPES = {"ouyang": (89, 192, 160), "pt_wgan": (426, 160, 224)}
+SETTINGS = {
+    "ouyang": {"classifier": {"_target_": "petdenoise.networks.classifier.AmyloidClassifier"}},
+    "pt_wgan": {"pretrain_epochs": 0},
+}
+
+
+def plain_ouyang(generator: nn.Module, discriminator: nn.Module, classifier: nn.Module) -> Step:
+    g_adam, d_adam = (torch.optim.Adam(net.parameters(), 2e-4, (0.5, 0.999)) for net in (generator, discriminator))
+
+    def gram(layer: Tensor) -> Tensor:
+        return torch.einsum("bmhw,bnhw->bmn", layer, layer) / layer[0].numel()
+
+    def step(batch: Batch) -> float:
+        low, full = batch["image"], batch["label"][:, :, batch["label"].shape[2] // 2, None]
+        with torch.no_grad():
+            fake = generator(low)
+        real_logits, fake_logits = discriminator(full, low)[-1], discriminator(fake, low)[-1]
+        loss = functional.binary_cross_entropy_with_logits(real_logits, torch.ones_like(real_logits))
+        loss += functional.binary_cross_entropy_with_logits(fake_logits, torch.zeros_like(fake_logits))
+        descend(d_adam, loss)
+        for _ in range(2):
+            fake = generator(low)
+            with torch.no_grad():
+                real_layers, real_features = discriminator(full, low), classifier(full)
+            loss = 100 * functional.l1_loss(fake, full)
+            for weight, ours, theirs in zip((1, 1, 1, 0.1), discriminator(fake, low), real_layers, strict=True):
+                loss += weight * functional.mse_loss(ours.mean(0), theirs.mean(0))
+            for ours, theirs in zip(classifier(fake), real_features, strict=True):
+                loss += 1e3 * (ours - theirs).square().sum() / (2 * ours[0].numel() ** 2)
+                loss += 1e4 * (gram(ours) - gram(theirs)).square().sum() / (8 * ours.shape[1] ** 2)
+            descend(g_adam, loss)
+        return float(loss.detach())
+
+    return step
+
+
+def plain_pt_wgan(generator: nn.Module, critic: nn.Module, _: None) -> Step:
+    g_adam, d_adam = torch.optim.Adam(generator.parameters(), 1e-5), torch.optim.Adam(critic.parameters(), 1e-4)
+
+    def step(batch: Batch) -> float:
+        *for_critic, (low, full) = zip(batch["image"].chunk(5), batch["label"].chunk(5), strict=True)
+        for noisy, real in for_critic:
+            with torch.no_grad():
+                fake = generator(noisy)
+            share = torch.rand(len(real), 1, 1, 1, 1)
+            mix = (share * real + (1 - share) * fake).requires_grad_()
+            slope = torch.autograd.grad(critic(mix)[-1].sum(), mix, create_graph=True)[0].flatten(1).norm(dim=1)
+            descend(d_adam, critic(fake)[-1].mean() - critic(real)[-1].mean() + 10 * (slope - 1).square().mean())
+        fake = generator(low)
+        loss = 1e7 * 2500 / 32767 * functional.mse_loss(fake, full) - critic(fake)[-1].mean()
+        descend(g_adam, loss)
+        return float(loss.detach())
+
+    return step
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def random_scan(shape: tuple[int, ...]) -> Batch:
+    label = 2 * torch.rand(1, *shape)
+    return {"image": torch.poisson(10 * label) / 10, "label": label, "spacing": torch.full((3,), 2.0)}
+
+
+def run_ours(trainer: Trainer) -> Iterator[tuple[Batch, Tensor, float, float]]:
+    """For each step: its batch, the random state before it, and the seconds that loading and all of it took."""
+    stamps: list[float] = []
+    inputs: list[tuple[Batch, Tensor]] = []
+    for event in (Events.GET_BATCH_STARTED, Events.ITERATION_STARTED, Events.ITERATION_COMPLETED):
+        trainer.add_event_handler(event, lambda: stamps.append(time.process_time()))
+    trainer.add_event_handler(
+        Events.ITERATION_STARTED, lambda: inputs.append((trainer.state.batch, torch.get_rng_state()))
+    )
+    trainer.run()
+    for (batch, state), start, loaded, end in zip(inputs, stamps[::3], stamps[1::3], stamps[2::3], strict=True):
+        yield batch, state, loaded - start, end - start
+
+
+def compare(method: str, steps: int, overrides: dict[str, Any], folder: Path) -> str:
+    """One row of the table. A further first step warms up, and is not timed."""
+    scans = CachedScans({method: partial(random_scan, SCAN_SHAPES[method])}, folder)
+    settings = {"training_scans": scans, "train#handlers": [], "max_epochs": 1, "steps_per_epoch": steps + 1}
+    parser = run_config(read_config([method]), SETTINGS[method] | settings | overrides, "initialize")
+    networks = ["network", "discriminator" if method == "ouyang" else "critic", "perception"]
+    plain_loop = plain_ouyang if method == "ouyang" else plain_pt_wgan
+    plain_step = plain_loop(*(deepcopy(parser.get_parsed_content(name)) for name in networks))
+
+    trainer = parser.get_parsed_content("train#trainer")
+    times = []
+    for batch, random_state, loading, ours in run_ours(trainer):
+        torch.set_rng_state(random_state)
+        start = time.process_time()
+        plain_loss = plain_step(batch)
+        times.append((loading, ours, time.process_time() - start + loading))
+    loading, ours, plain = map(statistics.median, zip(*times[1:], strict=True))
+    apart = abs(trainer.state.output["loss"] / plain_loss - 1)
+    return f"| {method} | {plain:.2f} | {ours:.2f} | {plain / ours:.1f} | {loading / ours:.1%} | {apart:.1e} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("methods", nargs="*", default=list(SETTINGS))
+    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    arguments = parser.parse_args()
+    overrides = {name: yaml.safe_load(value) for name, value in (text.split("=", 1) for text in arguments.set)}
+    overrides |= {"precision": arguments.precision, "device": "cpu"}
+    torch.set_num_threads(1)
+    print("| Method | Plain loop (s) | Trainer (s) | Speed-up | Loading | Losses differ by |\n" + "|---" * 6 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for method in arguments.methods:
+            print(compare(method, arguments.steps, overrides, Path(folder)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
