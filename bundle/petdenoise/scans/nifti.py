@@ -1,7 +1,6 @@
 """NIfTI files, read a slice at a time so that no second copy of the volume is made."""
 
 import math
-import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from typing import BinaryIO
 import nibabel
 import numpy as np
 from isal import igzip, isal_zlib
-from nibabel.imageglobals import LoggingOutputSuppressor
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -25,7 +23,7 @@ from petdenoise.scans.sidecar import Sidecar
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 _BEST_DEFLATE_RATIO = 1032
-_MALFORMED = (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError, WrapStructError, struct.error, KeyError)
+_MALFORMED = (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError, WrapStructError, KeyError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +32,10 @@ class NiftiSource(ImageFile):
 
     def read_voxels(self) -> Volume:
         dtype = self.header.get_data_dtype()
-        slope, intercept = self.header.get_slope_inter()
         rows, columns = self.shape[-2:]
         voxels = np.empty(self.shape, np.float32)
         with _reading(self.paths[0]) as stream:
+            slope, intercept = self.header.get_slope_inter()
             stream.read(_voxels_at(self.header))
             for image in voxels.reshape(-1, rows, columns):
                 stored = stream.read(image.size * dtype.itemsize)
@@ -103,9 +101,11 @@ def _same_grid(scan: Scan, source: NiftiSource) -> bool:
 @contextmanager
 def _reading(path: Path) -> Iterator[BinaryIO]:
     """The file's content, inflated if it is compressed, whatever its name says."""
-    with path.open("rb") as file, LoggingOutputSuppressor(), warnings.catch_warnings(action="ignore"):
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             yield igzip.IGzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        except InputError:
+            raise
         except _MALFORMED as error:
             raise InputError(path, "is cut off, damaged or not NIfTI", COPY_AGAIN) from error
 
@@ -113,7 +113,9 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
 def _read_header(stream: BinaryIO) -> nibabel.Nifti1Header:
     start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
     kind = nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
-    offset = _voxels_at(kind(start[: kind.sizeof_hdr]))
+    if not kind.may_contain_header(start):
+        raise HeaderDataError
+    offset = _voxels_at(kind(start[: kind.sizeof_hdr], check=False))
     return kind.from_fileobj(BytesIO((start + stream.read(max(offset - len(start), 0)))[:offset]))
 
 

@@ -1,6 +1,5 @@
 """The headers of a derived series: new pixels, the source's units, and every input to SUV unchanged."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,8 +65,8 @@ class DerivedSeries:
     derivation: Derivation
     series_uid: str
 
-    def header(self, source: DicomFile, slopes: Sequence[float], limits: tuple[int, int]) -> Header:
-        """The header of the file that stands for `source`, given its images' slopes and the range of stored values."""
+    def header(self, source: DicomFile, slope: float, limits: tuple[int, int]) -> Header:
+        """The header of the file that stands for `source`, given its slope and the range of stored values."""
         header = source.header
         kept = {tag for tag in header.elements if _is_kept(tag)} | suv_tags(header)
         derived = header.only(kept) | self._common
@@ -75,9 +74,12 @@ class DerivedSeries:
             derived = derived.updated(LossyImageCompression="01")
         if "PresentationLUTShape" in header:
             derived = derived.updated(PresentationLUTShape="IDENTITY")
+        for key in ("ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
+            if key in header:
+                derived = derived.updated(**{key: new_uid(self.series_uid, header.text(key))})
         if PER_FRAME in header:
-            return _with_derived_frames(derived, source, slopes, limits)
-        return derived.updated(SourceImageSequence=[_reference(header)], RescaleIntercept="0", RescaleSlope=slopes[0])
+            return _with_derived_frames(derived, source, slope, limits)
+        return derived.updated(SourceImageSequence=[_reference(header)], RescaleIntercept="0", RescaleSlope=slope)
 
     @cached_property
     def _common(self) -> Header:
@@ -126,14 +128,12 @@ def _reference(source: Header) -> Header:
     )
 
 
-def _with_derived_frames(
-    derived: Header, source: DicomFile, slopes: Sequence[float], limits: tuple[int, int]
-) -> Header:
-    """An enhanced file's header, with the slopes and references in its functional groups."""
+def _with_derived_frames(derived: Header, source: DicomFile, slope: float, limits: tuple[int, int]) -> Header:
+    """An enhanced file's header, with the slope and references in its functional groups."""
     header, shared = source.header, source.header.item(SHARED)
     old = [plane.rescale for plane in planes_of(source)]
     frames = [
-        _derived_groups(groups, old[index], slopes[index], limits).updated(
+        _derived_groups(groups, old[index], slope, limits).updated(
             DerivationImageSequence=[
                 new_header(
                     DerivationCodeSequence=code("113087", "DCM", "Smoothing"),
@@ -147,7 +147,7 @@ def _with_derived_frames(
     series = new_header(SeriesInstanceUID=header.text("SeriesInstanceUID"), ReferencedSOPSequence=[instance])
     return derived.without("RescaleSlope", "RescaleIntercept").updated(
         SharedFunctionalGroupsSequence=[
-            _derived_groups(shared, old[0], slopes[0], limits).without("DerivationImageSequence")
+            _derived_groups(shared, old[0], slope, limits).without("DerivationImageSequence")
         ],
         PerFrameFunctionalGroupsSequence=frames,
         SourceImageEvidenceSequence=[

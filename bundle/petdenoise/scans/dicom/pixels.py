@@ -1,5 +1,6 @@
 """Stored pixel values: decoding them, and making them from real values."""
 
+import struct
 import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -12,6 +13,9 @@ from petdenoise.errors import InputError
 from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.limits import COPY_AGAIN, expands_too_far
 from petdenoise.scans.scan import Volume
+
+# The markers of baseline, extended, progressive and lossless JPEG, and of JPEG-LS.
+_START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 
 
 def stored_images(file: DicomFile) -> Iterator[NDArray[np.integer]]:
@@ -47,24 +51,38 @@ def stored_images(file: DicomFile) -> Iterator[NDArray[np.integer]]:
         except NotImplementedError as error:
             cause = f"is compressed in a way that cannot be read ({file.syntax.name})"
             raise InputError(file.path, cause, "Export it uncompressed") from error
-        except (RuntimeError, ValueError, AttributeError) as error:
+        except (RuntimeError, ValueError, AttributeError, struct.error) as error:
             raise InputError(file.path, "has pixel data that cannot be decoded", COPY_AGAIN) from error
 
 
 def _require_declared_size(file: DicomFile, stream: BinaryIO) -> None:
     """A JPEG stream states a size of its own, which its decoder would allocate."""
-    import libjpeg
-    import openjpeg
     from pydicom.encaps import generate_frames
 
     if file.syntax == uid.RLELossless:
         return
     count, rows, columns = file.shape
-    codec = openjpeg if file.syntax in uid.JPEG2000TransferSyntaxes else libjpeg
+    stated_pixels = _jpeg_2000_pixels if file.syntax in uid.JPEG2000TransferSyntaxes else _jpeg_pixels
     for frame in generate_frames(stream, number_of_frames=count):
-        stated = codec.get_parameters(frame)
-        if int(stated["rows"]) * int(stated["columns"]) > rows * columns:
+        if stated_pixels(frame) > rows * columns:
             raise expands_too_far(file.path)
+
+
+def _jpeg_2000_pixels(frame: bytes) -> int:
+    from openjpeg import get_parameters
+
+    stated = get_parameters(frame)
+    return int(stated["rows"]) * int(stated["columns"])
+
+
+def _jpeg_pixels(frame: bytes) -> int:
+    """From the start-of-frame segment. libjpeg would decode the whole image to tell."""
+    position = 2
+    while True:
+        marker, length, rows, columns = struct.unpack_from(">xBHxHH", frame, position)
+        if marker in _START_OF_FRAME:
+            return int(rows * columns)
+        position += 1 if marker == 0xFF else 2 + length
 
 
 def choose_slopes(peaks: NDArray[np.floating], dtype: type[np.integer]) -> list[float]:

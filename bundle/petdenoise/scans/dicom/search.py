@@ -18,7 +18,7 @@ def find_series(paths: Sequence[Path], pet_only: bool) -> Inventory:
     """The series among these files, from their headers."""
     found = Inventory()
     groups, nameless = _group(paths, pet_only, found)
-    for files in groups:
+    for files in _skip_uncorrected(groups, found) if pet_only else groups:
         folder = Path(os.path.commonpath({file.path.parent for file in files}))
         beside = [file for file in nameless if file.path.parent == folder]
         try:
@@ -37,8 +37,6 @@ def find_series(paths: Sequence[Path], pet_only: bool) -> Inventory:
                 found.refused.append(file.fault)
             else:
                 found.skipped.append(Skipped(file.path, "damaged"))
-    if pet_only:
-        _skip_uncorrected(found)
     return found
 
 
@@ -80,11 +78,14 @@ def _scan_files(folder: Path, files: list[DicomFile], source: DicomSource) -> Sc
     return ScanFiles(path, paths, source.shape, source.affine, units, source, read_derivation(source.header))
 
 
-def _skip_uncorrected(found: Inventory) -> None:
-    """Skip a series without attenuation correction if its study also has one with it."""
-    headers = {scan: scan.source.header for scan in found.scans if isinstance(scan.source, DicomSource)}
-    corrected = {header.text("StudyInstanceUID") for header in headers.values() if is_attenuation_corrected(header)}
-    for scan, header in headers.items():
+def _skip_uncorrected(groups: list[list[DicomFile]], found: Inventory) -> list[list[DicomFile]]:
+    """Leave out a series without attenuation correction if its study also has one with it."""
+    headers = [files[0].header for files in groups]
+    corrected = {header.text("StudyInstanceUID") for header in headers if is_attenuation_corrected(header)}
+    kept = []
+    for files, header in zip(groups, headers, strict=True):
         if is_attenuation_corrected(header) is False and header.text("StudyInstanceUID") in corrected:
-            found.scans.remove(scan)
-            found.skipped.extend(Skipped(path, "uncorrected PET") for path in scan.paths)
+            found.skipped.extend(Skipped(file.path, "uncorrected PET") for file in files)
+        else:
+            kept.append(files)
+    return kept

@@ -25,7 +25,7 @@ _UNNAMED = Derivation("Derived", f"Values changed by a program that uses petdeno
 
 def write_series(scan: Scan, source: DicomSource, folder: Path) -> None:
     """Make `folder` and write the scan's voxels into it, with headers made from the source's."""
-    images, planes = scan.voxels.reshape(-1, *source.shape[-2:]), source.planes
+    images = scan.voxels.reshape(-1, *source.shape[-2:])
     extremes = np.array([_extremes(image) for image in images])
     if not np.isfinite(extremes).all():
         images = np.nan_to_num(images, nan=0.0, posinf=0.0, neginf=0.0)
@@ -41,21 +41,19 @@ def write_series(scan: Scan, source: DicomSource, folder: Path) -> None:
         PixelRepresentation=int(signed),
     )
     series = _derived_series(scan, source)
-    all_slopes = choose_slopes(np.abs(extremes).max(axis=1), dtype)
+    slopes = choose_slopes(np.abs(extremes).max(axis=1), dtype)
 
     folder.mkdir()
     for number, (file, by_index) in enumerate(source.by_file().items(), start=1):
         places = [by_index[index] for index in sorted(by_index)]
-        slopes = [all_slopes[place] for place in places]
-        # Many readers take a multi-frame file's first slope for all its frames, so one slope stays one.
-        if len({planes[place].rescale for place in places}) == 1:
-            slopes = [max(slopes)] * len(places)
+        # ITK and dcm2niix apply one slope to all the frames of a file, even if each has its own.
+        slope = max(slopes[place] for place in places)
         if source.simulated and scan.derivation is None:
-            header = file.header.updated(SeriesInstanceUID=series.series_uid, RescaleSlope=slopes[0])
+            header = file.header.updated(SeriesInstanceUID=series.series_uid, RescaleSlope=slope)
         else:
-            header = series.header(file, slopes, (np.iinfo(dtype).min, np.iinfo(dtype).max))
+            header = series.header(file, slope, (np.iinfo(dtype).min, np.iinfo(dtype).max))
         header = (header | pixel_format).updated(SOPInstanceUID=new_uid(series.series_uid, str(number)))
-        stored = [quantise(images[place], slope, dtype) for place, slope in zip(places, slopes, strict=True)]
+        stored = [quantise(images[place], slope, dtype) for place in places]
         _write_file(folder / f"{number:05d}.dcm", header, stored, file.syntax == uid.ImplicitVRLittleEndian)
 
 
