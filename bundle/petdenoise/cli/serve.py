@@ -1,0 +1,75 @@
+"""`petdenoise serve`."""
+
+import argparse
+import json
+import logging
+import os
+import signal
+import threading
+import warnings
+from contextlib import closing
+from dataclasses import MISSING, fields
+from pathlib import Path
+
+from petdenoise.node import upkeep
+from petdenoise.node.audit import LOG
+from petdenoise.node.settings import Settings, load_settings
+from petdenoise.node.spool import Spool
+
+_OPTIONS = [option for option in fields(Settings) if option.metadata]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="YAML", help="a file with any of these options, and rules")
+    for option in _OPTIONS:
+        default = "" if option.default in (MISSING, None, ()) else f" (default: {option.default})"
+        parser.add_argument(
+            f"--{option.name.replace('_', '-')}",
+            action="append" if option.default == () else "store",
+            metavar=option.metadata["metavar"],
+            help=option.metadata["help"] + default,
+        )
+    group = parser.add_argument_group("instead of serving")
+    actions = group.add_mutually_exclusive_group()
+    actions.add_argument("--status", action="store_true", help="show what is waiting, done and failed")
+    actions.add_argument("--retry", nargs="?", const="", metavar="UID", help="take up a series, or all in trouble")
+    actions.add_argument("--discard", metavar="UID", help="delete a failed, skipped or delivered series now")
+    group.add_argument("--json", action="store_true", help="give the status as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    given = {option.name: getattr(arguments, option.name) for option in _OPTIONS}
+    settings = load_settings(arguments.config, {name: value for name, value in given.items() if value is not None})
+    if not (arguments.status or arguments.json) and arguments.retry is None and arguments.discard is None:
+        return _serve(settings)
+    with closing(Spool(settings.spool)) as spool:
+        if arguments.retry is not None:
+            print(f"{upkeep.retry(spool, arguments.retry)} series queued again")
+        elif arguments.discard is not None:
+            upkeep.discard(spool, arguments.discard)
+        else:
+            print(json.dumps(upkeep.status_rows(spool), indent=2) if arguments.json else upkeep.status_text(spool))
+    return 0
+
+
+def _serve(settings: Settings) -> int:
+    settings.require_servable()
+    import pynetdicom
+
+    from petdenoise.node.service import running
+
+    # The libraries' warnings and logs quote header values, so only the node's own log is shown.
+    warnings.simplefilter("ignore")
+    pynetdicom._config.LOG_HANDLER_LEVEL = "none"
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    LOG.addHandler(handler)
+    LOG.setLevel(logging.INFO)
+    os.umask(0o077)
+
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with running(settings):
+        stop.wait()
+    return 0

@@ -1,0 +1,120 @@
+"""Sending denoised series to the archive until it has confirmed every image."""
+
+import threading
+import time
+from pathlib import Path
+
+from pydicom import uid
+from pydicom.filereader import read_file_meta_info
+from pynetdicom import AE, build_context, evt
+from pynetdicom.association import Association
+from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
+
+from petdenoise.node.entries import Series
+from petdenoise.node.receiver import DUPLICATE, tune_socket
+from petdenoise.node.settings import Settings
+from petdenoise.node.spool import Spool
+from petdenoise.node.tls import tls_context
+
+SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 300.0
+
+
+def pause_after(failing_for_s: float) -> float:
+    """Seconds until the next attempt: a tenth of the time that the trouble has lasted, within limits."""
+    return min(max(failing_for_s / 10, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)
+
+
+def postpone(spool: Spool, series: Series, reason: str) -> None:
+    """Try the same step again later. The audit log gets each reason once."""
+    now = time.time()
+    if reason != series.reason:
+        spool.audit("postponed", series=series.uid, reason=reason)
+    spool.update(series, reason=reason, due=now + pause_after(now - series.changed), starts=0)
+
+
+class Courier:
+    """Delivers one series at a time.
+
+    An image's file is removed once the archive has confirmed it. So an attempt goes on where the last one
+    stopped, and a kill repeats one image at most.
+    """
+
+    def __init__(self, settings: Settings, spool: Spool, stopping: threading.Event) -> None:
+        self._archive, self._spool, self._stopping = settings.require_servable(), spool, stopping
+        self._tls = tls_context(settings, "forward")
+        self._entity = AE(settings.ae_title)
+        self._entity.connection_timeout = 10
+        self._entity.dimse_timeout = self._entity.network_timeout = 120
+
+    def deliver_next(self) -> bool:
+        """Make one attempt, if any is due."""
+        due = [series for series in self._spool.series("sending") if series.due <= time.time()]
+        if not due:
+            return False
+        series = min(due, key=lambda series: series.due)
+        try:
+            self._send(series)
+        except OSError as error:
+            postpone(self._spool, series, f"{self._archive}: {error}")
+        else:
+            self._spool.audit("delivered", series=series.uid, result=series.result, archive=str(self._archive))
+            self._spool.move(series, "done", delivered=series.result)
+        return True
+
+    def _send(self, series: Series) -> None:
+        files = sorted(self._spool.outgoing(series).iterdir())
+        if not files:
+            return
+        association = self._associate(read_file_meta_info(files[0]).MediaStorageSOPClassUID)
+        warnings = set()
+        try:
+            for file in files:
+                if self._stopping.is_set():
+                    raise InterruptedError("the node was stopped")
+                warnings.add(_store(association, file))
+                file.unlink()
+        finally:
+            association.release()
+            for warning in sorted(warnings - {""}):
+                self._spool.audit("warning", series=series.uid, reason=f"{self._archive}: {warning}")
+
+    def _associate(self, sop_class: uid.UID) -> Association:
+        archive, connected = self._archive, threading.Event()
+
+        def on_connection(event: evt.Event) -> None:
+            connected.set()
+            tune_socket(event.assoc.dul.socket.socket)  # type: ignore[union-attr, arg-type]
+
+        association = self._entity.associate(
+            archive.host,
+            archive.port,
+            # One context each, so that a file goes as it was written if the archive takes both.
+            [build_context(sop_class, each) for each in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)],
+            archive.title,
+            tls_args=(self._tls, archive.host) if self._tls else None,
+            evt_handlers=[(evt.EVT_CONN_OPEN, on_connection)],
+        )
+        if association.is_established:
+            return association
+        if not connected.is_set():
+            raise ConnectionError("cannot be reached" + (", or its certificate is not trusted" if self._tls else ""))
+        if association.is_rejected:
+            raise ConnectionError(f"rejects the association ({association.acceptor.primitive.reason_str})")  # type: ignore[union-attr]
+        if association.rejected_contexts:
+            raise ConnectionError(f"does not accept {sop_class.name}")
+        raise ConnectionError("broke off the association")
+
+
+def _store(association: Association, file: Path) -> str:
+    """Send one image, and return the archive's warning, if any."""
+    status = association.send_c_store(file).get("Status") if association.is_established else None
+    if status is None:
+        raise ConnectionError("broke off, or did not answer")
+    category = code_to_category(status)
+    if category == STATUS_SUCCESS:
+        return ""
+    # The archive's own comment is left out: it may name the patient.
+    meaning = f"status {status:04X} ({STORAGE_SERVICE_CLASS_STATUS.get(status, ('', 'unknown'))[1]})"
+    if category == STATUS_WARNING or status == DUPLICATE:
+        return meaning
+    raise ConnectionError(f"refuses an image with {meaning}")

@@ -1,0 +1,211 @@
+"""Listening: C-ECHO, and C-STORE into the spool."""
+
+import hashlib
+import re
+import shutil
+import socket
+import socketserver
+import sqlite3
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, uid
+from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, build_context, evt
+from pynetdicom.association import Association
+from pynetdicom.sop_class import Verification
+from pynetdicom.transport import ThreadedAssociationServer
+
+from petdenoise.errors import InputError
+from petdenoise.node.entries import Image
+from petdenoise.node.settings import Settings
+from petdenoise.node.spool import Spool
+from petdenoise.node.tls import tls_context
+from petdenoise.scans.dicom.file import DicomFile, FileReader
+from petdenoise.scans.dicom.pixels import stored_images
+from petdenoise.scans.dicom.plane import Plane
+from petdenoise.scans.dicom.series import DicomSource
+
+SUCCESS, DUPLICATE, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0111, 0xA700, 0xC000
+MAX_IMAGE_BYTES = 4 * 2**30
+MAX_ASSOCIATIONS = 32
+_TIMEOUT_S = 120
+
+_SERVICES = {Verification, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
+# In order of preference, so that a sender who offers a choice never compresses with loss.
+_SYNTAXES = list(dict.fromkeys([uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, *ALL_TRANSFER_SYNTAXES]))
+
+
+def tune_socket(connection: socket.socket) -> None:
+    """Never wait for ever on a silent peer, nor 40 ms on each image for Nagle's algorithm."""
+    connection.settimeout(_TIMEOUT_S)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+@contextmanager
+def listening(settings: Settings, spool: Spool) -> Iterator[None]:
+    """Accept images in the background."""
+    entity = AE(settings.ae_title)
+    entity.require_called_aet = True
+    entity.maximum_associations = MAX_ASSOCIATIONS
+    entity.maximum_pdu_size = 2**17
+    entity.network_timeout = _TIMEOUT_S
+    tls = tls_context(settings, "listen")
+    try:
+        server = entity.make_server(
+            (str(settings.host), settings.port),
+            contexts=[build_context(Verification)],
+            evt_handlers=[(evt.EVT_REQUESTED, _answer_request, [settings, spool])],
+            server_class=_Server,
+            settings=settings,
+            spool=spool,
+            tls=tls,
+        )
+    except OSError as error:
+        cause = f"cannot be listened on ({error.strerror})"
+        raise InputError(f"port {settings.port} of {settings.host}", cause, "Choose another") from error
+    threading.Thread(target=server.serve_forever, name="listener").start()
+    try:
+        yield
+    finally:
+        socketserver.BaseServer.shutdown(server)
+        server.server_close()
+        for association in server.active_associations:
+            association.abort()
+
+
+class _Server(ThreadedAssociationServer):
+    """Turns strangers away before reading from them, and keeps a stalled TLS handshake from holding up others."""
+
+    daemon_threads = True
+    request_queue_size = MAX_ASSOCIATIONS
+
+    def __init__(self, *arguments: Any, settings: Settings, spool: Spool, tls: ssl.SSLContext | None, **more: Any):
+        super().__init__(*arguments, **more)
+        self._settings, self._spool, self._tls = settings, spool, tls
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        admitted = self._settings.admits(client_address[0])
+        if not admitted:
+            self._spool.audit("rejected", sender=client_address[0], reason="not an allowed address")
+        return admitted
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        tune_socket(request)
+        if self._tls:
+            try:
+                request = self._tls.wrap_socket(request, server_side=True)
+            except OSError as error:
+                self._spool.audit("rejected", sender=client_address[0], reason=f"TLS failed: {error}")
+                return
+        super().finish_request(request, client_address)
+
+
+def _answer_request(event: evt.Event, settings: Settings, spool: Spool) -> None:
+    association = event.assoc
+    request: Any = association.requestor.primitive
+    sender = f"{request.calling_ae_title}@{association.requestor.address}"
+    if not settings.admits(association.requestor.address, request.calling_ae_title):
+        association.acse.send_reject(0x01, 0x01, 0x03)  # Permanent: calling AE title not recognised.
+        spool.audit("rejected", sender=sender, reason="not an allowed AE title")
+        association.kill()
+        return
+    if request.called_ae_title != settings.ae_title:
+        spool.audit("rejected", sender=sender, reason=f"called {request.called_ae_title}, not {settings.ae_title}")
+    # pynetdicom copies a server's contexts for each association, which for every storage class is slow.
+    asked = {context.abstract_syntax for context in request.presentation_context_definition_list}
+    association.acceptor.supported_contexts = [build_context(service, _SYNTAXES) for service in asked & _SERVICES]
+    _Visit(sender, settings, spool).attend(association)
+
+
+class _Visit:
+    """One association of one sender."""
+
+    def __init__(self, sender: str, settings: Settings, spool: Spool) -> None:
+        self._sender, self._settings, self._spool = sender, settings, spool
+        self._reader = FileReader()
+        self._brought: set[str] = set()
+        self._refused = False
+        self._buffered = 0
+
+    def attend(self, association: Association) -> None:
+        association.bind(evt.EVT_DATA_RECV, self._count_bytes)
+        association.bind(evt.EVT_C_STORE, self._store)
+        association.bind(evt.EVT_RELEASED, self._release)
+
+    def _count_bytes(self, event: evt.Event) -> None:
+        self._buffered += len(event.data)
+        if self._buffered > MAX_IMAGE_BYTES:
+            self._buffered = 0
+            self._spool.audit("refused", sender=self._sender, reason=f"an image of over {MAX_IMAGE_BYTES} bytes")
+            event.assoc.abort()
+
+    def _store(self, event: evt.Event) -> Dataset | int:
+        self._buffered = 0
+        try:
+            return self._keep(event.encoded_dataset())
+        except (OSError, sqlite3.Error) as error:
+            return self._refuse(OUT_OF_RESOURCES, f"the spool cannot be written ({error})")
+
+    def _keep(self, content: bytes) -> Dataset | int:
+        with self._spool.incoming(content) as path:
+            file = self._reader.read(path)
+            assert file is not None, "pynetdicom writes the preamble"
+            if file.fault:
+                return self._refuse(CANNOT_UNDERSTAND, f"the image {file.fault.cause}")
+            uids = [file.header.text(f"{level}InstanceUID") for level in ("Study", "Series", "SOP")]
+            if not all(0 < len(each) <= 128 for each in uids):
+                return self._refuse(CANNOT_UNDERSTAND, "the image lacks a study, series or instance UID")
+            study, series, instance = map(_printable, uids)
+            declared = (
+                None
+                if file.shape[0] > 1
+                else DicomSource(((Plane(file, 0, file.header),),), np.eye(4)).announced_images
+            )
+            image = Image(study, series, instance, declared, hashlib.sha256(content).hexdigest())
+            if shutil.disk_usage(self._spool.root).free < self._settings.min_free_gb * 1e9:
+                for begun in self._spool.series_of(image):
+                    self._spool.update(begun, released=False)
+                return self._refuse(OUT_OF_RESOURCES, "the spool's disk is nearly full", series=series)
+            held = self._spool.held_copy(image)
+            if held and held.read_bytes() != content and not _same_pixels(self._reader.read(held), file):
+                return self._refuse(DUPLICATE, "another image has come with this UID", series=series, image=instance)
+            before = self._spool.store(image, path)
+        self._brought.add(before.name)
+        if not before.images:
+            self._spool.audit("receiving", series=series, study=study, sender=self._sender, declared=declared)
+        return SUCCESS
+
+    def _refuse(self, status: int, reason: str, **facts: str) -> Dataset:
+        self._spool.audit("refused", sender=self._sender, status=f"{status:04X}", reason=reason, **facts)
+        self._refused = True
+        answer = Dataset()
+        answer.Status, answer.ErrorComment = status, reason.encode("ascii", "replace").decode()[:64]
+        return answer
+
+    def _release(self, event: evt.Event) -> None:
+        # After a refusal, even an orderly end does not mean that a series is whole.
+        for name in () if self._refused else self._brought:
+            self._spool.mark_released(name)
+
+
+def _printable(text: str) -> str:
+    """A UID that is safe to show. What is not a UID may be anything, even a name, so a hash stands for it."""
+    return text if re.fullmatch(r"[0-9.]+", text) else f"invalid-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+
+
+def _same_pixels(held: DicomFile | None, new: DicomFile) -> bool:
+    """Whether two files of one instance differ at most in encoding and headers. A damaged copy yields."""
+    if held is None or held.pixels_at is None or new.pixels_at is None:
+        return True
+    try:
+        earlier = list(stored_images(held))
+    except InputError:
+        return True
+    try:
+        return np.array_equal(earlier, list(stored_images(new)))
+    except InputError:
+        return False

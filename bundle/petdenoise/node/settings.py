@@ -1,0 +1,170 @@
+"""The node's options. Each is declared once, for the command line and the config file."""
+
+# ruff: noqa: RUF009 (`_option` is `dataclasses.field`)
+
+import difflib
+import ipaddress
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from petdenoise.errors import InputError
+from petdenoise.node.addresses import Address, Destination, Sender, parse_address, parse_port, parse_title
+
+
+def _option(parse: Callable[[Any], Any], metavar: str, summary: str, default: Any = MISSING) -> Any:
+    """A field that `parse` makes from text. One whose default is `()` takes a list."""
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": summary})
+
+
+def _number(highest: float = math.inf) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if 0 <= float(text) <= highest:
+                return float(text)
+        except ValueError:
+            pass
+        raise ValueError(f"is not a number from 0 {'up' if highest == math.inf else f'to {highest:g}'}")
+
+    return parse
+
+
+def _one_of(choices: Mapping[str, Any]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        if text.lower() not in choices:
+            raise ValueError(f"is not one of {', '.join(choices)}")
+        return choices[text.lower()]
+
+    return parse
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """What to do with the series whose tracer and description each hold one of the given words."""
+
+    tracer: tuple[str, ...] = _option(str.casefold, "WORD", "part of the tracer's name", ())
+    description: tuple[str, ...] = _option(str.casefold, "WORD", "part of the series description", ())
+    model: str | None = _option(str, "NAME_OR_DIR", "the model", None)
+    strength: float | None = _option(_number(1), "S", "the strength", None)
+    skip: bool = _option(_one_of({"true": True, "yes": True, "false": False, "no": False}), "", "leave it", False)
+
+    def matches(self, tracer: str, description: str) -> bool:
+        conditions = ((self.tracer, tracer), (self.description, description))
+        return all(not words or any(word in text.casefold() for word in words) for words, text in conditions)
+
+
+_TLS = {"listen": ("listen",), "forward": ("forward",), "both": ("listen", "forward")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything that `petdenoise serve` can be told."""
+
+    spool: Path = _option(Path, "DIR", "the private folder that holds images, the queue and the audit log")
+    forward: Destination | None = _option(Destination.parse, "AET@HOST:PORT", "the archive", None)
+    port: int = _option(parse_port, "N", "the port to listen on", 11112)
+    host: Address = _option(parse_address, "ADDRESS", "the address to listen on", ipaddress.ip_address("127.0.0.1"))
+    ae_title: str = _option(parse_title, "AET", "the node's AE title", "PETDENOISE")
+    allow: tuple[Sender, ...] = _option(
+        Sender.parse, "[AET@]ADDRESS[/BITS]", "an allowed sender, repeatable; required unless on loopback", ()
+    )
+    model: str = _option(str, "NAME_OR_DIR", "the model for series that no rule matches", "default")
+    strength: float = _option(_number(1), "S", "the strength for series that no rule matches", 1.0)
+    device: str = _option(str, "DEVICE", "auto, cpu or cuda", "auto")
+    quiet_seconds: float = _option(_number(), "N", "silence that ends a series short of a declared count", 60.0)
+    keep_hours: float = _option(_number(), "N", "time until a delivered or skipped series is deleted", 24.0)
+    min_free_gb: float = _option(_number(), "N", "free disk space below which images are refused", 2.0)
+    tls: tuple[str, ...] | None = _option(_one_of(_TLS), "listen|forward|both", "where to require TLS", None)
+    tls_certificate: Path | None = _option(Path, "PEM", "the node's certificate", None)
+    tls_key: Path | None = _option(Path, "PEM", "its private key, unless in the same file", None)
+    tls_ca: Path | None = _option(Path, "PEM", "the authority that the peers' certificates must come from", None)
+    rules: tuple[Rule, ...] = ()
+
+    def require_servable(self) -> Destination:
+        """Refuse settings that are unsafe to listen with, and return the archive."""
+        if self.forward is None:
+            raise InputError("--forward", "is missing", "Name the archive as AET@HOST:PORT")
+        if not self.host.is_loopback and not self.allow:
+            cause = "can be reached from other machines, and no sender is listed"
+            raise InputError(f"--host {self.host}", cause, "Add --allow AET@ADDRESS for each sender")
+        if self.forward.port == self.port and self.forward.title == self.ae_title:
+            raise InputError(f"--forward {self.forward}", "has the node's own title and port", "Name the archive")
+        if not self.tls and (self.tls_certificate or self.tls_key or self.tls_ca):
+            raise InputError("--tls", "is missing, so the certificates are unused", "Give listen, forward or both")
+        return self.forward
+
+    def admits(self, host: str, title: str | None = None) -> bool:
+        """Whether a peer may send. Until its title is known, the address alone is judged."""
+        if not self.allow:
+            return ipaddress.ip_address(host).is_loopback
+        return any(sender.is_at(host) and (title is None or sender.title in (None, title)) for sender in self.allow)
+
+
+def load_settings(config: Path | None, options: Mapping[str, object]) -> Settings:
+    """Settings from a YAML file, if any, overridden by the command line's `options`."""
+    values = _read_config(config) if config else {}
+    values |= _parse(Settings, options, "the command line")
+    if "spool" not in values:
+        raise InputError("--spool", "is missing", "Name the node's folder, or give --config")
+    return Settings(**values)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, as on the command line, and refuses an option that is given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = {}
+        for key, value in node.value:
+            name = "_".join(str(key.value).lower().replace("-", " ").split())
+            if name in mapping:
+                raise yaml.MarkedYAMLError(problem=f"{name} is given twice", problem_mark=key.start_mark)
+            mapping[name] = self.construct_object(value, deep=True)
+        return mapping
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        entries = yaml.load(path.read_bytes(), _TextLoader)
+    except yaml.YAMLError as error:
+        raise InputError(path, f"is not valid YAML ({' '.join(str(error).split())})", "Correct it") from error
+    if not isinstance(entries, dict):
+        raise InputError(path, "holds no options", "Write one `name: value` on each line")
+    rules = entries.pop("rules", None) or []
+    if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
+        raise InputError(path, "rules is not a list of rules", "Start each with a dash, as in `- tracer: FDG`")
+    return _parse(Settings, entries, str(path), path.parent) | {
+        "rules": tuple(
+            Rule(**_parse(Rule, rule, f"{path}, rule {number}", path.parent)) for number, rule in enumerate(rules, 1)
+        )
+    }
+
+
+def _parse(kind: type, entries: Mapping[str, Any], where: str, folder: Path = Path()) -> dict[str, Any]:
+    """Values for the fields of `kind`. Relative paths start at `folder`."""
+    known = {option.name: option for option in fields(kind)}
+    values = {}
+    for name, given in entries.items():
+        if name not in known:
+            likely = difflib.get_close_matches(name, known, n=1) or known
+            raise InputError(where, f"{name} is not an option", f"Use {', '.join(likely)}")
+        option, parsed = known[name], []
+        takes_list = option.default == ()
+        remedy = f"Write it as {option.metadata['metavar'] or 'true or false'}"
+        for text in given if takes_list and isinstance(given, list) and given else [given]:
+            if not isinstance(text, str) or not text.strip():
+                raise InputError(where, f"{name} needs {'a' if takes_list else 'one'} value", remedy)
+            try:
+                parsed.append(option.metadata["parse"](text.strip()))
+            except ValueError as error:
+                raise InputError(where, f"{name} {text!r} {error}", remedy) from error
+        value = tuple(parsed) if takes_list else parsed[0]
+        if isinstance(value, Path):
+            value = folder / value.expanduser()
+        elif name == "model" and (folder / value).is_dir() and folder != Path():
+            value = str(folder / value)
+        values[name] = value
+    return values

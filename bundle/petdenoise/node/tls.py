@@ -1,0 +1,35 @@
+"""TLS 1.2 or later, as DICOM's BCP 195 profile asks."""
+
+import ssl
+from typing import Literal
+
+from petdenoise.errors import InputError
+from petdenoise.node.settings import Settings
+
+
+def tls_context(settings: Settings, direction: Literal["listen", "forward"]) -> ssl.SSLContext | None:
+    """The context for one direction, or None if that direction is not encrypted.
+
+    The archive's certificate and host name are always checked: against `tls_ca`, or else the system's
+    authorities. Senders must show a certificate only if there is a `tls_ca`.
+    """
+    if direction not in (settings.tls or ()):
+        return None
+    listening = direction == "listen"
+    if listening and settings.tls_certificate is None:
+        raise InputError("--tls-certificate", "is missing", "Give the certificate that the node listens with")
+    try:
+        context = ssl.create_default_context(
+            ssl.Purpose.CLIENT_AUTH if listening else ssl.Purpose.SERVER_AUTH, cafile=settings.tls_ca
+        )
+    except OSError as error:
+        raise InputError(settings.tls_ca, "cannot be read as a certificate", "Give a PEM file") from error
+    if settings.tls_ca:
+        context.verify_mode = ssl.CERT_REQUIRED
+    if settings.tls_certificate:
+        try:
+            context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+        except OSError as error:
+            cause = "cannot be read as a certificate with its key"
+            raise InputError(settings.tls_certificate, cause, "Give matching PEM files with no passphrase") from error
+    return context

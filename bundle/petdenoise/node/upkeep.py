@@ -1,0 +1,67 @@
+"""What the person in charge of a node can see and do, whether or not it is running."""
+
+import time
+from collections import Counter
+from typing import get_args
+
+from petdenoise.errors import InputError
+from petdenoise.node.entries import Series, State
+from petdenoise.node.spool import Spool
+
+
+def status_rows(spool: Spool) -> list[dict[str, object]]:
+    """One entry for each series in the spool, oldest first."""
+    return [
+        {
+            "state": series.state,
+            "series": series.uid,
+            "study": series.study,
+            "images": series.images,
+            "declared": series.declared,
+            "since": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(series.changed)),
+            "reason": series.reason,
+            "result": series.result,
+            "folder": str(spool.received(series)),
+        }
+        for series in spool.series()
+    ]
+
+
+def status_text(spool: Spool) -> str:
+    rows = status_rows(spool)
+    lines = []
+    for row in rows:
+        images = f"{row['images']}/{row['declared'] or '?'}"
+        lines.append(f"{row['state']:9}  {row['since']}  {images:>9}  {row['series']}")
+        if row["reason"]:
+            lines.append(f"{'':11}{row['reason']}")
+    counts = Counter(row["state"] for row in rows)
+    return "\n".join([*lines, ", ".join(f"{counts[state]} {state}" for state in get_args(State))])
+
+
+def retry(spool: Spool, uid: str | None) -> int:
+    """Take one series, or else every failed or postponed one, up again now. Return how many there were."""
+    troubled = [series for series in spool.series() if series.state == "failed" or series.due]
+    chosen = _named(spool, uid) if uid else troubled
+    for series in chosen:
+        if series.state == "sending":
+            spool.move(series, "sending")
+        else:
+            spool.reopen(series, delivered="")
+        spool.audit("retried", series=series.uid)
+    return len(chosen)
+
+
+def discard(spool: Spool, uid: str) -> None:
+    """Delete a series that the node is not working on."""
+    for series in _named(spool, uid):
+        if series.state not in ("failed", "skipped", "done") or not spool.delete(series):
+            raise InputError(uid, "is on its way to the archive", "Wait until it is done or has failed")
+        spool.audit("discarded", series=series.uid)
+
+
+def _named(spool: Spool, uid: str) -> list[Series]:
+    found = [series for series in spool.series() if series.uid == uid.strip()]
+    if not found:
+        raise InputError(uid, "is not a series in this spool", "Copy its UID from `petdenoise serve --status`")
+    return found

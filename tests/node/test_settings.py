@@ -1,0 +1,91 @@
+import socket
+
+import pytest
+
+from petdenoise.cli import main
+from petdenoise.errors import InputError
+from petdenoise.node.addresses import Destination
+from petdenoise.node.settings import load_settings
+from petdenoise.node.tls import tls_context
+
+NEEDED = {"spool": "spool", "forward": "PACS@127.0.0.1:104"}
+
+
+@pytest.fixture(autouse=True)
+def no_sockets(monkeypatch):
+    """These tests name other machines' addresses, and must not bind or contact them."""
+    monkeypatch.setattr(socket, "socket", lambda *arguments: pytest.fail("a socket was opened"))
+
+
+def test_by_default_only_loopback_is_listened_on_and_admitted():
+    settings = load_settings(None, NEEDED)
+    assert str(settings.host) == "127.0.0.1"
+    assert settings.admits("127.0.0.1", "ANY")
+    assert not settings.admits("192.0.2.7")
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
+def test_any_other_address_needs_allowed_senders(host):
+    with pytest.raises(InputError, match="--allow"):
+        load_settings(None, NEEDED | {"host": host}).require_servable()
+    assert load_settings(None, NEEDED | {"host": host, "allow": ["192.0.2.7"]}).require_servable().title == "PACS"
+
+
+def test_senders_are_matched_by_address_and_title():
+    settings = load_settings(None, NEEDED | {"allow": ["PET1@192.0.2.7", "198.51.100.0/24"]})
+    assert settings.admits("192.0.2.7", "PET1")
+    assert settings.admits("::ffff:198.51.100.9", "ANY")
+    assert not settings.admits("192.0.2.7", "PET2")
+    assert not settings.admits("192.0.2.8", "PET1")
+    assert not settings.admits("127.0.0.1", "PET1")
+
+
+def test_archives_by_name_and_by_ipv6_address():
+    assert Destination.parse("MAIN PACS@pacs.example.org:104") == Destination("MAIN PACS", "pacs.example.org", 104)
+    assert Destination.parse("A@[::1]:4242") == Destination("A", "::1", 4242)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file_has_its_own_folder_and_yields_to_the_command_line(tmp_path, encoding):
+    (tmp_path / "site").mkdir()
+    text = "Spool: queue\r\nAE-Title: NO\r\nport: 104\r\nmodel: site\r\nrules:\r\n- description: 010\r\n"
+    (tmp_path / "node.yaml").write_bytes(text.encode(encoding))
+    settings = load_settings(tmp_path / "node.yaml", {"port": "105"})
+    assert (settings.spool, settings.model) == (tmp_path / "queue", str(tmp_path / "site"))
+    assert (settings.ae_title, settings.port, settings.rules[0].description) == ("NO", 105, ("010",))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no options"),
+        ("port: [", "not valid YAML"),
+        ("keep_hour: 1", "Use keep_hours"),
+        ("port: 1\nport: 2", "port is given twice"),
+        ("port: 70000", "not a port"),
+        ("port:", "port needs one value"),
+        ("strength: 50", "from 0 to 1"),
+        ("keep_hours: nan", "not a number"),
+        ("forward: pacs:104", "AET@HOST:PORT"),
+        ("ae_title: SEVENTEEN_LETTERS", "not an AE title"),
+        ("allow: SCANNER", "not an IP address"),
+        ("rules: {tracer: FDG}", "not a list of rules"),
+        ("rules: [{tracer: FDG}, {tracor: FDG}]", "rule 2: tracor is not an option. Use tracer"),
+        ("rules: [{tracer: [], skip: yes}]", "tracer needs a value"),
+    ],
+)
+def test_a_mistake_in_the_config_is_named(tmp_path, capsys, text, message):
+    (tmp_path / "node.yaml").write_text(text)
+    assert main(["serve", "--config", str(tmp_path / "node.yaml"), "--status"]) == 1
+    error = capsys.readouterr().err
+    assert "node.yaml" in error
+    assert message in error
+
+
+def test_tls_is_never_half_set_up():
+    with pytest.raises(InputError, match="certificates are unused"):
+        load_settings(None, NEEDED | {"tls_ca": "ca.pem"}).require_servable()
+    with pytest.raises(InputError, match="--tls-certificate"):
+        tls_context(load_settings(None, NEEDED | {"tls": "listen"}), "listen")
+    with pytest.raises(InputError, match="cannot be read"):
+        tls_context(load_settings(None, NEEDED | {"tls": "forward", "tls_ca": __file__}), "forward")
