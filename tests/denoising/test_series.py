@@ -106,6 +106,24 @@ def test_voxels_from_elsewhere_get_the_same_checks():
         finish_scan(scan, 2 * scan.voxels, BLUR)
 
 
+def test_further_images_reach_the_network_by_name_and_on_the_pet_grid():
+    seen = []
+    model = replace(
+        IDENTITY,
+        description=replace(IDENTITY.description, channels=["pet", "t1", "t2"]),
+        predict=lambda tile, spacing: seen.append(tile) or tile[0].copy(),
+    )
+    scan = Scan(noisy(), AFFINE)
+    turned = Scan(scan.voxels.transpose(2, 1, 0), AFFINE[:, [2, 1, 0, 3]])
+    denoise_scan(scan, model, extras={"t2": scan.with_voxels(np.ones_like(scan.voxels)), "t1": turned})
+    np.testing.assert_allclose(seen[0][1], seen[0][0], atol=1e-5)
+    assert (seen[0][2] == 1).all()
+    with pytest.raises(InputError, match="--with t1=PATH --with t2=PATH"):
+        denoise_scan(scan, model, extras={"t1": turned})
+    with pytest.raises(InputError, match="overlaps"):
+        denoise_scan(scan, model, extras={"t1": turned, "t2": Scan(scan.voxels, AFFINE + np.eye(4, k=3) * 999)})
+
+
 def test_ct_in_a_nifti_file_is_refused():
     with pytest.raises(InputError, match="not PET"):
         denoise_scan(Scan(noisy() - 1000, AFFINE), IDENTITY)

@@ -23,6 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--strength", type=float, default=1.0, metavar="S", help="how much noise to remove, from 0 to 1 (default: 1)"
     )
     parser.add_argument("--device", default="auto", help="auto (a GPU if there is one), cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--with",
+        dest="extras",
+        type=_named_path,
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="a further image that the model takes, such as t1=t1.nii.gz; repeat for each",
+    )
     parser.add_argument("--report", action="store_true", help="add a before, after and difference page for each scan")
     parser.add_argument("--again", action="store_true", help="also denoise scans that petdenoise has already denoised")
 
@@ -45,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.model,
             arguments.strength,
             device=arguments.device,
+            extras=dict(arguments.extras),
             again=arguments.again,
             report=report,
             observer=Console(),
@@ -93,6 +103,13 @@ class Console:
             for reason in outcome.out_of_range:
                 print(f"  OUT OF THE MODEL'S RANGE, and marked so: {reason}")
             print(f"  wrote {outcome.job.output}")
+
+
+def _named_path(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise argparse.ArgumentTypeError(f"{text} is not NAME=PATH")
+    return name.lower(), Path(path).expanduser()
 
 
 def _tally(result: "Run") -> str:

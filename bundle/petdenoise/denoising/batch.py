@@ -1,7 +1,7 @@
 """From paths to paths: read, denoise, check and write each scan, and go on past one that fails."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +60,7 @@ def denoise_path(
     strength: float = 1.0,
     *,
     device: str = "auto",
+    extras: Mapping[str, Path | str] | None = None,
     again: bool = False,
     report: WriteReport | None = None,
     observer: Observer | None = None,
@@ -72,6 +73,7 @@ def denoise_path(
     Args:
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
+        extras: By name, the further images that the model takes, such as `t1`. For a single scan only.
         again: Also denoise scans that petdenoise has already denoised.
         report: Writes a report for each scan, such as `evaluation.evidence_report.write_report`.
     """
@@ -81,6 +83,9 @@ def denoise_path(
         # The network is compiled while the first scan is found and read.
         loading = background.submit(lambda: model if isinstance(model, Model) else load_model(model, device))
         plan = plan_jobs(source, output, again=again)
+        if extras and plan.is_batch:
+            raise InputError(source, "is a batch, but the further images are one patient's", "Give a single scan")
+        images = {name: read_scan(path, pet_only=False) for name, path in (extras or {}).items()}
         if observer:
             observer.planned(plan)
         outcomes = []
@@ -88,7 +93,7 @@ def denoise_path(
             if observer:
                 observer.started(job)
             try:
-                outcome = _run_job(job, loading, strength, report, observer)
+                outcome = _run_job(job, loading, strength, images, report, observer)
             except InputError as error:
                 if not plan.is_batch or error is loading.exception():
                     raise
@@ -124,7 +129,12 @@ def save_result(job: Job, denoised: Denoised, add_report: Callable[[Path], objec
 
 
 def _run_job(
-    job: Job, loading: Future[Model], strength: float, report: WriteReport | None, observer: Observer | None
+    job: Job,
+    loading: Future[Model],
+    strength: float,
+    extras: Mapping[str, Scan],
+    report: WriteReport | None,
+    observer: Observer | None,
 ) -> Outcome:
     try:
         if not is_free(job.output) and is_done(job, loading.result(), strength):
@@ -135,7 +145,7 @@ def _run_job(
         scan = read_scan(job.files)
         progress = observer.advanced if observer else None
         denoised = denoise_scan(
-            scan, loading.result(), strength, again=True, reuse_memory=not report, progress=progress
+            scan, loading.result(), strength, extras=extras, again=True, reuse_memory=not report, progress=progress
         )
         save_result(job, denoised, (lambda folder: report(scan, denoised.scan, folder)) if report else None)
     except OSError as error:

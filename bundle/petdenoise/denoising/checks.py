@@ -63,13 +63,11 @@ def measure(frame: Volume, affine: Affine) -> Measures:
     edges = np.maximum(np.rint(REGION_MM / np.linalg.norm(affine[:3, :3], axis=0)), 1).astype(int)
     regions, not_finite = _region_sums(frame, edges), 0
     if not np.isfinite(regions).all():
-        not_finite = frame.size - np.count_nonzero(np.isfinite(frame))
+        not_finite = frame.size - int(np.count_nonzero(np.isfinite(frame)))
         frame = np.nan_to_num(frame, nan=0.0, posinf=0.0, neginf=0.0)
         regions = _region_sums(frame, edges)
     negative = np.count_nonzero(frame < 0) if frame.min() < 0 else 0
-    return Measures(
-        *as_axial(regions, affine * (*edges, 1)), relative_noise(frame, affine), int(not_finite), int(negative)
-    )
+    return Measures(*as_axial(regions, affine * (*edges, 1)), relative_noise(frame, affine), not_finite, int(negative))
 
 
 def compare(before: Sequence[Measures], after: Sequence[Measures]) -> Checks:

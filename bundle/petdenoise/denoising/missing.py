@@ -9,7 +9,7 @@ from petdenoise.scans.scan import Volume
 def fill_missing(voxels: Volume, missing: NDArray[np.bool_]) -> Volume:
     """A copy with the known values mirrored into the missing ones, so that the network sees no edge there."""
     filled = np.where(missing, np.float32(0), voxels)
-    empty = missing.all(axis=(1, 2))
+    empty = np.array([mask.all() for mask in missing])
     if empty.all():
         return filled
     sources: tuple[NDArray[np.int64], ...] = ()

@@ -1,6 +1,7 @@
 """Denoising a whole scan: each frame on its own, then the checks."""
 
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.record import Record, describe_job, new_record
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
-from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, suv_factor
+from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, resample, suv_factor
 from petdenoise.scans.notes import location, notes_on
 from petdenoise.scans.scan import Volume
 
@@ -41,6 +42,7 @@ def denoise_scan(
     model: Model | str | Path = "default",
     strength: float = 1.0,
     *,
+    extras: Mapping[str, Scan] | None = None,
     again: bool = False,
     reuse_memory: bool = False,
     progress: Callable[[float], None] | None = None,
@@ -50,6 +52,7 @@ def denoise_scan(
     Args:
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
+        extras: By name, the further images that the model takes, such as `t1`. They are resampled to the scan.
         again: Accept a scan that petdenoise has already denoised.
         reuse_memory: Let the result overwrite `scan.voxels`, which halves the memory for a dynamic scan.
         progress: Called with the share of the work that is done.
@@ -57,7 +60,8 @@ def denoise_scan(
     if scan.derivation and scan.derivation.denoised and not again:
         raise already_denoised(location(scan))
     loaded = model if isinstance(model, Model) else load_model(model)
-    frames = scan.frames
+    frames, extras = scan.frames, extras or {}
+    channels = _channels(scan, loaded, extras)
     before = [measure(frame, scan.affine) for frame in frames]
     if is_mostly_negative(before):
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
@@ -69,9 +73,9 @@ def denoise_scan(
 
         frame = frames[index]
         if not before[index].not_finite:
-            return denoise_volume(frame, scan.affine, loaded, strength, progress=report)
+            return denoise_volume(frame, scan.affine, loaded, strength, channels, report)
         missing = ~np.isfinite(frame)
-        result = denoise_volume(fill_missing(frame, missing), scan.affine, loaded, strength, progress=report)
+        result = denoise_volume(fill_missing(frame, missing), scan.affine, loaded, strength, channels, report)
         np.copyto(result, frame, where=missing)
         return result
 
@@ -81,19 +85,36 @@ def denoise_scan(
         voxels = frames if reuse_memory else np.empty(frames.shape, np.float32)
         for index in range(len(frames)):
             voxels[index] = denoise_frame(index)
-    return _finish(scan, before, voxels, loaded, strength)
+    return _finish(scan, before, voxels, loaded, strength, extras)
 
 
 def finish_scan(source: Scan, voxels: Volume, model: Model, strength: float = 1.0) -> Denoised:
     """Check, mark and record voxels that were denoised from `source` by other means than `denoise_scan`."""
-    return _finish(source, [measure(frame, source.affine) for frame in source.frames], voxels, model, strength)
+    return _finish(source, [measure(frame, source.affine) for frame in source.frames], voxels, model, strength, {})
 
 
 def already_denoised(subject: object) -> InputError:
     return InputError(subject, "has already been denoised by petdenoise", "Give the original, or use --again")
 
 
-def _finish(source: Scan, before: Sequence[Measures], voxels: Volume, model: Model, strength: float) -> Denoised:
+def _channels(scan: Scan, model: Model, extras: Mapping[str, Scan]) -> list[Volume]:
+    """The model's further channels, in its order and on the scan's grid."""
+    wanted = model.description.channels[1:]
+    if set(extras) != set(wanted):
+        options = " ".join(f"--with {name}=PATH" for name in wanted)
+        cause = f"takes PET and {', '.join(wanted) or 'nothing else'}"
+        raise InputError(f"model {model.description.name}", cause, f"Give {options or 'no --with'}")
+    channels = [np.nan_to_num(resample(extras[name], scan).voxels) for name in wanted]
+    for name, channel in zip(wanted, channels, strict=True):
+        if channel.ndim != 3 or not channel.any():
+            cause = "is not one volume that overlaps the PET"
+            raise InputError(location(extras[name]), cause, "Register it to the PET first")
+    return channels
+
+
+def _finish(
+    source: Scan, before: Sequence[Measures], voxels: Volume, model: Model, strength: float, extras: Mapping[str, Scan]
+) -> Denoised:
     result = source.with_voxels(voxels)
     checks = compare(before, [measure(frame, result.affine) for frame in result.frames])
     if checks.failure:
@@ -105,6 +126,8 @@ def _finish(source: Scan, before: Sequence[Measures], voxels: Volume, model: Mod
         f"Denoised by petdenoise {__version__} with the model {model.description.name} "
         f"(SHA-256 {model.sha256[:16]}) at strength {float(strength)}. For research only."
     )
+    for name, extra in sorted(extras.items()):
+        details += f" With {name} (CRC-32 {zlib.crc32(np.ascontiguousarray(extra.voxels).data):08x})."
     if out_of_range:
         details += f" OUT OF THE MODEL'S RANGE: {'; '.join(out_of_range)}."
     derivation = Derivation("Denoised OUT OF RANGE" if out_of_range else "Denoised", details, True, model.sha256)
@@ -120,5 +143,5 @@ def _finish(source: Scan, before: Sequence[Measures], voxels: Volume, model: Mod
     if negative := sum(frame.negative for frame in before):
         notes.append(f"{negative:,} voxels are negative; they were denoised with the others, not cut off at zero")
     job = describe_job(source.source, model, strength)
-    record = new_record(job, checks=checks._asdict(), out_of_range=out_of_range, notes=notes)
+    record = new_record(job, description=details, checks=checks._asdict(), out_of_range=out_of_range, notes=notes)
     return Denoised(replace(result, derivation=derivation), checks, out_of_range, notes, record)

@@ -1,7 +1,9 @@
 """NRRD and MetaImage files, through ITK."""
 
 import errno
+import math
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +12,16 @@ import SimpleITK as sitk
 
 from petdenoise.errors import InputError
 from petdenoise.scans.image_file import ImageFile, remark_for
-from petdenoise.scans.limits import COPY_AGAIN
+from petdenoise.scans.limits import COPY_AGAIN, MAX_TRAILING_BYTES, expands_too_far
 from petdenoise.scans.names import image_format, image_suffix
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, reverse_axes
 from petdenoise.scans.sidecar import Sidecar
 
 _REMARK_KEY = "Processing"
+_LONGEST_HEADER = 2**20
+_HEADER = re.compile(rb"NRRD.*?(?:\n\r?\n|\Z)|.*?ElementDataFile[^\n]*\n", re.DOTALL)
+_COMPRESSED = re.compile(rb"^(?:encoding: *gz|CompressedData *= *True)", re.MULTILINE | re.IGNORECASE)
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 _DATA_FILE = re.compile(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
 
 
@@ -23,13 +29,30 @@ _DATA_FILE = re.compile(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.
 class ItkSource(ImageFile):
     def read_voxels(self) -> Volume:
         try:
+            self._verify_compression()
             image = _reader(self.paths[0]).Execute()
-        except RuntimeError as error:
+        except (RuntimeError, zlib.error) as error:
             raise InputError(self.paths[0], "is cut off or damaged", COPY_AGAIN) from error
         voxels = sitk.GetArrayViewFromImage(image)
         if image.GetNumberOfComponentsPerPixel() > 1:
             voxels = np.moveaxis(voxels, -1, 0)
         return voxels.astype(np.float32, order="C")
+
+    def _verify_compression(self) -> None:
+        """ITK stops inflating at the last voxel, before the checksum that would show damage."""
+        with self.paths[0].open("rb") as stream:
+            header = _HEADER.match(stream.read(_LONGEST_HEADER))
+        if not header or not _COMPRESSED.search(header[0]):
+            return
+        inflater, allowed = zlib.decompressobj(_ZLIB_OR_GZIP), 8 * math.prod(self.shape) + MAX_TRAILING_BYTES
+        with self.paths[-1].open("rb") as stream:
+            stream.seek(header.end() if len(self.paths) == 1 else 0)
+            while not inflater.eof and (chunk := stream.read(2**16)):
+                allowed -= len(inflater.decompress(chunk))
+                if allowed < 0:
+                    raise expands_too_far(self.paths[0])
+        if not inflater.eof:
+            raise zlib.error
 
 
 def open_itk(path: Path) -> ItkSource:

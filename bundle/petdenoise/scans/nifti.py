@@ -5,9 +5,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BytesIO
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
-from typing import BinaryIO
 
 import nibabel
 import numpy as np
@@ -23,7 +22,15 @@ from petdenoise.scans.sidecar import Sidecar
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 _BEST_DEFLATE_RATIO = 1032
-_MALFORMED = (EOFError, igzip.BadGzipFile, isal_zlib.error, HeaderDataError, WrapStructError, KeyError, ValueError)
+_MALFORMED: tuple[type[Exception], ...] = (
+    EOFError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    HeaderDataError,
+    WrapStructError,
+    KeyError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +106,7 @@ def _same_grid(scan: Scan, source: NiftiSource) -> bool:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[BinaryIO]:
+def _reading(path: Path) -> Iterator[BufferedIOBase]:
     """The file's content, inflated if it is compressed, whatever its name says."""
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
@@ -110,7 +117,7 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
             raise InputError(path, "is cut off, damaged or not NIfTI", COPY_AGAIN) from error
 
 
-def _read_header(stream: BinaryIO) -> nibabel.Nifti1Header:
+def _read_header(stream: BufferedIOBase) -> nibabel.Nifti1Header:
     start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
     kind = nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
     if not kind.may_contain_header(start):

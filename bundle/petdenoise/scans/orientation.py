@@ -30,6 +30,6 @@ def as_axial(voxels: NDArray[Value], affine: Affine) -> tuple[NDArray[Value], tu
     orders = [(0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)]
     order = max(orders, key=lambda axes: np.abs(cosines[(0, 1, 2), axes]).sum())
     view = np.moveaxis(voxels, [axis - 3 for axis in order], [-3, -2, -1])
-    view = np.flip(view, [new - 3 for new, old in enumerate(order) if cosines[new, old] < 0])
+    view = np.flip(view, tuple(new - 3 for new, old in enumerate(order) if cosines[new, old] < 0))
     z, y, x = (float(spacing[axis]) for axis in order)
     return view, (z, y, x)

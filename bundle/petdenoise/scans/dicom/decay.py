@@ -83,7 +83,7 @@ def _injection_time(header: Header, scan_start: datetime, scan_end: datetime, ha
     stated = date_time(injected, "RadiopharmaceuticalStartDateTime", header.text("TimezoneOffsetFromUTC"))
     if stated and stated <= scan_end and _is_plausible(scan_start - stated, half_life):
         return stated
-    clock = parse_time(injected.text("RadiopharmaceuticalStartTime")) or (stated and stated.time())
+    clock = parse_time(injected.text("RadiopharmaceuticalStartTime")) or (stated.time() if stated else None)
     if clock is None:
         raise NoSuvError("the header has no injection time")
     if half_life > _HALF_DAY.total_seconds():

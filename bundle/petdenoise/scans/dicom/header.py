@@ -9,7 +9,7 @@ import struct
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom.charset import python_encoding
@@ -118,7 +118,8 @@ def is_private(tag: int) -> bool:
 
 def from_pydicom(parsed: RawDataElement | DataElement) -> Element:
     """An element as pydicom's reader gives it. Private attributes inside sequences are left out."""
-    tag, vr, value = int(parsed.tag), parsed.VR or "UN", parsed.value or b""
+    tag, vr = int(parsed.tag), parsed.VR or "UN"
+    value: Any = parsed.value or b""
     if vr == "UN" and dictionary_has_tag(tag):
         vr = dictionary_VR(tag)[:2]
     if vr == "SQ":

@@ -1,5 +1,6 @@
 """What kind of series a header belongs to."""
 
+import math
 import unicodedata
 
 from pydicom import uid
@@ -16,6 +17,18 @@ def is_attenuation_corrected(header: Header) -> bool | None:
         return said == ["YES"]
     corrections = header.codes("CorrectedImage")
     return "ATTN" in corrections if corrections else None
+
+
+def series_type(header: Header) -> str:
+    """STATIC, DYNAMIC, GATED or WHOLE BODY, if the header says."""
+    return next(iter(header.codes("SeriesType") or header.codes("ImageType")[2:]), "")
+
+
+def announced_images(header: Header) -> int | None:
+    """How many images the header says that its series has. A cropped series often keeps the old number."""
+    counts = {"DYNAMIC": ("NumberOfTimeSlices",), "GATED": ("NumberOfRRIntervals", "NumberOfTimeSlots")}
+    frames = math.prod(header.number(key) or 1 for key in counts.get(series_type(header), ()))
+    return int((header.number("NumberOfSlices") or 0) * frames) or None
 
 
 def is_lossy(header: Header) -> bool:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from petdenoise.errors import InputError
 from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.dicom.header import Header
+from petdenoise.scans.dicom.kinds import announced_images, series_type
 from petdenoise.scans.dicom.pixels import stored_images
 from petdenoise.scans.dicom.plane import Plane, planes_of
 from petdenoise.scans.dicom.times import acquisition_time
@@ -75,12 +76,7 @@ class DicomSource:
 
     @property
     def announced_images(self) -> int | None:
-        """How many images the header says that the series has. A cropped series often keeps the old number."""
-        counts = {"DYNAMIC": ("NumberOfTimeSlices",), "GATED": ("NumberOfRRIntervals", "NumberOfTimeSlots")}
-        keys = ("NumberOfSlices", *counts.get(series_type(self.header), ()))
-        if not self.header.number("NumberOfSlices"):
-            return None
-        return int(np.prod([self.header.number(key) or 1 for key in keys]))
+        return announced_images(self.header)
 
     @property
     def drift_mm(self) -> float:
@@ -107,11 +103,6 @@ class DicomSource:
                     if intercept:
                         images[place] += intercept
         return images.reshape(self.shape)
-
-
-def series_type(header: Header) -> str:
-    """STATIC, DYNAMIC, GATED or WHOLE BODY, if the header says."""
-    return next(iter(header.codes("SeriesType") or header.codes("ImageType")[2:]), "")
 
 
 def assemble(folder: Path, files: Sequence[DicomFile]) -> DicomSource:
@@ -221,7 +212,7 @@ def _require_even_steps(folder: Path, planes: Sequence[Plane], normal: NDArray[n
     sideways = moves - np.outer(steps, normal)
     shifts = np.linalg.norm(sideways - np.median(sideways, axis=0), axis=1)
     uneven = np.abs(steps - usual) > _STEP_TOLERANCE * usual
-    for index in np.flatnonzero(uneven | (shifts > pixel_mm / 2)):
+    for index in np.flatnonzero(uneven | (shifts > pixel_mm / 2)).tolist():
         before, after = planes[index : index + 2]
         between = f"between {before.file.path.name} at {_where(before)} and {after.file.path.name} at {_where(after)}"
         if not uneven[index]:
