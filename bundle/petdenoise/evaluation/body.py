@@ -12,7 +12,6 @@ Spacing = tuple[float, float, float]
 Box = tuple[slice, ...]
 
 FWHM_PER_SIGMA = 2.3548
-BODY_HU = -900
 
 
 def smooth(voxels: Volume, spacing: Spacing, fwhm_mm: float) -> Volume:
@@ -35,10 +34,8 @@ def tissue_level(smoothed: Volume) -> float:
     return float(np.median(values[values > 0.15 * active]))
 
 
-def body_mask(voxels: Volume, spacing: Spacing, ct: Volume | None = None) -> Mask:
-    """CT above −900 HU; without CT, the outline of each axial slice's uptake with its holes filled."""
-    if ct is not None:
-        return ct > BODY_HU
+def body_mask(voxels: Volume, spacing: Spacing) -> Mask:
+    """The outline of each axial slice's uptake, with its holes filled."""
     smoothed = smooth(voxels, spacing, 8.0)
     return np.stack([ndimage.binary_fill_holes(plane) for plane in smoothed > 0.25 * tissue_level(smoothed)])
 
@@ -82,3 +79,10 @@ def ball_mean(voxels: Volume, centre: ArrayLike, diameter_mm: float, spacing: Ar
 def sphere_diameter_mm(volume_ml: float) -> float:
     """The diameter of the sphere with this volume."""
     return float((6000 * volume_ml / np.pi) ** (1 / 3))
+
+
+def enclosing(*boxes: Box) -> Box:
+    """The smallest box that holds all of these."""
+    return tuple(
+        slice(min(side.start for side in sides), max(side.stop for side in sides)) for sides in zip(*boxes, strict=True)
+    )

@@ -62,10 +62,12 @@ def compare_foci(reference: Observation, test: Observation, spacing: Spacing) ->
     """
     expected, found = reference.foci(strongest=0), test.foci(strongest=0)
     partners = {first: found[second] for first, second in match_foci(expected, found, spacing)}
-    matches = [
-        Match("TP" if index in partners or persists(focus, reference, test) else "FN", focus, partners.get(index))
-        for index, focus in enumerate(expected)
-    ]
+    matches = []
+    for index, focus in enumerate(expected):
+        partner = partners.get(index)
+        # The rim that an erased lesion leaves may be graded too, but it is hollow.
+        solid = partner is not None and test.rise(focus) >= partner.height / 4
+        matches.append(Match("TP", focus, partner) if solid or persists(focus, reference, test) else Match("FN", focus))
     matched = set(partners.values())
     matches += [Match("FP", focus) for focus in found if not (focus in matched or persists(focus, test, reference))]
     changes = [Match("FN", focus) for focus in reference.changes(test) if not persists(focus, reference, test)]

@@ -1,5 +1,6 @@
 """The NEMA NU 2 image-quality phantom: sphere recovery and background variability. Volumes are in axial order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -9,7 +10,7 @@ from scipy import ndimage, optimize
 from scipy.spatial.distance import cdist
 
 from petdenoise.evaluation.body import Spacing, ball, ball_mean, smooth
-from petdenoise.evaluation.observer import find_foci
+from petdenoise.evaluation.observer import Focus, find_foci
 from petdenoise.evaluation.uptake import measure_uptake
 from petdenoise.scans.scan import Volume
 
@@ -69,9 +70,14 @@ class Quality:
     noise: float
 
 
-def find_phantom(voxels: Volume, spacing: Spacing) -> Layout | None:
-    """The layout, if at least four hot spheres lie on the phantom's ring in a uniform background."""
-    foci = sorted(find_foci(voxels, spacing, strongest=0), key=lambda focus: -focus.height * focus.volume_ml)
+def find_phantom(voxels: Volume, spacing: Spacing, foci: Sequence[Focus] | None = None) -> Layout | None:
+    """The layout, if at least four hot spheres lie on the phantom's ring in a uniform background.
+
+    Args:
+        foci: The image's graded foci, if they have been found already.
+    """
+    foci = find_foci(voxels, spacing, strongest=0) if foci is None else foci
+    foci = sorted(foci, key=lambda focus: -focus.height * focus.volume_ml)
     ring = _fit_ring(np.reshape([focus.position for focus in foci[:12]], (-1, 3)) * spacing)
     if ring is None:
         return None

@@ -94,6 +94,7 @@ class Observation:
         self.tissue = tissue_level(image) or 1.0
         self._padded = np.pad(np.ascontiguousarray(image / np.float32(self.tissue)), 1, constant_values=-np.inf)
         self._image = self._padded[1:-1, 1:-1, 1:-1]
+        self._measured: dict[int, Focus] = {}
         self._noise: Texture = (
             reference._noise if reference else Texture(self._image, self._image, self._spacing / zoom)
         )
@@ -110,7 +111,7 @@ class Observation:
                 contrasts[index], ceilings[index] / self._noise.near(peaks[index])
             )
             if may_rank or may_grade:
-                found.append(self._measure(peaks[index], surrounds[index]))
+                found.append(self._focus(index))
                 heapq.heappushpop(best, found[-1].score)
         found.sort(key=lambda focus: -focus.score)
         return [
@@ -133,7 +134,7 @@ class Observation:
         for index in sorted(np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]), key=lambda index: -gains[index]):
             peak, score = peaks[index], float(_score(gains[index], levels[index]))
             if score >= CHANGE[1] * self._noise.near(peak) and score >= GRADES["suspicious"][1] * noise.near(peak):
-                found.append(self._measure(peak, surrounds[index]))
+                found.append(self._focus(index))
         return found
 
     def rise(self, focus: Focus) -> float:
@@ -160,6 +161,12 @@ class Observation:
             surrounds = np.minimum(surrounds, np.sort(shell, axis=0)[len(shell) * 3 // 4])
         rises = _score(tops - surrounds, surrounds) > _FAINTEST_SCORE
         return peaks[rises], tops[rises], surrounds[rises]
+
+    def _focus(self, candidate: int) -> Focus:
+        if candidate not in self._measured:
+            peaks, _, surrounds = self._candidates
+            self._measured[candidate] = self._measure(peaks[candidate], surrounds[candidate])
+        return self._measured[candidate]
 
     def _measure(self, peak: NDArray[np.int_], surround: float) -> Focus:
         """A peak's height is its rise above the surround, limited by the valley that parts it from anything greater."""

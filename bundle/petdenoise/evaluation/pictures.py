@@ -2,23 +2,28 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
 from scipy import ndimage
 
 from petdenoise.evaluation.body import Spacing, bounding_box, grow_box, tissue_level
-from petdenoise.evaluation.observer import find_foci
+from petdenoise.evaluation.observer import Position, find_foci
 from petdenoise.scans.scan import Volume
 
 View = Literal["axial", "coronal", "sagittal"]
 
 AXES: dict[View, int] = {"axial": 0, "coronal": 1, "sagittal": 2}
+OUTCOME_COLOURS = {"FN": "#c2321f", "FP": "#b026c9"}
+PAGE_DPI = 120
 
 
 def projection(voxels: Volume, view: View = "coronal") -> Volume:
@@ -69,13 +74,7 @@ def comparison_figure(
     box = grow_box(bounding_box(guide > 0.3 * tissue_level(guide)), spacing, 10.0)
     images, guide = {title: voxels[box] for title, voxels in images.items()}, guide[box]
     level, depth, _ = point_of_interest(guide, spacing)
-    tall, deep, wide = np.multiply(guide.shape, spacing)
-    columns = len(images) + (difference is not None)
-    inches = min(3.2 / wide, 9 / (tall + deep))
-    figure = Figure(
-        figsize=(columns * max(wide * inches, 1.8) + 1.2, (tall + deep) * inches + 0.7), layout="compressed"
-    )
-    grid = figure.subplots(2, columns, height_ratios=[tall, deep], squeeze=False)
+    figure, grid = _grid(guide.shape, spacing, len(images) + (difference is not None), slices=1)
     top = max(window_top(projection(guide)), window_top(guide[level]))
     for (above, below), (title, voxels) in zip(grid.T, images.items(), strict=False):
         show(above, projection(voxels), spacing, "coronal", top)
@@ -93,12 +92,67 @@ def comparison_figure(
     return figure
 
 
+def case_figure(
+    images: Mapping[str, Volume],
+    spacing: Spacing,
+    level: int,
+    marks: Mapping[str, Sequence[tuple[Position, str]]],
+    units: str,
+) -> Figure:
+    """The reference, which comes first, beside other images: projections, one axial slice, and its error maps.
+
+    Args:
+        marks: For some titles, positions and their outcomes. Lost and invented lesions are ringed.
+    """
+    reference = next(iter(images.values()))
+    figure, grid = _grid(reference.shape, spacing, len(images), slices=2)
+    top = window_top(projection(reference))
+    for (above, middle, below), (title, voxels) in zip(grid.T, images.items(), strict=True):
+        show(above, projection(voxels), spacing, "coronal", top)
+        grey = show(middle, voxels[level], spacing, "axial", top)
+        error = show(below, voxels[level] - reference[level], spacing, "axial", top / 4, signed=True)
+        above.set_title(title, fontsize=10, parse_math=False)
+        for outcome, colour in OUTCOME_COLOURS.items():
+            z, _, x = np.reshape([at for at, fate in marks.get(title, ()) if fate == outcome], (-1, 3)).T
+            above.scatter(x, z, s=130, facecolors="none", edgecolors=colour, linewidths=1.2)
+        above.axhline(level, xmax=0.04, color="#0072b2")
+    grid[0, 0].set_ylabel("Projection")
+    grid[1, 0].set_ylabel("Axial slice")
+    grid[2, 0].text(
+        0.95, 0.5, "Difference from\nthe reference", ha="right", va="center", transform=grid[2, 0].transAxes
+    )
+    grid[2, 0].images[0].set_visible(False)
+    grid[2, 0].spines[:].set_visible(False)
+    figure.colorbar(grey, ax=grid[:2], label=units, shrink=0.5, aspect=25)
+    figure.colorbar(error, ax=grid[2], label=units, shrink=0.85, aspect=12)
+    return figure
+
+
+def _grid(shape: tuple[int, ...], spacing: Spacing, columns: int, slices: int) -> tuple[Figure, NDArray[Any]]:
+    """Axes for a row of coronal views above rows of axial ones, all to one scale."""
+    tall, deep, wide = np.multiply(shape, spacing)
+    inches = min(min(3.2, 11 / columns) / wide, 9.5 / (tall + slices * deep))
+    size = (columns * max(wide * inches, 1.4) + 1.2, (tall + slices * deep) * inches + 0.8)
+    figure = Figure(figsize=size, layout="compressed")
+    return figure, figure.subplots(1 + slices, columns, height_ratios=[tall, *[deep] * slices], squeeze=False)
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=130, bbox_inches="tight")
 
 
 def data_uri(figure: Figure) -> str:
     """The figure as the `src` of an image in a page that needs no other file."""
+    figure.set_dpi(PAGE_DPI)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    image = Image.fromarray(np.array(canvas.buffer_rgba())).convert("RGB")
+    # A figure is full of reference cycles, and would otherwise keep its images until the next collection.
+    figure.clear()
+    return image_uri(image.crop(ImageOps.invert(image).getbbox()))
+
+
+def image_uri(image: Image.Image) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="webp", dpi=120, pil_kwargs={"quality": 88, "method": 2})
+    image.save(buffer, "webp", quality=88, method=2)
     return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,65 @@
+"""`petdenoise evaluate`."""
+
+import argparse
+from pathlib import Path
+
+from petdenoise.errors import InputError
+
+AMYLOID_CUTOFF = 1.4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("reference", type=Path, metavar="REFERENCE", help="a full-dose scan, or a folder of them")
+    add("test", type=Path, metavar="TEST", help="the same scans, denoised by any method")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder for report.html and the tables")
+    add("--name", default="Denoised", help="what the report calls TEST (default: %(default)s)")
+    add("--method", action="append", default=[], metavar="NAME=PATH", help="a further method's results; repeatable")
+    add("--low", type=Path, metavar="PATH", help="the low-dose inputs; adds them and their best Gaussian filter")
+    add("--lesions", type=Path, metavar="PATH", help="masks of the true lesions")
+    add("--regions", type=Path, metavar="PATH", help="label maps of organs or brain regions")
+    add("--region-names", type=Path, metavar="FILE", help="JSON or CSV (default: regions.json beside the maps)")
+    add("--ct", type=Path, metavar="PATH", help="CT, to define the body")
+    add(
+        "--amyloid",
+        type=float,
+        nargs="?",
+        const=AMYLOID_CUTOFF,
+        metavar="SUVR",
+        help="compare amyloid status, positive from this cortex-to-cerebellum ratio (default: %(const)s)",
+    )
+    add("--nema-ratio", type=float, metavar="R", help="a NEMA phantom's filling ratio, for contrast recovery")
+    add("--match-scale", action="store_true", help="scale each image to the reference's total, for arbitrary units")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from petdenoise.evaluation.evaluate import evaluate
+    from petdenoise.evaluation.findings import in_words
+    from petdenoise.evaluation.request import Request
+
+    request = Request(
+        reference=arguments.reference,
+        methods=named_paths(arguments),
+        low=arguments.low,
+        lesions=arguments.lesions,
+        regions=arguments.regions,
+        region_names=arguments.region_names,
+        ct=arguments.ct,
+        amyloid_cutoff=arguments.amyloid,
+        nema_ratio=arguments.nema_ratio,
+        match_scale=arguments.match_scale,
+    )
+    print(in_words(evaluate(request, arguments.out)))
+    print(f"Report: {arguments.out / 'report.html'}")
+    return 0
+
+
+def named_paths(arguments: argparse.Namespace) -> dict[str, Path]:
+    """TEST and each `--method`, by name."""
+    paths = {arguments.name: arguments.test}
+    for method in arguments.method:
+        name, _, path = method.partition("=")
+        if not name or not path or name in paths:
+            raise InputError(f"--method {method}", "needs a name of its own and a path", "Write --method NAME=PATH")
+        paths[name] = Path(path).expanduser()
+    return paths

@@ -1,0 +1,74 @@
+"""From folders of scans to a report. The command and the bundle both call `evaluate`."""
+
+import tempfile
+from datetime import date
+from pathlib import Path
+
+from tqdm import tqdm
+
+from petdenoise.evaluation import findings, plots, summaries
+from petdenoise.evaluation.case import load_case
+from petdenoise.evaluation.cohort import Cohort
+from petdenoise.evaluation.exports import write_lesions, write_metrics
+from petdenoise.evaluation.gallery import Gallery
+from petdenoise.evaluation.measures import measure_case
+from petdenoise.evaluation.page import write_page
+from petdenoise.evaluation.pictures import data_uri
+from petdenoise.evaluation.request import GAUSSIAN, LOW, Request, find_cases
+from petdenoise.evaluation.tallies import lesion_tables
+from petdenoise.staging import require_free, staged
+
+
+def evaluate(request: Request, out: Path | str) -> Cohort:
+    """Write report.html, metrics.csv and lesions.csv to the new folder `out`. Cases are read one at a time.
+
+    Example:
+        >>> cohort = evaluate(Request(reference=Path("full"), methods={"Denoised": Path("denoised")}), "results")
+        >>> cohort.counts("Denoised")
+        Counts(tp=31, fp=0, fn=2)
+    """
+    require_free(Path(out))
+    cases, region_names, cohort = find_cases(request), request.label_names(), Cohort(request)
+    with staged(Path(out)) as folder, tempfile.TemporaryDirectory(dir=folder.parent) as pictures:
+        gallery = Gallery(Path(pictures), request)
+        for files in tqdm(cases, unit="case", disable=None, leave=False):
+            case = load_case(files, request, region_names)
+            result = measure_case(case, request)
+            cohort.add(case, result)
+            gallery.add(case, result)
+            del case
+        folder.mkdir()
+        write_metrics(cohort, folder / "metrics.csv")
+        write_lesions(cohort, list(request.methods), folder / "lesions.csv")
+        if request.low:
+            write_lesions(cohort, [LOW, GAUSSIAN], folder / "baselines.csv")
+        _write_report(cohort, gallery, folder / "report.html")
+    return cohort
+
+
+def _write_report(cohort: Cohort, gallery: Gallery, path: Path) -> None:
+    methods = cohort.request.methods
+    any_lesions = any(cohort.real_lesions(name) for name in cohort.request.images)
+    write_page(
+        "evaluation.html",
+        path,
+        today=date.today().isoformat(),
+        cohort=cohort,
+        gallery=gallery,
+        statements={name: findings.statements(cohort, name) for name in methods},
+        caveats=findings.caveats(cohort),
+        overview=summaries.lesion_overview(cohort),
+        detection=[summaries.detection(cohort), *summaries.gains(cohort)] if any_lesions else [],
+        breakdowns={
+            name: [*lesion_tables(cohort.lesions(name), cohort.numbers, name), *summaries.patient_traits(cohort, name)]
+            for name in methods
+        },
+        uptake=list(summaries.uptake(cohort)),
+        amyloid=list(summaries.amyloid(cohort)),
+        phantoms=list(summaries.phantoms(cohort)),
+        fidelity=list(summaries.fidelity(cohort)),
+        regions=list(summaries.by_region(cohort)),
+        froc=data_uri(plots.froc(cohort)) if any_lesions else None,
+        bland_altman=data_uri(plots.bland_altman(cohort)) if any_lesions else None,
+        histograms=data_uri(plots.joint_histograms(cohort)),
+    )

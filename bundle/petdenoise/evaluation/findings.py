@@ -1,0 +1,146 @@
+"""The results in plain words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from petdenoise.evaluation.cohort import Cohort
+from petdenoise.evaluation.page import Statement, interval, number, plural
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
+from petdenoise.evaluation.statistics import limits_of_agreement
+from petdenoise.evaluation.tallies import patient_rates, rates_at
+
+NOTABLE_BIAS_PERCENT = 10.0
+NOTABLE_SHIFT_PERCENT = 5.0
+FEW_LESIONS = 30
+
+
+def headline(cohort: Cohort, method: str) -> Statement:
+    """Whether lesions were lost or invented: an alarm if any was definite."""
+    counts, scans = cohort.counts(method), plural(len(cohort.cases), "scan")
+    real = plural(counts.tp + counts.fn, "lesion")
+    if not counts.fn and not counts.fp:
+        if not counts.tp:
+            return Statement("note", f"{method} invented no lesion in {scans}.", "The reference shows none to lose.")
+        detail = f"With this many, the true sensitivity could still be as low as {counts.sensitivity.estimate.low:.0%}."
+        return Statement("good", f"{method} lost none of {real} and invented none, in {scans}.", detail)
+    sensitivity, false = rates_at(cohort.lesions(method), "definite")
+    lost = sensitivity.total - sensitivity.count
+    return Statement(
+        "alarm" if lost or false.count else "caution",
+        f"{method} lost {counts.fn} of {real} and invented {counts.fp}, in {scans}.",
+        f"{lost} of the lost and {false.count} of the invented look definite. Sensitivity is {counts.sensitivity} "
+        f"and the false discovery rate {counts.false_discovery_rate}. The gallery shows each one.",
+    )
+
+
+def statements(cohort: Cohort, method: str) -> list[Statement]:
+    parts = (_patients, _amyloid, _scale, _uptake, _baselines, _phantoms)
+    return [headline(cohort, method), *(statement for part in parts for statement in part(cohort, method))]
+
+
+def in_words(cohort: Cohort) -> str:
+    """Every method's claims, one to a line."""
+    return "\n".join(each.claim for method in cohort.request.methods for each in statements(cohort, method))
+
+
+def caveats(cohort: Cohort) -> list[str]:
+    """What limits these findings."""
+    method = next(iter(cohort.request.methods))
+    real, known = len(cohort.real_lesions(method)), sum(case.known_lesions for case in cohort.cases)
+    texts = ["A program found and graded the lesions, not a physician. It cannot replace a reader study."]
+    if cohort.request.lesions is None:
+        texts.append("No lesion masks were given, so every focus of the reference counts, normal uptake included.")
+    elif real < known:
+        texts.append(f"{known - real} of the {known} outlined lesions show in neither image, and are not counted.")
+    if real < FEW_LESIONS:
+        texts.append(f"With only {plural(real, 'lesion')}, rare losses would go unseen.")
+    noted = defaultdict(list)
+    for case in cohort.cases:
+        for note in case.notes:
+            noted[note].append(case.number)
+    return texts + [f"{_cases(numbers)}: {note}" for note, numbers in noted.items()]
+
+
+def _cases(numbers: Sequence[int]) -> str:
+    return f"Case{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def _patients(cohort: Cohort, method: str) -> Iterator[Statement]:
+    sensitivity, specificity = patient_rates(cohort.lesions(method), cohort.numbers)
+    cleared, accused = sensitivity.total - sensitivity.count, specificity.total - specificity.count
+    if cleared or accused:
+        yield Statement(
+            "alarm",
+            f"The diagnosis could change for {plural(cleared + accused, 'patient')}.",
+            f"{cleared} of {sensitivity.total} with lesions lost them all; {accused} of {specificity.total} without gained one.",
+        )
+
+
+def _amyloid(cohort: Cohort, method: str) -> Iterator[Statement]:
+    if cohort.request.amyloid_cutoff is not None:
+        agreement = cohort.amyloid(method)
+        change = limits_of_agreement(
+            [b - a for a, b in zip(cohort.values(REFERENCE, "suvr"), cohort.values(method, "suvr"), strict=True)]
+        )
+        yield Statement(
+            "alarm" if agreement.errors.count else "good",
+            f"Amyloid status changed in {agreement.errors.count} of {plural(agreement.errors.total, 'scan')}.",
+            f"{agreement.matrix[0, 1]} turned positive and {agreement.matrix[1, 0]} negative, at an uptake ratio of "
+            f"{cohort.request.amyloid_cutoff:g}. The ratio changed by {number(change.value, 3, True)} on average.",
+        )
+
+
+def _scale(cohort: Cohort, method: str) -> Iterator[Statement]:
+    shifts = {case.number: case.images[method].metrics["mean_bias_percent"] for case in cohort.cases}
+    if shifted := [case for case, shift in shifts.items() if abs(shift) > NOTABLE_SHIFT_PERCENT]:
+        yield Statement(
+            "alarm",
+            f"The whole image's level changed, by as much as {number(max(shifts.values(), key=abs), 0, True)}%.",
+            f"{_cases(shifted)}. Every uptake value shifts with it. Check the units and the dose in the headers.",
+        )
+
+
+def _uptake(cohort: Cohort, method: str) -> Iterator[Statement]:
+    peak, hottest = cohort.bias(method, "peak"), cohort.bias(method, "max")
+    if math.isnan(peak.value):
+        return
+    worst = max((lesion.bias_percent("peak") for lesion in cohort.real_lesions(method)), key=abs)
+    direction = "lower" if peak.value < 0 else "higher"
+    yield Statement(
+        "caution" if abs(peak.value) > NOTABLE_BIAS_PERCENT or abs(worst) > 3 * NOTABLE_BIAS_PERCENT else "good",
+        f"Lesions' peak uptake is {abs(peak.value):.0f}% {direction} on average."
+        if abs(peak.value) >= 0.5
+        else "Lesions' peak uptake is unchanged on average.",
+        f"SUVpeak {interval(peak, 1, True, '%')} and SUVmax {interval(hottest, 1, True, '%')}. "
+        f"The largest change in one lesion's SUVpeak is {number(worst, 0, True)}%.",
+    )
+
+
+def _baselines(cohort: Cohort, method: str) -> Iterator[Statement]:
+    psnr = cohort.mean(method, "psnr_loft").value
+    if cohort.request.low is None:
+        yield Statement("note", f"PSNR is {number(psnr, 1)} dB.", "A high PSNR does not show that lesions are kept.")
+        return
+    ours, filtered, low = (cohort.counts(name) for name in (method, GAUSSIAN, LOW))
+    errors, rival = ours.fn + ours.fp, filtered.fn + filtered.fp
+    yield Statement(
+        "caution" if errors > rival else "good" if errors < rival else "note",
+        f"It makes {'fewer' if errors < rival else 'more' if errors > rival else 'as many'} lesion errors "
+        f"{'as' if errors == rival else 'than'} the best Gaussian filter.",
+        f"The filter loses {filtered.fn} and invents {filtered.fp}; the low-dose input loses {low.fn} and shows "
+        f"{low.fp} false. PSNR is {number(psnr, 1)} dB, against {number(cohort.mean(GAUSSIAN, 'psnr_loft').value, 1)} "
+        f"for the filter and {number(cohort.mean(LOW, 'psnr_loft').value, 1)} for the input.",
+    )
+
+
+def _phantoms(cohort: Cohort, method: str) -> Iterator[Statement]:
+    for case in cohort.cases:
+        before, after = case.images[REFERENCE].phantom, case.images[method].phantom
+        if before and after:
+            kept = min(100 * b.mean / a.mean for a, b in zip(before.spheres, after.spheres, strict=True))
+            yield Statement(
+                "caution" if kept < 100 - NOTABLE_BIAS_PERCENT else "good",
+                f"In the NEMA phantom (case {case.number}), every sphere keeps at least {kept:.0f}% of its mean.",
+                f"Background noise is {after.noise:.1%}, against {before.noise:.1%} in the reference.",
+            )

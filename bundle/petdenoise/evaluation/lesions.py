@@ -1,0 +1,154 @@
+"""What became of each lesion of one case under each method."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from petdenoise.evaluation.body import Box, Labels, Mask, ball, grow_box, sphere_diameter_mm
+from petdenoise.evaluation.case import Case
+from petdenoise.evaluation.froc import Marks, mark
+from petdenoise.evaluation.matching import KEPT_SHARE, Match, Outcome, add_masses, compare_foci, lesions_hit
+from petdenoise.evaluation.observer import Certainty, Focus, Observation, Position
+from petdenoise.evaluation.request import REFERENCE
+from petdenoise.evaluation.tallies import Finding
+from petdenoise.evaluation.uptake import SURROUND_MM, Uptake, measure_uptake
+
+MASS_ZOOM = 3.0
+SMALLEST_OUTLINE_MM = 8.0
+# The least contrast at which an image can be said to show an outlined lesion.
+VISIBLE_CONTRAST = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesion(Finding):
+    """A finding with its place, size and uptake.
+
+    Attributes:
+        position: In the case's voxels.
+        position_mm: In RAS+ millimetres.
+        volume_ml: Of the outline in which both images were measured.
+    """
+
+    position: Position
+    position_mm: Position
+    volume_ml: float
+    reference: Uptake
+    test: Uptake
+
+    @property
+    def diameter_mm(self) -> float:
+        return sphere_diameter_mm(self.volume_ml)
+
+    def bias_percent(self, measure: str) -> float:
+        """The change in an attribute of `Uptake`."""
+        expected = getattr(self.reference, measure)
+        return float(100 * (getattr(self.test, measure) / expected - 1)) if expected > 0 else float("nan")
+
+
+class LesionReview:
+    """Holds the observer's view of a case's reference, to compare each other image with.
+
+    Attributes:
+        foci: The reference's graded foci.
+        truth: The lesion masks, or else a sphere for each of those foci.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._reference = Observation(case.images[REFERENCE], case.spacing)
+        self._coarse = Observation(case.images[REFERENCE], case.spacing, zoom=MASS_ZOOM)
+        self.tissue = self._reference.tissue
+        self.foci = self._reference.foci(strongest=0)
+        self.truth = self._spheres(self.foci) if case.lesions is None else case.lesions
+        # With masks, the reference's faint peaks are false as any image's are; without, they are all that is known.
+        self._normal = self._reference.foci(strongest=300) if case.lesions is None else self.foci
+
+    def reference_marks(self) -> Marks:
+        return mark(self._reference.foci(), self.truth, self._case.spacing, self._normal)
+
+    def compare(self, name: str) -> tuple[list[Lesion], Marks]:
+        case = self._case
+        test = Observation(case.images[name], case.spacing, self._reference)
+        coarse = Observation(case.images[name], case.spacing, self._coarse, MASS_ZOOM)
+        matches = add_masses(
+            compare_foci(self._reference, test, case.spacing),
+            compare_foci(self._coarse, coarse, case.spacing),
+            case.spacing,
+        )
+        outlined: list[Lesion] = []
+        if case.lesions is not None:
+            hits = lesions_hit([match.focus for match in matches], case.lesions, case.spacing)
+            matches = [match for match, hit in zip(matches, hits, strict=True) if match.outcome == "FP" and not hit]
+            outlined = list(self._outlined(name, test))
+        lesions = outlined + [self._found(name, match) for match in matches]
+        return lesions, mark(test.foci(), self.truth, case.spacing, self._normal)
+
+    def _found(self, name: str, match: Match) -> Lesion:
+        box, outline = self._sphere(match.focus)
+        own: Certainty = match.focus.certainty or "suspicious"
+        grades = (None, own) if match.outcome == "FP" else (own, match.partner.certainty if match.partner else None)
+        return self._lesion(match.outcome, box, outline, self._uptakes(name, box, outline), grades)
+
+    def _outlined(self, name: str, test: Observation) -> Iterator[Lesion]:
+        """The masks' lesions, but for those that neither image shows, which no method can be said to keep or lose."""
+        grades = [self._grades(foci) for foci in (self.foci, test.foci(strongest=0))]
+        for label, tight in enumerate(ndimage.find_objects(self.truth), start=1):
+            box = grow_box(tight, self._case.spacing, SURROUND_MM[1])
+            outline = self.truth[box] == label
+            uptakes = self._uptakes(name, box, outline)
+            before, after = (
+                (uptake.mean - uptake.background) / max(uptake.background, tissue / 2)
+                for uptake, tissue in zip(uptakes, (self.tissue, test.tissue), strict=True)
+            )
+            graded = grades[0].get(label), grades[1].get(label)
+            expected = before >= VISIBLE_CONTRAST or (graded[0] is not None and before > 0)
+            if (graded[1] and after >= VISIBLE_CONTRAST) or (expected and after >= KEPT_SHARE * before):
+                yield self._lesion("TP", box, outline, uptakes, graded)
+            elif expected:
+                yield self._lesion("FN", box, outline, uptakes, (graded[0], None))
+
+    def _grades(self, foci: Sequence[Focus]) -> dict[int, Certainty | None]:
+        """The highest grade of the foci on each lesion."""
+        rising = sorted(foci, key=lambda focus: focus.certainty == "definite")
+        hits = lesions_hit(rising, self.truth, self._case.spacing)
+        return {hit: focus.certainty for hit, focus in zip(hits, rising, strict=True)}
+
+    def _uptakes(self, name: str, box: Box, outline: Mask) -> list[Uptake]:
+        return [measure_uptake(self._case.images[each][box], outline, self._case.spacing) for each in (REFERENCE, name)]
+
+    def _lesion(
+        self, outcome: Outcome, box: Box, outline: Mask, uptakes: Sequence[Uptake], grades: Sequence[Certainty | None]
+    ) -> Lesion:
+        case = self._case
+        centre = np.argwhere(outline).mean(axis=0) + [side.start for side in box]
+        return Lesion(
+            case=case.files.number,
+            outcome=outcome,
+            organ=case.regions.under(box, outline) if case.regions else "",
+            certainty_reference=grades[0],
+            certainty_test=grades[1],
+            position=tuple(centre.tolist()),
+            position_mm=tuple((case.affine @ (*centre, 1))[:3].tolist()),
+            volume_ml=float(outline.sum() * np.prod(case.spacing)) / 1000,
+            reference=uptakes[0],
+            test=uptakes[1],
+        )
+
+    def _sphere(self, focus: Focus) -> tuple[Box, Mask]:
+        """A focus's outline, in a box with room for its background."""
+        spacing, body = self._case.spacing, self._case.body
+        tight, shares = ball(focus.position, max(focus.diameter_mm, SMALLEST_OUTLINE_MM), spacing, body.shape)
+        box = grow_box(tight, spacing, SURROUND_MM[1])
+        outline = np.zeros_like(body[box])
+        inner = tuple(slice(t.start - b.start, t.stop - b.start) for t, b in zip(tight, box, strict=True))
+        outline[inner] = shares >= shares.max() / 2
+        return box, outline
+
+    def _spheres(self, foci: Sequence[Focus]) -> Labels:
+        labels = np.zeros(self._case.body.shape, np.int32)
+        for label, focus in enumerate(sorted(foci, key=lambda focus: -focus.volume_ml), start=1):
+            box, outline = self._sphere(focus)
+            labels[box][outline] = label
+        return labels

@@ -1,0 +1,96 @@
+"""The report's plots of a cohort."""
+
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from petdenoise.evaluation.cohort import HISTOGRAM_TISSUE_LEVELS, Cohort
+from petdenoise.evaluation.froc import froc_curve
+from petdenoise.evaluation.page import number
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
+from petdenoise.evaluation.statistics import limits_of_agreement
+from petdenoise.evaluation.summaries import biases
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_METHOD_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9")
+_FIXED_COLOURS = {REFERENCE: "#222222", LOW: "#999999", GAUSSIAN: "#e69f00"}
+_LOST_COLOUR = "#c2321f"
+
+
+def froc(cohort: Cohort) -> Figure:
+    figure = Figure(figsize=(7.5, 3.0), layout="constrained")
+    axes = figure.subplots()
+    for name, colour in _colours(cohort).items():
+        if marks := cohort.marks(name):
+            style = "-" if name in cohort.request.methods else "--"
+            axes.step(*froc_curve(marks), style, where="post", color=colour, label=_literal(name), clip_on=False)
+    axes.set(xlabel="False foci a scan", ylabel="Lesions found", xlim=(0, 8), ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside right center", frameon=False)
+    _tidy(axes)
+    return figure
+
+
+def bland_altman(cohort: Cohort) -> Figure:
+    """Each real lesion's change in SUVpeak: against its uptake above, against its size below."""
+    figure, panels = _panels(cohort, rows=2, sharey=True, sharex="row")
+    for (name, (above, below)), colour in zip(panels.items(), map(_colours(cohort).get, panels), strict=True):
+        lesions = cohort.real_lesions(name)
+        changes = [lesion.bias_percent("peak") for lesion in lesions]
+        colours = [_LOST_COLOUR if lesion.outcome == "FN" else colour for lesion in lesions]
+        uptakes = [(lesion.reference.peak + lesion.test.peak) / 2 for lesion in lesions]
+        for axes, along in ((above, uptakes), (below, [lesion.diameter_mm for lesion in lesions])):
+            axes.scatter(along, changes, s=14, c=colours, alpha=0.75, linewidths=0)
+            for level, style in zip(limits_of_agreement(biases(cohort, name, "peak")), "-::", strict=True):
+                axes.axhline(level, color="0.3", linestyle=style, linewidth=0.9)
+            _tidy(axes)
+        above.set_xlabel(f"Mean of both ({cohort.units})")
+        below.set_xlabel("Diameter (mm)")
+    figure.supylabel("Change in SUVpeak (%)", fontsize=10)
+    return figure
+
+
+def joint_histograms(cohort: Cohort) -> Figure:
+    figure, panels = _panels(cohort, rows=1, sharey=True)
+    top = HISTOGRAM_TISSUE_LEVELS
+    norm = LogNorm(1, max(int(counts.max()) for counts in cohort.histograms.values()))
+    for name, (axes,) in panels.items():
+        drawn = axes.imshow(
+            cohort.histograms[name].T, origin="lower", extent=(0, top, 0, top), norm=norm, cmap="magma_r"
+        )
+        axes.axline((0, 0), slope=1, color="#009e73", linewidth=0.9)
+        axes.text(0.05, 0.9, f"R² = {number(cohort.mean(name, 'r2_loft').value, 3)}", transform=axes.transAxes)
+        axes.set_xlabel("Reference")
+    figure.supylabel("Image", fontsize=10)
+    figure.colorbar(drawn, ax=figure.axes, label="Voxels", shrink=0.8)
+    return figure
+
+
+def _panels(cohort: Cohort, rows: int, **sharing: bool | str) -> tuple[Figure, dict[str, list[Axes]]]:
+    """A titled column of axes for each image."""
+    names = cohort.request.images
+    figure = Figure(figsize=(1.2 + 2.5 * max(len(names), 1.4), 0.8 + 2.3 * rows), layout="compressed")
+    grid = np.array(figure.subplots(rows, len(names), squeeze=False, **sharing))  # type: ignore[call-overload]
+    for name, axes in zip(names, grid[0], strict=True):
+        axes.set_title(_literal(name), fontsize=10)
+    return figure, dict(zip(names, grid.T.tolist(), strict=True))
+
+
+def _colours(cohort: Cohort) -> dict[str, str]:
+    colours = dict(zip(cohort.request.methods, cycle(_METHOD_COLOURS))) | _FIXED_COLOURS
+    return {name: colours[name] for name in (REFERENCE, *cohort.request.images)}
+
+
+def _literal(name: str) -> str:
+    """Matplotlib reads text between dollar signs as mathematics."""
+    return name.replace("$", r"\$")
+
+
+def _tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)

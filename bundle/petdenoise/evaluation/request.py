@@ -1,0 +1,117 @@
+"""What to evaluate, and the files of each case."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from petdenoise.denoising.model import Model
+from petdenoise.errors import InputError
+from petdenoise.evaluation.pairing import Kind, axial_grid, list_scans, pair, require_same_grid
+from petdenoise.evaluation.regions import FREESURFER_NAMES, read_region_names
+from petdenoise.scans import ScanFiles
+
+REFERENCE, LOW, GAUSSIAN = "Reference", "Low dose", "Best Gaussian"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Each path is one scan or a folder of scans, in any format that petdenoise reads.
+
+    Attributes:
+        methods: By name, a method's results, or a model to run on `low`.
+        low: The low-dose inputs. They and their best Gaussian filter are measured beside the methods.
+        lesions: Masks of the true lesions. Without them, the reference's foci stand for the truth.
+        regions: Label maps of organs or brain regions.
+        region_names: The labels' names; by default a `regions.json` beside `regions`.
+        amyloid_cutoff: The uptake ratio from which a brain is positive. None for other scans.
+        nema_ratio: The filling ratio of a NEMA phantom's spheres to its background, if known.
+        match_scale: Scale each image to the reference's mean, for images in arbitrary units.
+    """
+
+    reference: Path
+    methods: Mapping[str, Path | Model]
+    low: Path | None = None
+    lesions: Path | None = None
+    regions: Path | None = None
+    region_names: Path | None = None
+    ct: Path | None = None
+    amyloid_cutoff: float | None = None
+    nema_ratio: float | None = None
+    match_scale: bool = False
+
+    def __post_init__(self) -> None:
+        if taken := {REFERENCE, LOW, GAUSSIAN} & set(self.methods):
+            raise InputError(min(taken), "is a name that the report uses itself", "Give the method another")
+        if self.low is None and any(isinstance(method, Model) for method in self.methods.values()):
+            raise InputError("low", "is missing, so the model has nothing to denoise", "Give the low-dose scans")
+        if self.amyloid_cutoff is not None and self.regions is None:
+            raise InputError("--amyloid", "needs labels of the cortex and cerebellum", "Give them with --regions")
+        if self.nema_ratio is not None and not self.nema_ratio > 1:
+            raise InputError("--nema-ratio", "must be above 1", "Give 4 for spheres filled at 4:1")
+
+    @property
+    def images(self) -> list[str]:
+        """The names of all that is compared with the reference."""
+        return [*self.methods, *([LOW, GAUSSIAN] if self.low else [])]
+
+    def label_names(self) -> dict[int, str]:
+        if self.region_names:
+            return read_region_names(self.region_names)
+        if self.regions:
+            folder = self.regions if self.regions.is_dir() else self.regions.parent
+            for path in (folder / "regions.json", folder.resolve().parent / "regions.json"):
+                if path.is_file():
+                    return read_region_names(path)
+        return {} if self.amyloid_cutoff is None else FREESURFER_NAMES
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseFiles:
+    """One examination.
+
+    Attributes:
+        number: From 1. The report calls a case by nothing else, since file names can hold patients' names.
+        name: The reference's name in the tables.
+        others: The results of each method, and the low-dose scan.
+    """
+
+    number: int
+    name: str
+    reference: ScanFiles
+    others: dict[str, ScanFiles]
+    lesions: ScanFiles | None
+    regions: ScanFiles | None
+    ct: ScanFiles | None
+
+
+def find_cases(request: Request) -> list[CaseFiles]:
+    """Pair all files and check their grids, so that a mistake shows before any long work."""
+    reference = list_scans(request.reference)
+
+    def partners(path: Path | None, kind: Kind) -> list[ScanFiles] | list[None]:
+        return pair(reference, list_scans(path, kind), extras_allowed=True) if path else [None] * len(reference.scans)
+
+    paths = {name: path for name, path in {**request.methods, LOW: request.low}.items() if isinstance(path, Path)}
+    others = {name: pair(reference, list_scans(path)) for name, path in paths.items()}
+    lesions, regions, ct = (
+        partners(request.lesions, "mask"),
+        partners(request.regions, "mask"),
+        partners(request.ct, "CT"),
+    )
+    cases = []
+    for index, scan in enumerate(reference.scans):
+        axial_grid(scan)
+        for scans in others.values():
+            require_same_grid(scan, scans[index])
+        cases.append(
+            CaseFiles(
+                number=index + 1,
+                name=reference.public_name(scan),
+                reference=scan,
+                others={name: scans[index] for name, scans in others.items()},
+                lesions=lesions[index],
+                regions=regions[index],
+                ct=ct[index],
+            )
+        )
+    return cases
