@@ -10,18 +10,22 @@ import argparse
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from ignite.engine import Events
 from torch import Tensor, nn
 from torch.nn import functional
 
+from petdenoise.networks.ouyang import Doubling
+from petdenoise.networks.pt_wgan import PenalisedLeakyReLU
 from petdenoise.training.datasets import CachedScans
 from petdenoise.training.settings import read_config, run_config
 from petdenoise.training.trainer import Trainer
@@ -92,43 +96,61 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.step()
 
 
+def with_stock_layers(network: nn.Module | None) -> nn.Module | None:
+    """A copy in which our faster layers are the PyTorch layers that they derive from."""
+    network = deepcopy(network)
+    for layer in network.modules() if network else ():
+        if isinstance(layer, Doubling | PenalisedLeakyReLU):
+            layer.__class__ = type(layer).__base__
+    return network
+
+
 def random_scan(shape: tuple[int, ...]) -> Batch:
     label = 2 * torch.rand(1, *shape)
     return {"image": torch.poisson(10 * label) / 10, "label": label, "spacing": torch.full((3,), 2.0)}
 
 
-def run_ours(trainer: Trainer) -> Iterator[tuple[Batch, Tensor, float, float]]:
-    """For each step: its batch, the random state before it, and the seconds that loading and all of it took."""
+def time_plain(step: Step, batches: list[Batch]) -> tuple[float, float]:
+    """Seconds for a step, with no loading, and the last loss."""
+    seconds = []
+    for number, batch in enumerate(batches):
+        torch.manual_seed(number)
+        start = time.process_time()
+        loss = step(batch)
+        seconds.append(time.process_time() - start)
+    return statistics.median(seconds[1:]), loss
+
+
+def time_ours(trainer: Trainer, batches: list[Batch]) -> tuple[float, float, float]:
+    """Seconds for a step, those of it spent loading, and the last loss. Each loaded batch gives way to ours."""
     stamps: list[float] = []
-    inputs: list[tuple[Batch, Tensor]] = []
     for event in (Events.GET_BATCH_STARTED, Events.ITERATION_STARTED, Events.ITERATION_COMPLETED):
         trainer.add_event_handler(event, lambda: stamps.append(time.process_time()))
-    trainer.add_event_handler(
-        Events.ITERATION_STARTED, lambda: inputs.append((trainer.state.batch, torch.get_rng_state()))
-    )
+
+    @trainer.on(Events.ITERATION_STARTED)
+    def swap_batch() -> None:
+        torch.manual_seed(trainer.state.iteration - 1)
+        trainer.state.batch = batches[trainer.state.iteration - 1]
+
     trainer.run()
-    for (batch, state), start, loaded, end in zip(inputs, stamps[::3], stamps[1::3], stamps[2::3], strict=True):
-        yield batch, state, loaded - start, end - start
+    start, loaded, end = np.reshape(stamps, (-1, 3))[1:].T
+    return statistics.median(end - start), statistics.median(loaded - start), trainer.state.output["loss"]
 
 
 def compare(method: str, steps: int, overrides: dict[str, Any], folder: Path) -> str:
     """One row of the table. A further first step warms up, and is not timed."""
+    torch.set_num_threads(1)
     scans = CachedScans({method: partial(random_scan, SCAN_SHAPES[method])}, folder)
     settings = {"training_scans": scans, "train#handlers": [], "max_epochs": 1, "steps_per_epoch": steps + 1}
     parser = run_config(read_config([method]), SETTINGS[method] | settings | overrides, "initialize")
-    networks = ["network", "discriminator" if method == "ouyang" else "critic", "perception"]
+    batches = list(parser.get_parsed_content("train#dataloader"))
+    names = ["network", "discriminator" if method == "ouyang" else "critic", "perception"]
     plain_loop = plain_ouyang if method == "ouyang" else plain_pt_wgan
-    plain_step = plain_loop(*(deepcopy(parser.get_parsed_content(name)) for name in networks))
-
-    trainer = parser.get_parsed_content("train#trainer")
-    times = []
-    for batch, random_state, loading, ours in run_ours(trainer):
-        torch.set_rng_state(random_state)
-        start = time.process_time()
-        plain_loss = plain_step(batch)
-        times.append((loading, ours, time.process_time() - start + loading))
-    loading, ours, plain = map(statistics.median, zip(*times[1:], strict=True))
-    apart = abs(trainer.state.output["loss"] / plain_loss - 1)
+    plain, plain_loss = time_plain(
+        plain_loop(*(with_stock_layers(parser.get_parsed_content(name)) for name in names)), batches
+    )
+    ours, loading, loss = time_ours(parser.get_parsed_content("train#trainer"), batches)
+    apart = abs(loss / plain_loss - 1)
     return f"| {method} | {plain:.2f} | {ours:.2f} | {plain / ours:.1f} | {loading / ours:.1%} | {apart:.1e} |"
 
 
@@ -141,11 +163,11 @@ def main() -> None:
     arguments = parser.parse_args()
     overrides = {name: yaml.safe_load(value) for name, value in (text.split("=", 1) for text in arguments.set)}
     overrides |= {"precision": arguments.precision, "device": "cpu"}
-    torch.set_num_threads(1)
     print("| Method | Plain loop (s) | Trainer (s) | Speed-up | Loading | Losses differ by |\n" + "|---" * 6 + "|")
-    with tempfile.TemporaryDirectory() as folder:
+    # A process for each method, so that the trainer's memory settings never reach a plain loop.
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for method in arguments.methods:
-            print(compare(method, arguments.steps, overrides, Path(folder)), flush=True)
+            print(pool.submit(compare, method, arguments.steps, overrides, Path(folder)).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@ import torch
 from torch.nn import functional
 
 from petdenoise.errors import InputError
+from petdenoise.losses.adversarial import CriticLoss
 from petdenoise.networks.classifier import AmyloidClassifier, middle_slices, vote
-from petdenoise.networks.ouyang import SliceDiscriminator, SliceUNet
+from petdenoise.networks.ouyang import Doubling, SliceDiscriminator, SliceUNet
 from petdenoise.networks.perception import VGG16, Perception
-from petdenoise.networks.pt_wgan import Critic, HybridGenerator, VolumeUNet
+from petdenoise.networks.pt_wgan import Critic, HybridGenerator, PenalisedLeakyReLU, VolumeUNet
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,23 @@ def test_a_slice_depends_on_its_stack_and_not_on_its_batch(slices):
     alone = network(image[1:, :, 6 - slices // 2 : 7 + slices // 2])
     assert whole.shape == (2, 1, 13, 8, 8)
     torch.testing.assert_close(whole[1, 0, 6], alone[0, 0, slices // 2])
+
+
+def test_the_matrix_product_is_the_transposed_convolution():
+    layer, x = Doubling(5, 3), torch.rand(2, 5, 3, 4)
+    torch.testing.assert_close(layer(x), functional.conv_transpose2d(x, layer.weight, layer.bias, 2, 1))
+
+
+def test_the_critic_has_the_gradients_of_one_with_pytorchs_leaky_relu(monkeypatch):
+    critic, (real, fake) = Critic(size=(5, 8, 8), widths=[3, 4], hidden=5), torch.rand(2, 3, 1, 5, 8, 8)
+
+    def gradients():
+        torch.manual_seed(1)
+        return torch.autograd.grad(CriticLoss()(lambda x: critic(x)[-1], real, fake), list(critic.parameters()))
+
+    ours = gradients()
+    monkeypatch.setattr(PenalisedLeakyReLU, "forward", torch.nn.LeakyReLU.forward)
+    torch.testing.assert_close(ours, gradients())
 
 
 def test_the_discriminator_sees_the_same_stack_under_any_generator():

@@ -12,6 +12,26 @@ from petdenoise.networks.generator import Generator
 from petdenoise.networks.slices import as_slices, stack_neighbours
 
 
+class Doubling(nn.ConvTranspose2d):
+    """A 4 × 4 transposed convolution of stride 2.
+
+    Near the bottleneck the CPU's convolution spends its time reordering weights, so there training takes the
+    same sum as one matrix product.
+    """
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__(before, after, 4, stride=2, padding=1)
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        batch, _, rows, columns = input.shape
+        if not (self.training and input.is_cpu and batch * rows * columns <= 512):
+            return super().forward(input)
+        stamps = input.flatten(2).mT @ self.weight.permute(0, 2, 3, 1).flatten(1)
+        stamps = stamps.unflatten(2, (16, -1)).permute(0, 3, 2, 1).flatten(1, 2)
+        summed = nn.functional.fold(stamps, (2 * rows, 2 * columns), 4, stride=2, padding=1)
+        return (summed + self.bias[:, None, None]).to(stamps.dtype, memory_format=torch.channels_last)  # type: ignore[index]
+
+
 def _stage(convolution: nn.Conv2d | nn.ConvTranspose2d, *, normalise: bool = True) -> nn.Sequential:
     norm = nn.BatchNorm2d(convolution.out_channels) if normalise else nn.Identity()
     return nn.Sequential(convolution, norm, nn.LeakyReLU(0.2, inplace=True))
@@ -47,10 +67,10 @@ class SliceUNet(Generator):
             for level, (before, after) in enumerate(itertools.pairwise([slices * channels, *widths]))
         )
         self.decoder = nn.ModuleList(
-            _stage(nn.ConvTranspose2d(before * (2 if level else 1), after, 4, stride=2, padding=1))
+            _stage(Doubling(before * (2 if level else 1), after))
             for level, (before, after) in enumerate(itertools.pairwise(widths[::-1]))
         )
-        self.head = nn.ConvTranspose2d(2 * widths[0], 1, 4, stride=2, padding=1)
+        self.head = Doubling(2 * widths[0], 1)
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         features = as_slices(stack_neighbours(image, self.slices, pad=not self.training))

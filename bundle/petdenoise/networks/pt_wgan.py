@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from monai.networks.nets import UNet
 from torch import Tensor, nn
 
@@ -12,6 +14,7 @@ from petdenoise.errors import InputError
 from petdenoise.networks.generator import Generator
 
 _CUBE, _SQUARE = (3, 3, 3), (1, 3, 3)
+_LEAK = 0.2
 
 
 def _glorot(network: nn.Module) -> None:
@@ -51,6 +54,28 @@ class HybridGenerator(Generator):
         return features
 
 
+class _LeakyRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor) -> Tensor:
+        result = nn.functional.leaky_relu(features, _LEAK)
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return torch.ops.aten.leaky_relu_backward(gradients[0], ctx.saved_tensors[0].detach(), _LEAK, True)
+
+
+class PenalisedLeakyReLU(nn.LeakyReLU):
+    """A leaky ReLU that knows its second derivative is zero, which spares the gradient penalty a pass of zeros."""
+
+    def __init__(self) -> None:
+        super().__init__(_LEAK)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _LeakyRelu.apply(input)  # type: ignore[no-any-return]
+
+
 class Critic(nn.Module):
     """Scores a patch without seeing the low-dose input.
 
@@ -66,13 +91,13 @@ class Critic(nn.Module):
         left = list(size)
         layers: list[nn.Module] = []
         for before, after in itertools.pairwise([1, *widths]):
-            layers += [nn.Conv3d(before, after, 3, stride=(1, 2, 2)), nn.LeakyReLU(0.2, inplace=True)]
+            layers += [nn.Conv3d(before, after, 3, stride=(1, 2, 2)), PenalisedLeakyReLU()]
             left = [left[0] - 2, (left[1] - 1) // 2, (left[2] - 1) // 2]
         if min(left) < 1:
             raise InputError("patch_size", f"{list(size)} is too small for the critic", "Enlarge it, or drop a layer")
         self.convolutions = nn.Sequential(*layers)
         self.head = nn.Sequential(
-            nn.Flatten(), nn.Linear(widths[-1] * math.prod(left), hidden), nn.LeakyReLU(0.2), nn.Linear(hidden, 1)
+            nn.Flatten(), nn.Linear(widths[-1] * math.prod(left), hidden), PenalisedLeakyReLU(), nn.Linear(hidden, 1)
         )
         _glorot(self)
 

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,7 +112,8 @@ class _Named(NamedTuple):
             return long.startswith(short) or "" != patient_id(self.scan) == patient_id(other.scan)
 
         def shared(other: _Named) -> int:
-            return len(os.path.commonprefix([[*normalise(each.name).split("_"), ""] for each in (self, other)]))
+            words = zip(*([*normalise(each.name).split("_"), ""] for each in (self, other)), strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], words)))
 
         related = [other for other in others if same_patient(other)]
         return [other for other in related if shared(other) == max(map(shared, related))]

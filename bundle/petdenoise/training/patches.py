@@ -24,7 +24,8 @@ class RandomPatch(Randomizable, Transform):
         flips: The axes, of 0, 1 and 2, that are each reversed half of the time.
         margin: Slices at each end of the scan on which no patch is centred; at most a quarter of the scan.
         thresholds: By key, a value that the patch's maximum must reach, or another is drawn. For `image` it
-            is in Bq/mL; a scan in other units is taken to have a mean of 2500. A key that the scan lacks is passed over.
+            is in Bq/mL; a scan in other units is taken to have a mean of 2500. A key that the scan lacks is
+            passed over.
         lesion_share: The share of patches that are placed around a voxel of `lesions`.
         keys: The values to keep, if the scan has them.
     """

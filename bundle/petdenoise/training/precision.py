@@ -1,5 +1,7 @@
-"""The fastest number type and memory layout that a device has."""
+"""The fastest number type and use of memory that a device has."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from petdenoise.errors import InputError
 
 _TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -32,6 +35,14 @@ def mixed(function: Callable[..., Any], device: torch.device, dtype: torch.dtype
         return result.float() if isinstance(result, Tensor) else [part.float() for part in result]
 
     return call
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed tensors for the next step, rather than have the kernel map and zero them anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def use_channels_last(network: nn.Module) -> None:

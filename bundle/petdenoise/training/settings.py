@@ -21,6 +21,7 @@ from petdenoise.training.methods import METHODS, method_names
 
 _SECTIONS = ("train", "validate")
 _READ_BY_MONAI = {"_meta_", "finalize", "save_execute_config"}
+_COUNTS = {"max_epochs", "steps_per_epoch", "batch_size", "val_interval", "realisations", "simulated_count"}
 _WORDS = {"true": True, "false": False, "null": None}
 _EXPONENT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE][+-]?\d+")
 
@@ -41,26 +42,43 @@ def declaration(component: str) -> dict[str, Any]:
     return {key: parser.get_parsed_content(f"{component}::{key}") for key in parser[component]}
 
 
-def check_settings() -> None:
-    """Refuse a setting that nothing reads, and give `2e-4` and `false` the meaning that they seem to have."""
+def check_settings(config: str = "train.yaml") -> None:
+    """Refuse a setting that nothing reads, and give `2e-4` and `false` the meaning that they seem to have.
+
+    Args:
+        config: The file in `configs` that the running config is based on.
+    """
     _shorten_input_errors()
     parser = running_config()
-    config: dict[str, Any] = _as_meant(parser.get())
-    declared = ConfigParser.load_config_file(CONFIGS / "train.yaml")
-    referenced = re.findall(r"@(\w+(?:::\w+)?)", json.dumps(config, default=repr).replace("#", "::"))
+    settings: dict[str, Any] = _as_meant(parser.get())
+    declared = _declared(CONFIGS / config, settings)
+    referenced = re.findall(r"@(\w+(?:::\w+)?)", json.dumps(settings, default=repr).replace("#", "::"))
     known = {*_ids(declared), *referenced, *(name.partition("::")[0] for name in referenced), *_READ_BY_MONAI}
-    for name in _ids(config):
+    for name in _ids(settings):
         if name not in known and not _is_import(parser[name]):
             raise _unknown(name, name, known)
-    _check_arguments(config, "")
+    _check_arguments(settings, "")
     for name, default in declared.items():
-        value = config.get(name)
-        if type(default) in (int, float) and not str(value).startswith(("$", "@")):
-            kinds = int if isinstance(default, int) else int | float
-            if not isinstance(value, kinds) or value < 0 or (value == 0 and default != 0):
-                raise InputError(name, f"cannot be {value!r}", f"Give a value such as {default}")
-    parser.set(config)
+        if type(default) in (int, float) and not _is_amount(value := settings.get(name, default), name in _COUNTS):
+            raise InputError(name, f"cannot be {value!r}", f"Give a value such as {default}")
+    parser.set(settings)
     parser.parse()
+
+
+def _is_amount(value: object, is_count: bool) -> bool:
+    if isinstance(value, str):
+        return value.startswith(("$", "@"))
+    return isinstance(value, int) and value > 0 if is_count else isinstance(value, int | float) and value >= 0
+
+
+def _declared(base: Path, config: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults in `base`, and the further settings of each shipped method that `config` is made from."""
+    declared = ConfigParser.load_config_file(base)
+    for path in METHODS.glob("*.yaml"):
+        method = {name: value for name, value in ConfigParser.load_config_file(path).items() if name.isidentifier()}
+        if method.keys() <= config.keys():
+            declared = method | declared
+    return declared
 
 
 def _check_arguments(config: Any, path: str) -> None:
@@ -77,8 +95,8 @@ def _check_arguments(config: Any, path: str) -> None:
 
 def _unknown(setting: str, name: str, known: Iterable[str]) -> InputError:
     guess = difflib.get_close_matches(name, known, n=1)
-    remedy = f"Write {guess[0]}, if you meant that" if guess else "See configs/train.yaml and the method's overlay"
-    return InputError(setting, "is not a setting of this training config", remedy)
+    remedy = f"Write {guess[0]}, if you meant that" if guess else "See the config files for the names"
+    return InputError(setting, "is not a setting of this config", remedy)
 
 
 def _shorten_input_errors() -> None:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from petdenoise.errors import InputError
 from petdenoise.training.objective import Objective, Values
-from petdenoise.training.precision import choose_type, mixed, use_channels_last
+from petdenoise.training.precision import choose_type, mixed, reuse_freed_memory, use_channels_last
 from petdenoise.training.updater import Updater
 
 Batch = Mapping[str, Tensor]
@@ -84,6 +84,8 @@ class Trainer(engines.Trainer):
         for name, updater in self._updaters.items():
             self.parts |= {name: updater.network, f"{name}_optimizer": updater.optimizer}
         self._check_objective()
+        if device.type == "cpu":
+            self.add_event_handler(Events.STARTED, reuse_freed_memory)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
         self._register_handlers(train_handlers)
