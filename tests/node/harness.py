@@ -84,7 +84,7 @@ class Archive:
         self._server = AE("ARCHIVE").start_server(
             (LOOPBACK, self.port),
             block=False,
-            contexts=[build_context(PetImage, list(syntaxes))],
+            contexts=[build_context(kind, list(syntaxes)) for kind in (PetImage, pydicom.uid.EnhancedPETImageStorage)],
             evt_handlers=[(evt.EVT_C_STORE, self._store)],
             ssl_context=tls,
         )

@@ -6,7 +6,8 @@ import numpy as np
 import pydicom
 import pytest
 
-from node.harness import associate, audit_events, changed, send, values, wait_for
+from node.harness import EXPLICIT, associate, audit_events, changed, send, values, wait_for
+from pet_files import as_enhanced, make_series
 from petdenoise.errors import InputError
 from petdenoise.node import receiver, service
 from petdenoise.node.settings import load_settings
@@ -72,6 +73,25 @@ def test_a_dynamic_series_waits_for_all_its_frames(node, archive, series):
     send(node.port, second)
     node.reaches("done")
     assert archive.sizes() == [6]
+
+
+def test_slices_alone_are_no_count_for_a_dynamic_series(node, series):
+    node.start()
+    send(node.port, changed(series(slices=3), SeriesType=["DYNAMIC", "IMAGE"]))
+    assert node.reaches("waiting").declared is None
+
+
+def test_an_enhanced_series_is_one_file(node, archive):
+    node.start(quiet_seconds=0.1)
+    source = make_series()
+    (whole,) = as_enhanced(source).slices
+    whole.file_meta = pydicom.FileMetaDataset()
+    whole.file_meta.TransferSyntaxUID = EXPLICIT
+    send(node.port, [whole])
+    node.reaches("done")
+    assert [(image.SOPClassUID, image.NumberOfFrames) for image in archive.images] == [
+        (pydicom.uid.EnhancedPETImageStorage, len(source.slices))
+    ]
 
 
 def test_without_a_count_the_geometry_decides(node, archive, series):

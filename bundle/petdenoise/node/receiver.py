@@ -16,7 +16,6 @@ import numpy as np
 from pydicom import Dataset, uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, build_context, evt
 from pynetdicom.association import Association
-from pynetdicom.sop_class import Verification
 from pynetdicom.transport import ThreadedAssociationServer
 
 from petdenoise.errors import InputError
@@ -25,16 +24,16 @@ from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.node.tls import tls_context
 from petdenoise.scans.dicom.file import DicomFile, FileReader
+from petdenoise.scans.dicom.kinds import announced_images, series_type
 from petdenoise.scans.dicom.pixels import stored_images
-from petdenoise.scans.dicom.plane import Plane
-from petdenoise.scans.dicom.series import DicomSource
 
 SUCCESS, DUPLICATE, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0111, 0xA700, 0xC000
 MAX_IMAGE_BYTES = 4 * 2**30
 MAX_ASSOCIATIONS = 32
 _TIMEOUT_S = 120
 
-_SERVICES = {Verification, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
+_VERIFICATION = uid.UID("1.2.840.10008.1.1")
+_SERVICES = {_VERIFICATION, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
 # In order of preference, so that a sender who offers a choice never compresses with loss.
 _SYNTAXES = list(dict.fromkeys([uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, *ALL_TRANSFER_SYNTAXES]))
 
@@ -57,7 +56,7 @@ def listening(settings: Settings, spool: Spool) -> Iterator[None]:
     try:
         server = entity.make_server(
             (str(settings.host), settings.port),
-            contexts=[build_context(Verification)],
+            contexts=[build_context(_VERIFICATION)],
             evt_handlers=[(evt.EVT_REQUESTED, _answer_request, [settings, spool])],
             server_class=_Server,
             settings=settings,
@@ -160,11 +159,7 @@ class _Visit:
             if not all(0 < len(each) <= 128 for each in uids):
                 return self._refuse(CANNOT_UNDERSTAND, "the image lacks a study, series or instance UID")
             study, series, instance = map(_printable, uids)
-            declared = (
-                None
-                if file.shape[0] > 1
-                else DicomSource(((Plane(file, 0, file.header),),), np.eye(4)).announced_images
-            )
+            declared = _declared_files(file)
             image = Image(study, series, instance, declared, hashlib.sha256(content).hexdigest())
             if shutil.disk_usage(self._spool.root).free < self._settings.min_free_gb * 1e9:
                 for begun in self._spool.series_of(image):
@@ -192,6 +187,13 @@ class _Visit:
             self._spool.mark_released(name)
 
 
+def _declared_files(file: DicomFile) -> int | None:
+    """How many files the series has, unless its files hold several images or it does not count its frames."""
+    images = announced_images(file.header)
+    has_frames = series_type(file.header) in ("DYNAMIC", "GATED")
+    return None if file.shape[0] > 1 or (has_frames and images == file.header.number("NumberOfSlices")) else images
+
+
 def _printable(text: str) -> str:
     """A UID that is safe to show. What is not a UID may be anything, even a name, so a hash stands for it."""
     return text if re.fullmatch(r"[0-9.]+", text) else f"invalid-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
@@ -199,13 +201,13 @@ def _printable(text: str) -> str:
 
 def _same_pixels(held: DicomFile | None, new: DicomFile) -> bool:
     """Whether two files of one instance differ at most in encoding and headers. A damaged copy yields."""
-    if held is None or held.pixels_at is None or new.pixels_at is None:
+    if held is None or held.pixels_at is None:
         return True
     try:
         earlier = list(stored_images(held))
     except InputError:
         return True
     try:
-        return np.array_equal(earlier, list(stored_images(new)))
+        return new.pixels_at is not None and np.array_equal(earlier, list(stored_images(new)))
     except InputError:
         return False

@@ -161,7 +161,7 @@ def _parse(kind: type, entries: Mapping[str, Any], where: str, folder: Path = Pa
                 parsed.append(option.metadata["parse"](text.strip()))
             except ValueError as error:
                 raise InputError(where, f"{name} {text!r} {error}", remedy) from error
-        value = tuple(parsed) if takes_list else parsed[0]
+        value: Any = tuple(parsed) if takes_list else parsed[0]
         if isinstance(value, Path):
             value = folder / value.expanduser()
         elif name == "model" and (folder / value).is_dir() and folder != Path():

@@ -16,6 +16,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from petdenoise.errors import InputError
 from petdenoise.node.audit import AuditLog, private_opener
@@ -189,7 +190,7 @@ class Spool:
         """Record a step. False means that newer images have made it void."""
         return self.update(series, **{"state": state, "reason": reason, "changed": time.time(), "due": 0} | values)
 
-    def reopen(self, series: Series, **values: object) -> bool:
+    def reopen(self, series: Series, **values: Any) -> bool:
         """Send a series back to the start."""
         return self.move(series, "waiting", revision=series.revision + 1, starts=0, **values)
 

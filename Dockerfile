@@ -1,0 +1,18 @@
+# The DICOM node; docs/distribution.md says how to run it. This file has not been built or tested.
+FROM python:3.11-slim
+
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
+COPY bundle /source/bundle
+COPY configs /source/configs
+COPY models /source/models
+# PyTorch's CPU build first, as the default build brings several gigabytes of CUDA.
+RUN pip install --no-cache-dir -c /source/constraints.txt --index-url https://download.pytorch.org/whl/cpu --no-deps torch \
+    && pip install --no-cache-dir -c /source/constraints.txt /source \
+    && useradd --system --uid 10001 petdenoise \
+    && install -d -o petdenoise -m 700 /spool
+
+USER petdenoise
+VOLUME /spool
+EXPOSE 11112
+# The node refuses to start on this address until --allow lists its senders.
+ENTRYPOINT ["petdenoise", "serve", "--spool", "/spool", "--host", "0.0.0.0"]

@@ -1,0 +1,170 @@
+"""Build the Model Zoo's zip, and beside it the same files as a folder, which is also a Hugging Face repository.
+
+python scripts/pack_bundle.py                                                 the shipped models
+python scripts/pack_bundle.py --model runs/site --name site_pet --authors ME  a model that you trained
+"""
+
+import argparse
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from petdenoise.denoising.description import Description
+from petdenoise.denoising.model import FILES, model_folder
+from petdenoise.errors import InputError
+from petdenoise.staging import require_free, staged
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+SHIPPED_NAME = "pet_denoising"
+TAGS = ("PET", "denoising", "low-dose", "DICOM", "MONAI")
+_LITTER = shutil.ignore_patterns("__pycache__", ".*")
+
+_CARD = """\
+# {name}
+
+### Authors
+
+{authors}
+
+### Tags
+
+{tags}
+
+{body}
+
+## Additional usage steps
+
+Install the packages that `configs/metadata.json` lists, and run these in the bundle's folder:
+
+```sh
+python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir IN --output_dir OUT
+python -m monai.bundle run training --config_file configs/train.yaml
+python -m petdenoise --help
+```
+
+[distribution.md](distribution.md) covers MONAI Label and `monai.bundle.load`.
+
+## References
+
+{references}
+
+## License
+
+The code is under the [Apache License 2.0](../LICENSE). [data_license.txt](data_license.txt) credits the data.
+"""
+
+_UNTESTED = """\
+## Model description
+
+`{network}`, trained with petdenoise under the name {name}. It denoises PET on the scan's own grid.
+
+## Data
+
+Its training scans had voxels of about {smallest:g} to {largest:g} mm, and up to {noise:.0%} noise.
+
+## Performance
+
+Its authors have stated no results. The figures in the other pages are those of petdenoise's own models.
+
+## Limitations
+
+Research software, not a medical device. Validate it on your own scans, as [site.md](site.md) describes.
+"""
+
+
+def pack(arguments: argparse.Namespace) -> Path:
+    metadata = json.loads((CHECKOUT / "configs" / "metadata.json").read_bytes())
+    name = arguments.name or SHIPPED_NAME
+    if not re.fullmatch(r"\w+", name, re.ASCII):
+        raise InputError(name, "cannot name a bundle", "Use letters, digits and underscores")
+    if arguments.model and (name == SHIPPED_NAME or not arguments.authors):
+        raise InputError(arguments.model, "would pass for the shipped model", "Give --name and --authors")
+    folder, archive = arguments.out / name, arguments.out / f"{name}_v{metadata['version']}.zip"
+    require_free(folder)
+    with staged(archive) as draft:
+        root = draft.with_name(name)
+        for part in ("bundle/petdenoise", "configs", "docs"):
+            shutil.copytree(CHECKOUT / part, root / Path(part).name, ignore=_LITTER)
+        for part in ("LICENSE", "CITATION.cff"):
+            shutil.copy(CHECKOUT / part, root)
+        if arguments.model:
+            _add_own_model(root, metadata, arguments)
+        else:
+            shutil.copytree(CHECKOUT / "models", root / "models", ignore=_LITTER)
+        _write_cards(root, metadata)
+        shutil.make_archive(str(draft.with_suffix("")), "zip", draft.parent, name)
+    return archive
+
+
+def _add_own_model(root: Path, metadata: dict[str, Any], arguments: argparse.Namespace) -> None:
+    """Make a user's model the bundle's default, and replace everything that speaks of the shipped one."""
+    source = model_folder(arguments.model)
+    model = Description.load(source / "model.json")
+    if len(model.channels) > 1:
+        raise InputError(arguments.model, "needs other images beside the PET", "Pack a model for PET alone")
+    (root / "models").mkdir()
+    for name in FILES:
+        shutil.copy(source / name, root / "models")
+
+    metadata.pop("eval_metrics", None)
+    metadata |= {"name": arguments.name, "authors": arguments.authors, "data_source": "See docs/data_license.txt"}
+    metadata["copyright"] += f" and {arguments.authors}"
+    for tensors in metadata["network_data_format"].values():
+        for tensor in tensors.values():
+            tensor["spatial_shape"] = [f"{max(size, 16)}*n" for size in model.tiling.multiple]
+    inference = json.loads((root / "configs" / "inference.json").read_bytes()) | {"network_def": model.network}
+    for name, config in (("metadata.json", metadata), ("inference.json", inference)):
+        (root / "configs" / name).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+    smallest, largest = model.domain.voxel_mm
+    card = _UNTESTED.format(
+        network=model.network["_target_"], name=model.name, smallest=smallest, largest=largest, noise=model.domain.noise
+    )
+    (root / "docs" / "model.md").write_text(_read(arguments.card) if arguments.card else card, encoding="utf-8")
+    terms = _read(arguments.data_license) if arguments.data_license else "Its authors have not described its data.\n"
+    credits = root / "docs" / "data_license.txt"
+    inherited = f"If it was fine-tuned from one of petdenoise's models, this also applies.\n\n{_read(credits)}"
+    credits.write_text(f"The model {arguments.name}\n\n{terms}\n{inherited}", encoding="utf-8")
+
+
+def _write_cards(root: Path, metadata: dict[str, Any]) -> None:
+    """The zoo's docs/README.md, made from docs/model.md, and the same for Hugging Face at the root."""
+    card = _CARD.format(
+        name=metadata["name"],
+        authors=metadata["authors"],
+        tags=", ".join(TAGS),
+        body=re.sub(r"\A# .*", "", _read(root / "docs" / "model.md")).strip(),
+        references="\n".join(f"{number}. {text}" for number, text in enumerate(metadata["references"], start=1)),
+    )
+    (root / "docs" / "README.md").write_text(card, encoding="utf-8")
+    front_matter = f"---\nlicense: apache-2.0\nlibrary_name: monai\ntags: [{', '.join(TAGS)}]\n---\n"
+    from_root = re.sub(r"\]\((?!\w+:|#)", "](docs/", card).replace("](docs/../", "](")
+    (root / "README.md").write_text(front_matter + from_root, encoding="utf-8")
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
+    own = parser.add_argument_group("for a model that you trained")
+    own.add_argument("--model", metavar="DIR", help="the training run")
+    own.add_argument("--name", help="the bundle's name")
+    own.add_argument("--authors")
+    own.add_argument("--card", type=Path, metavar="FILE", help="its data, results and limits, like docs/model.md")
+    own.add_argument("--data-license", type=Path, metavar="FILE", help="the source and terms of its training data")
+    arguments = parser.parse_args()
+    if not arguments.model and (arguments.authors or arguments.card or arguments.data_license):
+        parser.error("--authors, --card and --data-license need --model")
+    try:
+        print(pack(arguments))
+    except (InputError, OSError, UnicodeDecodeError) as error:
+        raise SystemExit(f"pack_bundle: error: {error}") from None
+
+
+if __name__ == "__main__":
+    main()
