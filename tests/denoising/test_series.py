@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from pet_files import make_series, read_slices
 from petdenoise.denoising.description import Domain, Tiling
 from petdenoise.denoising.model import IDENTITY
-from petdenoise.denoising.series import denoise_scan, finish_scan
+from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
 from petdenoise.scans import Scan, read_scan, write_scan
 from petdenoise.scans.orientation import axial_affine
@@ -97,13 +97,6 @@ def test_spill_from_a_very_hot_organ_on_a_region_border_is_no_failure():
     voxels = noisy()
     voxels[2:10, 2:10, 2:10] = 20_000
     assert denoise_scan(Scan(voxels, AFFINE), BLUR).checks.regional_change < 0.2
-
-
-def test_voxels_from_elsewhere_get_the_same_checks():
-    scan = Scan(noisy(), AFFINE)
-    assert finish_scan(scan, scan.voxels, BLUR).scan.derivation == denoise_scan(scan, BLUR).scan.derivation
-    with pytest.raises(InputError, match="total activity"):
-        finish_scan(scan, 2 * scan.voxels, BLUR)
 
 
 def test_further_images_reach_the_network_by_name_and_on_the_pet_grid():

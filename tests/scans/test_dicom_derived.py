@@ -166,8 +166,9 @@ def test_other_values_are_another_series_and_not_marked_denoised(tmp_path):
     assert read_scan(tmp_path / "1").derivation is None
 
 
-def test_simulated_series_is_conformant(tmp_path, program):
-    voxels, affine = np.arange(120, dtype=np.float32).reshape(4, 5, 6), axial_affine((3.0, 2.0, 2.5))
+@pytest.mark.parametrize("shape", [(4, 5, 6), (2, 2, 5, 6)])
+def test_simulated_series_is_conformant(shape, tmp_path, program):
+    voxels, affine = np.arange(120, dtype=np.float32).reshape(shape), axial_affine((3.0, 2.0, 2.5))
     source = new_dicom_source(voxels.shape, affine, patient="S1", description="Test", dose_bq=1e8, uptake_s=6586)
     write_scan(Scan(voxels, affine, "BQML", source), tmp_path / "out")
     scan = read_scan(tmp_path / "out")

@@ -130,6 +130,19 @@ def test_jpeg_stream_that_claims_an_absurd_size(syntax, honest, absurd, tmp_path
     assert "000.dcm: expands to more data" in refusal()
 
 
+def test_rle_that_runs_past_its_image(tmp_path):
+    path = make_series().save(tmp_path) / "000.dcm"
+    image = pydicom.dcmread(path)
+    image.compress(uid.RLELossless)
+    for run in (b"\x81\0", b"\x7f" + bytes(128)):
+        segment = run * 30
+        frame = np.array([2, 64, 64 + len(segment), *[0] * 13], "<u4").tobytes() + segment + b"\x7f\0"
+        image.PixelData = pydicom.encaps.encapsulate([frame])
+        image.save_as(path)
+        with pytest.raises(InputError, match=r"000\.dcm: has pixel data that cannot be decoded"):
+            read_scan(tmp_path)
+
+
 def test_empty_folder(tmp_path, refusal):
     (tmp_path / "in").mkdir()
     assert "is empty" in refusal()

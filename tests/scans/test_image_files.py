@@ -126,6 +126,15 @@ def test_bids_sidecar_stays_with_its_image_and_anatomy_is_skipped(tmp_path):
     write_scan(to_suv(result), tmp_path / "suv.nii")
     assert not (tmp_path / "suv.json").exists()
     assert suv_factor(read_scan(tmp_path / "suv.nii")).single == 1
+    (tmp_path / "suv.json").write_bytes(sidecar.read_bytes())
+    assert suv_factor(read_scan(tmp_path / "suv.nii")).single == 1
+
+
+def test_broken_sidecar_costs_only_the_suv(tmp_path):
+    save(tmp_path / "in.nii").with_suffix(".json").write_text('{"Units": "Bq/mL",}')
+    assert denoise(tmp_path / "in.nii", tmp_path / "out.nii") == 0
+    with pytest.raises(InputError, match="sidecar is empty or not JSON"):
+        to_suv(read_scan(tmp_path / "out.nii"))
 
 
 def with_header(content, **fields):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
         print()
     for error in found.refused:
         print(f"Refused: {error}")
-    if found.skipped:
-        print(f"Skipped {found.skipped_summary}.")
+    for kind, count in found.skipped_kinds.items():
+        where = os.path.commonpath([file.path for file in found.skipped if file.kind == kind]) or "."
+        print(f"Skipped: {where}: {count} {kind} file{'s' * (count > 1)}")
     print(f"{len(scans)} PET scan{'s' * (len(scans) != 1)} can be read.")
     return 0
 

@@ -88,11 +88,6 @@ def denoise_scan(
     return _finish(scan, before, voxels, loaded, strength, extras)
 
 
-def finish_scan(source: Scan, voxels: Volume, model: Model, strength: float = 1.0) -> Denoised:
-    """Check, mark and record voxels that were denoised from `source` by other means than `denoise_scan`."""
-    return _finish(source, [measure(frame, source.affine) for frame in source.frames], voxels, model, strength, {})
-
-
 def already_denoised(subject: object) -> InputError:
     return InputError(subject, "has already been denoised by petdenoise", "Give the original, or use --again")
 

@@ -6,9 +6,9 @@ from petdenoise.scans.factor import NoSuvError
 from petdenoise.scans.files import read_labels, read_scan, write_labels, write_scan
 from petdenoise.scans.inventory import Inventory, ScanFiles
 from petdenoise.scans.resampling import resample, same_grid
-from petdenoise.scans.scan import Derivation, Scan
+from petdenoise.scans.scan import SUV_UNITS, Derivation, Scan
 from petdenoise.scans.search import find_scans
-from petdenoise.scans.suv import SUV_UNITS, suv_factor, to_suv
+from petdenoise.scans.suv import suv_factor, to_suv
 
 __all__ = [
     "SUV_UNITS",

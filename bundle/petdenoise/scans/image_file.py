@@ -8,7 +8,7 @@ from pathlib import Path
 
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.limits import require_geometry, require_size
-from petdenoise.scans.scan import Affine, Derivation, Scan, Volume
+from petdenoise.scans.scan import SUV_UNITS, Affine, Derivation, Scan, Volume
 from petdenoise.scans.sidecar import Sidecar
 
 _REMARK = re.compile(r"petdenoise(?: units=(?P<units>\S+))?(?: (?P<label>.*))?")
@@ -47,7 +47,9 @@ class ImageFile(ABC):
         units, label = (ours["units"], ours["label"]) if ours else (None, None)
         derivation = Derivation(label, label, denoised=label.startswith("Denoised")) if label else None
         shape = self.shape[1:] if len(self.shape) == 4 and self.shape[0] == 1 else self.shape
-        units = self.sidecar.units or units if self.sidecar else units
+        # A file that was converted to SUV may lie beside its source's sidecar.
+        if self.sidecar and self.sidecar.units and units != SUV_UNITS:
+            units = self.sidecar.units
         return ScanFiles(path, self.paths, shape, self.affine, units, self, derivation)
 
 

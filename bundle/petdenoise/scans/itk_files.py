@@ -2,6 +2,7 @@
 
 import errno
 import math
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _REMARK_KEY = "Processing"
 _LONGEST_HEADER = 2**20
 _HEADER = re.compile(rb"NRRD.*?(?:\n\r?\n|\Z)|.*?ElementDataFile[^\n]*\n", re.DOTALL)
 _COMPRESSED = re.compile(rb"^(?:encoding: *gz|CompressedData *= *True)", re.MULTILINE | re.IGNORECASE)
+_VOLUME = re.compile(rb"^\s*(?:NDims *=|dimension:) *[34]\s*$", re.MULTILINE)
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 _DATA_FILE = re.compile(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
 
@@ -40,13 +42,12 @@ class ItkSource(ImageFile):
 
     def _verify_compression(self) -> None:
         """ITK stops inflating at the last voxel, before the checksum that would show damage."""
-        with self.paths[0].open("rb") as stream:
-            header = _HEADER.match(stream.read(_LONGEST_HEADER))
-        if not header or not _COMPRESSED.search(header[0]):
+        header = _header(self.paths[0])
+        if not _COMPRESSED.search(header):
             return
         inflater, allowed = zlib.decompressobj(_ZLIB_OR_GZIP), 8 * math.prod(self.shape) + MAX_TRAILING_BYTES
         with self.paths[-1].open("rb") as stream:
-            stream.seek(header.end() if len(self.paths) == 1 else 0)
+            stream.seek(len(header) if len(self.paths) == 1 else 0)
             while not inflater.eof and (chunk := stream.read(2**16)):
                 allowed -= len(inflater.decompress(chunk))
                 if allowed < 0:
@@ -57,6 +58,9 @@ class ItkSource(ImageFile):
 
 def open_itk(path: Path) -> ItkSource:
     """Read the header. Frames are a fourth axis or, as 3D Slicer saves them, each voxel's components."""
+    # ITK's MetaImage parser trusts NDims, and corrupts memory if it is large.
+    if not _VOLUME.search(_header(path)):
+        raise InputError(path, "is damaged, or not a 3D or 4D image", "Give a PET volume")
     reader = _reader(path)
     try:
         reader.ReadImageInformation()
@@ -110,6 +114,12 @@ def itk_geometry(affine: Affine, dimensions: int = 3) -> tuple[list[float], list
     return [*lps[:3, 3], 0.0][:dimensions], spacing.tolist(), (axes / spacing).ravel().tolist()
 
 
+def _header(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        match = _HEADER.match(stream.read(_LONGEST_HEADER))
+    return match[0] if match else b""
+
+
 def _image_io(path: Path) -> str:
     return "NrrdImageIO" if image_format(path) == "NRRD" else "MetaImageIO"
 
@@ -125,5 +135,5 @@ def _data_files(path: Path) -> list[Path]:
     """The file that a detached header names."""
     if image_suffix(path) not in (".mhd", ".nhdr"):
         return []
-    named = (path.parent / name for name in _DATA_FILE.findall(path.read_text("utf-8", "surrogateescape")))
+    named = (path.parent / name for name in _DATA_FILE.findall(os.fsdecode(_header(path))))
     return [file for file in named if file.is_file()]

@@ -14,7 +14,7 @@ FORMATS = {
 RECORD_NAME, REPORT_NAME = "petdenoise-record.json", "petdenoise-report"
 
 _MASKS = {"mask", "masks", "seg", "dseg", "probseg", "segmentation", "label", "labels"}
-_ANATOMY = {"ct", "ctres", "mr", "mri", "t1", "t1w", "t2", "t2w", "flair", "bold", "dwi"}
+_ANATOMY = {"ct", "ctres", "mr", "mri", "t1w", "t2w", "flair", "bold", "dwi"}
 
 
 def image_suffix(path: Path) -> str:

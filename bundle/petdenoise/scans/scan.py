@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Volume = NDArray[np.float32]
 Affine = NDArray[np.float64]
 
+# The units of a scan in body-weight SUV. DICOM's GML may also be SUV by lean body mass.
+SUV_UNITS = "SUVBW"
+
 # DICOM and ITK count towards the patient's left and back, an Affine the other way. It is its own inverse.
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from petdenoise.errors import InputError
 from petdenoise.scans.names import image_stem
+from petdenoise.scans.scan import SUV_UNITS
 
-_UNITS = {"bq/ml": "BQML", "bq/cc": "BQML", "bqml": "BQML", "suv": "SUVBW", "suvbw": "SUVBW", "g/ml": "SUVBW"}
+_UNITS = {"bq/ml": "BQML", "bq/cc": "BQML", "bqml": "BQML", "suv": SUV_UNITS, "suvbw": SUV_UNITS, "g/ml": SUV_UNITS}
 
 
 def sidecar_path(image: Path) -> Path:
@@ -17,7 +17,7 @@ def sidecar_path(image: Path) -> Path:
 
 @dataclass(frozen=True)
 class Sidecar:
-    """A sidecar's bytes, which are copied unchanged, and its fields."""
+    """A sidecar's bytes, which are copied unchanged, and its fields: none if it is not a JSON object."""
 
     content: bytes
     fields: dict[str, Any]
@@ -30,8 +30,8 @@ class Sidecar:
         content = path.read_bytes()
         try:
             return cls(content, dict(json.loads(content)))
-        except (ValueError, TypeError) as error:
-            raise InputError(path, "is not a JSON sidecar", "Correct it, or move it away from the image") from error
+        except (ValueError, TypeError):
+            return cls(content, {})
 
     def text(self, name: str) -> str:
         return str(self.fields.get(name, "")).strip()

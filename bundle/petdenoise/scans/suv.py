@@ -11,10 +11,9 @@ from petdenoise.scans.image_file import ImageFile
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.notes import location
 from petdenoise.scans.radionuclides import half_life_of
-from petdenoise.scans.scan import Scan
+from petdenoise.scans.scan import SUV_UNITS, Scan
 from petdenoise.scans.sidecar import Sidecar
 
-SUV_UNITS = "SUVBW"
 _BECQUERELS = {"bq": 1.0, "kbq": 1e3, "mbq": 1e6, "gbq": 1e9, "nci": 37.0, "uci": 3.7e4, "mci": 3.7e7}
 
 
@@ -55,6 +54,8 @@ def _from_sidecar(sidecar: Sidecar) -> SuvFactor:
             raise NoSuvError(f"the sidecar has no {name}")
         return number
 
+    if not sidecar.fields:
+        raise NoSuvError("the sidecar is empty or not JSON")
     activity, _, volume = sidecar.text("Units").lower().partition("/")
     dose_units = sidecar.text("InjectedRadioactivityUnits").lower()
     if activity not in _BECQUERELS or volume not in ("ml", "cc") or dose_units not in _BECQUERELS:

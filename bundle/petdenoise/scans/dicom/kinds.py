@@ -1,6 +1,7 @@
 """What kind of series a header belongs to."""
 
 import math
+import re
 import unicodedata
 
 from pydicom import uid
@@ -8,7 +9,7 @@ from pydicom import uid
 from petdenoise.scans.dicom.header import Header
 
 _LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
-_PROJECTIONS = {"REPROJECTION", "MIP", "MAX_IP", "PROJECTION IMAGE", "LOCALIZER", "SCREEN SAVE"}
+_PROJECTION = re.compile("PROJECTION|MIP|MAX_IP|LOCALIZER|SCREEN SAVE")
 
 
 def is_attenuation_corrected(header: Header) -> bool | None:
@@ -63,7 +64,7 @@ def why_not_a_volume(header: Header) -> str | None:
     """A name for an image that is not a slice of a tomographic volume, or None."""
     if (header.number("SamplesPerPixel") or 1) > 1 or header.text("PhotometricInterpretation") == "PALETTE COLOR":
         return "screenshot"
-    if _PROJECTIONS.intersection(header.codes("SeriesType") + header.codes("ImageType")):
+    if any(_PROJECTION.search(header.text(key).upper()) for key in ("SeriesType", "ImageType")):
         return "projection"
     if header.text("Units") == "1CM" or header.text("CountsSource") == "TRANSMISSION":
         return "attenuation map"

@@ -16,6 +16,7 @@ from petdenoise.scans.scan import Volume
 
 # The markers of baseline, extended, progressive and lossless JPEG, and of JPEG-LS.
 _START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
+_UNDECODABLE = (RuntimeError, ValueError, AttributeError, struct.error)
 
 
 def stored_images(file: DicomFile) -> Iterator[NDArray[np.integer]]:
@@ -51,7 +52,10 @@ def stored_images(file: DicomFile) -> Iterator[NDArray[np.integer]]:
         except NotImplementedError as error:
             cause = f"is compressed in a way that cannot be read ({file.syntax.name})"
             raise InputError(file.path, cause, "Export it uncompressed") from error
-        except (RuntimeError, ValueError, AttributeError, struct.error) as error:
+        except BaseException as error:
+            # The RLE decoder is written in Rust, whose panics are of a class that cannot be imported.
+            if not isinstance(error, _UNDECODABLE) and type(error).__name__ != "PanicException":
+                raise
             raise InputError(file.path, "has pixel data that cannot be decoded", COPY_AGAIN) from error
 
 

@@ -31,12 +31,12 @@ def new_dicom_source(
     duration_s: float = 120.0,
     tracer: str = "Fluorodeoxyglucose",
 ) -> DicomSource:
-    """The `source` of a simulated static F-18 scan in Bq/mL, so that it can be written as DICOM.
+    """The `source` of a simulated static or dynamic F-18 scan in Bq/mL, so that it can be written as DICOM.
 
     Series with the same `patient` share a study and a frame of reference. Their SUV factor is
     `1000 * weight_kg / (dose_bq * 2 ** (-uptake_s / 6586.2))`.
     """
-    slices, rows, columns = shape
+    frames, slices, rows, columns = (1, *shape)[-4:]
     lps = LPS_TO_RAS @ affine
     spacing = np.linalg.norm(lps[:3, :3], axis=0)
     day, clock = _SCAN_START.strftime("%Y%m%d"), _SCAN_START.strftime("%H%M%S")
@@ -89,10 +89,7 @@ def new_dicom_source(
         PatientGantryRelationshipCodeSequence=[],
         ImageType="ORIGINAL\\PRIMARY",
         AcquisitionDate=day,
-        AcquisitionTime=clock,
         ActualFrameDuration=duration_s * 1000,
-        FrameReferenceTime=duration_s * 500,
-        DecayFactor=2 ** (duration_s / 2 / _F18_HALF_LIFE_S),
         Rows=rows,
         Columns=columns,
         PixelSpacing=spacing[1:].tolist(),
@@ -100,14 +97,21 @@ def new_dicom_source(
         ImageOrientationPatient=[*lps[:3, 2] / spacing[2], *lps[:3, 1] / spacing[1]],
         RescaleIntercept="0",
     )
-    headers = (
-        common.updated(
-            SOPInstanceUID=new_uid(series_uid, str(index)),
-            InstanceNumber=index + 1,
-            ImageIndex=index + 1,
+    if frames > 1:
+        common = common.updated(SeriesType="DYNAMIC\\IMAGE", NumberOfTimeSlices=frames)
+
+    def plane(frame: int, index: int) -> Plane:
+        number, middle_s = frame * slices + index + 1, (frame + 0.5) * duration_s
+        header = common.updated(
+            SOPInstanceUID=new_uid(series_uid, str(number)),
+            InstanceNumber=number,
+            ImageIndex=number,
             ImagePositionPatient=(lps @ (index, 0, 0, 1))[:3].tolist(),
+            AcquisitionTime=(_SCAN_START + timedelta(seconds=frame * duration_s)).strftime("%H%M%S"),
+            FrameReferenceTime=middle_s * 1000,
+            DecayFactor=2 ** (middle_s / _F18_HALF_LIFE_S),
         )
-        for index in range(slices)
-    )
-    planes = tuple(Plane(DicomFile(Path(), header), 0, header) for header in headers)
-    return DicomSource((planes,), affine, simulated=True)
+        return Plane(DicomFile(Path(), header), 0, header)
+
+    planes = tuple(tuple(plane(frame, index) for index in range(slices)) for frame in range(frames))
+    return DicomSource(planes, affine, simulated=True)
