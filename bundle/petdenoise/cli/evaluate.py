@@ -9,12 +9,9 @@ AMYLOID_CUTOFF = 1.4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_scan_arguments(parser)
     add = parser.add_argument
-    add("reference", type=Path, metavar="REFERENCE", help="a full-dose scan, or a folder of them")
-    add("test", type=Path, metavar="TEST", help="the same scans, denoised by any method")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder for report.html and the tables")
-    add("--name", default="Denoised", help="what the report calls TEST (default: %(default)s)")
-    add("--method", action="append", default=[], metavar="NAME=PATH", help="a further method's results; repeatable")
     add("--low", type=Path, metavar="PATH", help="the low-dose inputs; adds them and their best Gaussian filter")
     add("--lesions", type=Path, metavar="PATH", help="masks of the true lesions")
     add("--regions", type=Path, metavar="PATH", help="label maps of organs or brain regions")
@@ -29,6 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compare amyloid status, positive from this cortex-to-cerebellum ratio (default: %(const)s)",
     )
     add("--nema-ratio", type=float, metavar="R", help="a NEMA phantom's filling ratio, for contrast recovery")
+
+
+def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
+    """What `evaluate` and `study create` share."""
+    add = parser.add_argument
+    add("reference", type=Path, metavar="REFERENCE", help="a full-dose scan, or a folder of them")
+    add("test", type=Path, metavar="TEST", help="the same scans, denoised by any method")
+    add("--name", default="Denoised", help="what the results call TEST (default: %(default)s)")
+    add("--method", action="append", default=[], metavar="NAME=PATH", help="a further method's results; repeatable")
     add("--match-scale", action="store_true", help="scale each image to the reference's total, for arbitrary units")
 
 

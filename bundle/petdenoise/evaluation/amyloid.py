@@ -13,7 +13,6 @@ from petdenoise.scans.scan import Volume
 
 CORTEX_NAMES = ("cortex", *(f"{lobe}_cortex" for lobe in ("cerebral", "frontal", "parietal", "temporal", "cingulate")))
 CEREBELLUM_NAMES = ("cerebellum", "cerebellar_cortex", "cerebellum_cortex")
-VOTING_SLICES = 20
 
 
 def uptake_ratio(voxels: Volume, cortex: Mask, cerebellum: Mask) -> float:
@@ -32,13 +31,6 @@ def slice_ratios(voxels: Volume, cortex: Mask, cerebellum: Mask) -> NDArray[np.f
 def slice_error(scores: ArrayLike, expected: ArrayLike) -> float:
     """The mean absolute error of one value for each slice, against a status label or the reference's values."""
     return float(np.mean(np.abs(np.subtract(scores, expected))))
-
-
-def vote(scores: ArrayLike) -> bool:
-    """Ouyang's status from a classifier's scores between 0 and 1: the majority of the middle 20 slices."""
-    values = np.asarray(scores)
-    start = max(0, (len(values) - VOTING_SLICES) // 2)
-    return bool(np.mean(values[start : start + VOTING_SLICES] > 0.5) > 0.5)
 
 
 @dataclass(frozen=True)

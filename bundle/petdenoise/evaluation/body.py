@@ -60,7 +60,7 @@ def ball(
     reach = diameter_mm / 2 / spacing
     first = np.clip(np.floor(centre - reach + 0.5).astype(int), 0, shape)
     last = np.clip(np.floor(centre + reach + 1.5).astype(int), 0, shape)
-    parts = np.maximum(3, np.ceil(20 / reach)).astype(int)
+    parts = np.maximum(3, np.ceil(12 / reach)).astype(int)
     offsets = [
         ((np.arange(start * count, stop * count) + 0.5) / count - 0.5 - middle) * step
         for start, stop, count, middle, step in zip(first, last, parts, centre, spacing, strict=True)

@@ -50,8 +50,7 @@ class Case:
 
 
 def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) -> Case:
-    notes: list[str] = []
-    whole, units = _read_images(files, request.match_scale, notes)
+    whole, units, notes = read_images(files, request.match_scale)
     grid = Scan(whole[REFERENCE], axial_grid(files.reference)[1])
     _, spacing = as_axial(grid.voxels, grid.affine)
     for name, method in request.methods.items():
@@ -86,7 +85,7 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     )
 
 
-def read_comparable(reference: ScanFiles, others: dict[str, ScanFiles]) -> tuple[dict[str, Volume], str, list[str]]:
+def _read_in_units(reference: ScanFiles, others: dict[str, ScanFiles]) -> tuple[dict[str, Volume], str, list[str]]:
     """The images in axial order and in SUV if the reference gives it; their units; and those that held NaN."""
     images, damaged = {}, []
     reference_factor = _factor(reference)
@@ -107,9 +106,10 @@ def read_comparable(reference: ScanFiles, others: dict[str, ScanFiles]) -> tuple
     return images, units, damaged
 
 
-def _read_images(files: CaseFiles, match_scale: bool, notes: list[str]) -> tuple[dict[str, Volume], str]:
-    images, units, damaged = read_comparable(files.reference, files.others)
-    notes += [f"{name} held NaN or infinite values, which were taken as 0." for name in damaged]
+def read_images(files: CaseFiles, match_scale: bool) -> tuple[dict[str, Volume], str, list[str]]:
+    """The images in axial order and on one scale; their units; and notes on what was done to them."""
+    images, units, damaged = _read_in_units(files.reference, files.others)
+    notes = [f"{name} held NaN or infinite values, which were taken as 0." for name in damaged]
     for name, other in files.others.items():
         ratio = _total(images[name]) / _total(images[REFERENCE])
         apart = max(ratio, 1 / ratio)
@@ -119,7 +119,7 @@ def _read_images(files: CaseFiles, match_scale: bool, notes: list[str]) -> tuple
         elif apart > _OTHER_UNITS:
             cause = f"holds {ratio:.3g} times the activity of {files.reference.path}, so their units differ"
             raise InputError(other.path, cause, "Convert both to the same units, or use --match-scale")
-    return images, units
+    return images, units, notes
 
 
 def _factor(files: ScanFiles) -> Volume | None:

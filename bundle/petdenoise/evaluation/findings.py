@@ -8,35 +8,17 @@ from petdenoise.evaluation.cohort import Cohort
 from petdenoise.evaluation.page import Statement, interval, number, plural
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
 from petdenoise.evaluation.statistics import limits_of_agreement
-from petdenoise.evaluation.tallies import patient_rates, rates_at
+from petdenoise.evaluation.tallies import lesion_statement, patient_rates
 
 NOTABLE_BIAS_PERCENT = 10.0
 NOTABLE_SHIFT_PERCENT = 5.0
 FEW_LESIONS = 30
 
 
-def headline(cohort: Cohort, method: str) -> Statement:
-    """Whether lesions were lost or invented: an alarm if any was definite."""
-    counts, scans = cohort.counts(method), plural(len(cohort.cases), "scan")
-    real = plural(counts.tp + counts.fn, "lesion")
-    if not counts.fn and not counts.fp:
-        if not counts.tp:
-            return Statement("note", f"{method} invented no lesion in {scans}.", "The reference shows none to lose.")
-        detail = f"With this many, the true sensitivity could still be as low as {counts.sensitivity.estimate.low:.0%}."
-        return Statement("good", f"{method} lost none of {real} and invented none, in {scans}.", detail)
-    sensitivity, false = rates_at(cohort.lesions(method), "definite")
-    lost = sensitivity.total - sensitivity.count
-    return Statement(
-        "alarm" if lost or false.count else "caution",
-        f"{method} lost {counts.fn} of {real} and invented {counts.fp}, in {scans}.",
-        f"{lost} of the lost and {false.count} of the invented look definite. Sensitivity is {counts.sensitivity} "
-        f"and the false discovery rate {counts.false_discovery_rate}. The gallery shows each one.",
-    )
-
-
 def statements(cohort: Cohort, method: str) -> list[Statement]:
     parts = (_patients, _amyloid, _scale, _uptake, _baselines, _phantoms)
-    return [headline(cohort, method), *(statement for part in parts for statement in part(cohort, method))]
+    headline = lesion_statement(cohort.lesions(method), method, plural(len(cohort.cases), "scan"))
+    return [headline, *(statement for part in parts for statement in part(cohort, method))]
 
 
 def in_words(cohort: Cohort) -> str:
@@ -73,7 +55,8 @@ def _patients(cohort: Cohort, method: str) -> Iterator[Statement]:
         yield Statement(
             "alarm",
             f"The diagnosis could change for {plural(cleared + accused, 'patient')}.",
-            f"{cleared} of {sensitivity.total} with lesions lost them all; {accused} of {specificity.total} without gained one.",
+            f"{cleared} of {sensitivity.total} with lesions lost them all; "
+            f"{accused} of {specificity.total} without gained one.",
         )
 
 

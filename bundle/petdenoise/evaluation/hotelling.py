@@ -36,7 +36,7 @@ class Samples:
 
 
 def choose_sites(reference: Volume, lesions: Labels, body: Mask, spacing: Spacing) -> Samples:
-    """The small lesions' centres, and for each a few lesion-free places 30 to 60 mm away with the most similar level."""
+    """The small lesions' centres, and for each a few lesion-free places 30 to 60 mm away at a similar level."""
     rng, marked = np.random.default_rng(0), np.argwhere(lesions)
     labels, tree = lesions[tuple(marked.T)], KDTree(marked * spacing)
     present, absent = [], []

@@ -63,7 +63,7 @@ class LesionReview:
         self.foci = self._reference.foci(strongest=0)
         self.truth = self._spheres(self.foci) if case.lesions is None else case.lesions
         # With masks, the reference's faint peaks are false as any image's are; without, they are all that is known.
-        self._normal = self._reference.foci(strongest=300) if case.lesions is None else self.foci
+        self._normal = self._reference.foci(strongest=150) if case.lesions is None else self.foci
 
     def reference_marks(self) -> Marks:
         return mark(self._reference.foci(), self.truth, self._case.spacing, self._normal)

@@ -66,7 +66,7 @@ def joint_histograms(cohort: Cohort) -> Figure:
         axes.text(0.05, 0.9, f"R² = {number(cohort.mean(name, 'r2_loft').value, 3)}", transform=axes.transAxes)
         axes.set_xlabel("Reference")
     figure.supylabel("Image", fontsize=10)
-    figure.colorbar(drawn, ax=figure.axes, label="Voxels", shrink=0.8)
+    figure.colorbar(drawn, ax=figure.axes, label="Voxels", format="{x:,.0f}", shrink=0.8)
     return figure
 
 

@@ -51,7 +51,7 @@ def lesion_overview(cohort: Cohort) -> Table:
         "Lesions, against the reference",
         ["Image", *COUNT_COLUMNS],
         [[name, *cohort.counts(name).cells] for name in cohort.request.images],
-        "Brackets hold 95% Clopper-Pearson intervals. One threshold, set by the reference's noise, holds for every image.",
+        "With 95% Clopper-Pearson intervals. One threshold, set by the reference's noise, holds for every image.",
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from petdenoise.evaluation.matching import Outcome
 from petdenoise.evaluation.observer import Certainty
-from petdenoise.evaluation.page import Table, number
+from petdenoise.evaluation.page import Statement, Table, number, plural
 from petdenoise.evaluation.statistics import Proportion, mcnemar
 
 OVERALL = "Overall"
@@ -77,6 +77,25 @@ def patient_rates(findings: Iterable[Finding], cases: Iterable[Hashable]) -> tup
     )
 
 
+def lesion_statement(findings: Sequence[Finding], method: str, extent: str) -> Statement:
+    """Whether lesions were lost or invented in `extent`, such as `5 scans`: an alarm if any was definite."""
+    counts = Counts.of(findings)
+    real = plural(counts.tp + counts.fn, "lesion")
+    if not counts.fn and not counts.fp:
+        if not counts.tp:
+            return Statement("note", f"{method} invented no lesion in {extent}.", "The reference shows none to lose.")
+        detail = f"With this many, the true sensitivity could still be as low as {counts.sensitivity.estimate.low:.0%}."
+        return Statement("good", f"{method} lost none of {real} and invented none, in {extent}.", detail)
+    sensitivity, false = rates_at(findings, "definite")
+    lost = sensitivity.total - sensitivity.count
+    return Statement(
+        "alarm" if lost or false.count else "caution",
+        f"{method} lost {counts.fn} of {real} and invented {counts.fp}, in {extent}.",
+        f"Graded definite: {lost} of the lost and {false.count} of the invented. "
+        f"Sensitivity {counts.sensitivity}; false discovery rate {counts.false_discovery_rate}.",
+    )
+
+
 def lesion_tables(findings: Sequence[Finding], cases: Sequence[Hashable], method: str) -> list[Table]:
     """Loft's tables for one method: by organ, by certainty, by lesion count and by patient."""
     organs = {organ: [f for f in findings if f.organ == organ] for organ in sorted({f.organ for f in findings} - {""})}
@@ -97,7 +116,7 @@ def lesion_tables(findings: Sequence[Finding], cases: Sequence[Hashable], method
                 for organ, group in organs.items()
                 for sensitivity, specificity in [patient_rates(group, cases)]
             ],
-            "A patient with lesions counts as found if at least one is kept; one without, as clear if none is invented.",
+            "A patient with lesions is found if at least one is kept; one without is clear if none is invented.",
         ),
     ]
 

@@ -1,9 +1,11 @@
 """Uptake in lesions and in the liver. Values keep the image's units: they are SUV if it is."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from scipy import ndimage
+from numpy.typing import NDArray
+from scipy import ndimage, signal
 
 from petdenoise.evaluation.body import (
     Labels,
@@ -58,7 +60,7 @@ def measure_uptake(voxels: Volume, outline: Mask, spacing: Spacing) -> Uptake:
     voxel_ml = float(np.prod(spacing)) / 1000
     return Uptake(
         max=float(voxels[hottest]),
-        peak=float(_sphere_means(voxels, spacing)[outline].max()),
+        peak=_peak(voxels, outline, spacing),
         mean=float(voxels[outline].mean(dtype=np.float64)),
         volume_ml=metabolic.size * voxel_ml,
         total=float(metabolic.sum(dtype=np.float64)) * voxel_ml,
@@ -89,9 +91,14 @@ def liver_sphere(reference: Volume, liver: Mask, spacing: Spacing) -> Mask:
     return sphere & liver
 
 
-def _sphere_means(voxels: Volume, spacing: Spacing) -> Volume:
-    """The mean of the 1 mL sphere about every voxel, over the part of it that is in the image."""
-    reach = np.ceil(PEAK_SPHERE_MM / 2 / np.asarray(spacing)).astype(int)
-    _, kernel = ball(reach, PEAK_SPHERE_MM, spacing, tuple(2 * reach + 1))
-    sums, shares = (ndimage.correlate(image, kernel, mode="constant") for image in (voxels, np.ones_like(voxels)))
-    return sums / shares
+def _peak(voxels: Volume, outline: Mask, spacing: Spacing) -> float:
+    """At the image's edge, a sphere's mean is over the part of it that is inside."""
+    box, kernel = grow_box(bounding_box(outline), spacing, PEAK_SPHERE_MM / 2), _peak_sphere(tuple(spacing))
+    sums, shares = (signal.fftconvolve(image, kernel, "same") for image in (voxels[box], np.ones(voxels[box].shape)))
+    return float((sums / shares)[outline[box]].max())
+
+
+@lru_cache
+def _peak_sphere(spacing: Spacing) -> NDArray[np.float64]:
+    reach = np.ceil(PEAK_SPHERE_MM / 2 / np.asarray(spacing) - 0.5).astype(int)
+    return ball(reach, PEAK_SPHERE_MM, spacing, tuple(2 * reach + 1))[1]

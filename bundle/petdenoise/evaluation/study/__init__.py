@@ -1,0 +1,1 @@
+"""Blinded reader studies: what people make of the images."""

@@ -1,0 +1,73 @@
+"""Making a study: blinded series and sheets for the readers, and a key that they must not see."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from petdenoise.errors import InputError
+from petdenoise.evaluation.case import read_images
+from petdenoise.evaluation.page import write_page
+from petdenoise.evaluation.pairing import axial_grid
+from petdenoise.evaluation.request import REFERENCE, CaseFiles, Request, find_cases
+from petdenoise.evaluation.study.blinding import write_ct, write_pet
+from petdenoise.evaluation.study.key import KEY_NAME, Entry, plan, write_key
+from petdenoise.evaluation.study.sheets import QUALITY_WORDS, write_sheet
+from petdenoise.scans import DicomSource, read_scan
+from petdenoise.scans.orientation import as_axial
+from petdenoise.staging import require_free, staged
+
+READERS_FOLDER = "readers"
+MOST_READERS = 100
+
+
+def create_study(
+    request: Request,
+    out: Path,
+    *,
+    readers: int = 2,
+    repeats: float = 0.25,
+    dicom: bool | None = None,
+    seed: int | None = None,
+) -> list[Entry]:
+    """Write `out/readers` and `out/key.csv`. The arms are the reference, each method and any low-dose input.
+
+    Args:
+        repeats: The share of the first round that is read again, for agreement within a reader.
+        dicom: Whether to write DICOM or NIfTI; by default DICOM if every reference is.
+        seed: Makes the plan repeatable, also by a reader who knows it.
+    """
+    if not 1 <= readers <= MOST_READERS:
+        raise InputError("--readers", f"cannot be {readers}", f"Give a number from 1 to {MOST_READERS}")
+    if not 0 <= repeats <= 1:
+        raise InputError("--repeats", f"cannot be {repeats}", "Give a share from 0 to 1")
+    require_free(out)
+    cases = find_cases(request)
+    if dicom is None:
+        dicom = all(isinstance(case.reference.source, DicomSource) for case in cases)
+    entries = plan([case.name for case in cases], [REFERENCE, *cases[0].others], repeats, random.Random(seed))
+    with staged(out) as folder:
+        # In reading order, so that the files' times say nothing of the arm either.
+        for entry in entries:
+            place = folder / READERS_FOLDER / f"round-{entry.round}" / entry.series
+            _write_series(cases[entry.case - 1], entry, place, request.match_scale, dicom)
+        _write_papers(entries, readers, folder / READERS_FOLDER)
+        write_key(entries, folder / KEY_NAME)
+    return entries
+
+
+def _write_series(case: CaseFiles, entry: Entry, folder: Path, match_scale: bool, dicom: bool) -> None:
+    shown = replace(case, others={arm: files for arm, files in case.others.items() if arm == entry.arm})
+    images, units, _ = read_images(shown, match_scale)
+    write_pet(images[entry.arm], axial_grid(case.reference)[1], units == "SUV", entry.series, folder, dicom)
+    if case.ct:
+        voxels, _ = as_axial(read_scan(case.ct, pet_only=False).voxels, case.ct.affine)
+        write_ct(voxels, axial_grid(case.ct)[1], entry.series, folder, dicom)
+
+
+def _write_papers(entries: Sequence[Entry], readers: int, folder: Path) -> None:
+    for number in (1, 2):
+        for reader in range(1, readers + 1):
+            sheet = folder / f"round-{number}" / f"reader-{reader}-round-{number}.csv"
+            write_sheet(f"reader_{reader}", (entry for entry in entries if entry.round == number), sheet)
+    write_page("instructions.html", folder / "instructions.html", quality=QUALITY_WORDS)
