@@ -1,7 +1,7 @@
 # The amyloid status classifier of Ouyang et al. 2019, trained on full-dose slices. It is not a denoiser:
 # give its output_dir to ouyang.yaml as classifier_dir.
 name: classifier
-phantoms: {anatomy: amyloid, count: 40, dose: 0.01}
+phantoms: {anatomy: amyloid, count: 40, dose: 0.01, spacing: [2.78, 1.17, 1.17]}
 folds: 4
 needs_status: true
 dose: 1  # Scans with no low-dose side need none made.

@@ -1,7 +1,7 @@
 # Ouyang et al. 2019, at the paper's size and settings. docs/ouyang.md maps the paper to these names.
 name: ouyang
 anatomy: brain
-phantoms: {anatomy: amyloid, count: 40, dose: 0.01}
+phantoms: {anatomy: amyloid, count: 40, dose: 0.01, spacing: [2.78, 1.17, 1.17]}
 folds: 4
 needs_status: $@perceptual and not (@vgg16 or @classifier_dir)
 

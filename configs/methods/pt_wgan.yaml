@@ -1,7 +1,7 @@
 # The parameter-transferred Wasserstein GAN of Loft et al. 2023: pretraining, transfer, then the critic.
 # docs/loft.md maps the paper to these names.
 name: pt_wgan
-phantoms: {anatomy: body, count: 38, dose: 0.25}
+phantoms: {anatomy: body, count: 38, dose: 0.25, spacing: [2.0, 2.04, 2.04]}
 realisations: 5
 folds: 5
 validation_share: 0.1

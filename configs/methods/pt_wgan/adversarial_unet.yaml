@@ -2,4 +2,4 @@
 name: adversarial_unet
 network_def#_target_: petdenoise.networks.pt_wgan.VolumeUNet
 pretrain_epochs: 0
-learning_rate: "@pretrain_learning_rate"
+learning_rate: 0.0001

@@ -1,0 +1,32 @@
+# The shipped amyloid model: the default network and weights, trained on with Ouyang's whole objective.
+# It goes on top of ouyang.yaml. docs/ouyang.md has the command.
+name: amyloid
++imports: [$import glob]
+heads: null  # A pattern for FreeSurfer label maps. Without it, heads are drawn at random.
+phantoms:
+  anatomy: amyloid
+  count: 70
+  dose: 0.01
+  varied: true
+  heads: $sorted(glob.glob(@heads)) if @heads else []
+validation_share: 0.07
+
+network_def: {_target_: petdenoise.networks.unet.CompactUNet}
+finetune: true
+slices: 3
+discriminator#widths: [8, 16, 32, 64]
+classifier_settings: {matrix: 80, network_def#widths: [8, 16, 32, 64], max_epochs: 8, steps_per_epoch: 50}
+
+patch_size: [32, 48, 48]
+patch#flips: [2]
+patch#margin: 0
+batch_size: 2
+max_epochs: 6
+steps_per_epoch: 250
+learning_rate: 0.002
+schedule: {_target_: petdenoise.training.updater.Cosine, steps: $@max_epochs * @steps_per_epoch}
+optimizer:
+  _target_: petdenoise.training.optimizer.KernelMuon
+  params: $@network.to(@device).parameters()
+  lr: "@learning_rate"
+adversary#updater#optimizer#lr: 0.0002
