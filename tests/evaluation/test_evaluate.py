@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from skimage.metrics import peak_signal_noise_ratio
 
 from evaluation.scenes import AFFINE, PLACES, SPACING, masks, organs, rows, save, save_dicom, sphere, torso
@@ -12,7 +13,7 @@ from petdenoise.evaluation import evaluate as workflow
 from petdenoise.evaluation.case import load_case
 from petdenoise.evaluation.measures import measure_case
 from petdenoise.evaluation.request import Request, find_cases
-from petdenoise.scans import find_scans, suv_factor
+from petdenoise.scans import find_scans, read_labels, read_scan, suv_factor
 
 
 def measure(reference, test, **options):
@@ -215,3 +216,14 @@ def test_scans_of_different_patients_are_refused(tmp_path, capsys):
     first, second = (str(save_dicom(tmp_path / folder, torso(), name)) for folder, name in (("a", "Ito"), ("b", "Roy")))
     assert main(["evaluate", first, second, "--out", str(tmp_path / "out")]) == 1
     assert "another patient ID" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("patient", ["STS_027", "STS_033"])
+def test_a_real_tumour_is_one_lesion_however_uneven(shared_data, tmp_path, patient):
+    image, mask = (shared_data / "sarcoma" / patient / f"PET_{kind}.nii.gz" for kind in ("image", "mask"))
+    scan = read_scan(image)
+    tumour = ndimage.binary_dilation(read_labels(mask, scan), iterations=2)
+    erased = save(tmp_path / "erased.nii", np.where(tumour, 0.6, scan.voxels), scan.affine)
+    assert counts(measure(image, erased))[1:] == (1, 0)
+    assert counts(measure(erased, image))[1:] == (0, 1)
+    assert counts(measure(image, erased, lesions=mask)) == (0, 1, 0)

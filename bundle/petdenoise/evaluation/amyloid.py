@@ -24,7 +24,7 @@ def slice_ratios(voxels: Volume, cortex: Mask, cerebellum: Mask) -> NDArray[np.f
     """The SUVR of each axial slice that holds at least a tenth as much cortex as the fullest."""
     areas = cortex.sum(axis=(1, 2))
     used = areas >= areas.max() / 10
-    sums = np.sum(voxels, axis=(1, 2), where=cortex, dtype=np.float64)
+    sums = np.where(cortex, voxels, 0).sum(axis=(1, 2), dtype=np.float64)
     return sums[used] / areas[used] / voxels[cerebellum].mean(dtype=np.float64)
 
 

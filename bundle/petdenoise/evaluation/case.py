@@ -87,7 +87,8 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
 
 def _read_in_units(reference: ScanFiles, others: dict[str, ScanFiles]) -> tuple[dict[str, Volume], str, list[str]]:
     """The images in axial order and in SUV if the reference gives it; their units; and those that held NaN."""
-    images, damaged = {}, []
+    images: dict[str, Volume] = {}
+    damaged = []
     reference_factor = _factor(reference)
     for name, files in {REFERENCE: reference, **others}.items():
         voxels, factor = read_scan(files).voxels, _factor(files)
@@ -100,7 +101,7 @@ def _read_in_units(reference: ScanFiles, others: dict[str, ScanFiles]) -> tuple[
             # Without headers of its own, an image may be in SUV or in its partner's units.
             options = [1.0, *(float(each.mean()) for each in (factor, reference_factor) if each is not None)]
             needed = _total(images[REFERENCE]) / _total(voxels) if images else 1.0
-            factor = np.float32(min(options, key=lambda option: abs(np.log(option / needed))))
+            factor = np.array(min(options, key=lambda option: abs(np.log(option / needed))), np.float32)
         images[name] = as_axial(voxels * factor, files.affine)[0]
     units = "SUV" if reference_factor is not None else _UNIT_NAMES.get(reference.units or "", "image units")
     return images, units, damaged

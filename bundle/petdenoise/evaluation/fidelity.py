@@ -83,7 +83,7 @@ def slice_metrics(reference: Volume, test: Volume) -> dict[str, float]:
                 edge_sharpness(found),
             ]
         )
-    columns = np.reshape(rows, (-1, 5)).T
+    columns = np.array(rows, float).reshape(-1, 5).T
     names = ("psnr", "ssim", "rmse", "fbm", "ebm")
     return {name: _finite_mean(column) for name, column in zip(names, columns, strict=True)}
 

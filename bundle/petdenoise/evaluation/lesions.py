@@ -9,13 +9,13 @@ from scipy import ndimage
 from petdenoise.evaluation.body import Box, Labels, Mask, ball, grow_box, sphere_diameter_mm
 from petdenoise.evaluation.case import Case
 from petdenoise.evaluation.froc import Marks, mark
-from petdenoise.evaluation.matching import KEPT_SHARE, Match, Outcome, add_masses, compare_foci, lesions_hit
+from petdenoise.evaluation.masses import with_masses
+from petdenoise.evaluation.matching import KEPT_SHARE, Match, Outcome, compare_foci, lesions_hit
 from petdenoise.evaluation.observer import Certainty, Focus, Observation, Position
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.evaluation.tallies import Finding
 from petdenoise.evaluation.uptake import SURROUND_MM, Uptake, measure_uptake
 
-MASS_ZOOM = 3.0
 SMALLEST_OUTLINE_MM = 8.0
 # The least contrast at which an image can be said to show an outlined lesion.
 VISIBLE_CONTRAST = 0.2
@@ -58,7 +58,6 @@ class LesionReview:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._reference = Observation(case.images[REFERENCE], case.spacing)
-        self._coarse = Observation(case.images[REFERENCE], case.spacing, zoom=MASS_ZOOM)
         self.tissue = self._reference.tissue
         self.foci = self._reference.foci(strongest=0)
         self.truth = self._spheres(self.foci) if case.lesions is None else case.lesions
@@ -71,12 +70,7 @@ class LesionReview:
     def compare(self, name: str) -> tuple[list[Lesion], Marks]:
         case = self._case
         test = Observation(case.images[name], case.spacing, self._reference)
-        coarse = Observation(case.images[name], case.spacing, self._coarse, MASS_ZOOM)
-        matches = add_masses(
-            compare_foci(self._reference, test, case.spacing),
-            compare_foci(self._coarse, coarse, case.spacing),
-            case.spacing,
-        )
+        matches = with_masses(compare_foci(self._reference, test, case.spacing), self._reference, test)
         outlined: list[Lesion] = []
         if case.lesions is not None:
             hits = lesions_hit([match.focus for match in matches], case.lesions, case.spacing)

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from petdenoise.evaluation.body import Labels, Spacing
-from petdenoise.evaluation.observer import LARGEST_ML, Focus, Observation
+from petdenoise.evaluation.observer import Focus, Observation
 
 Outcome = Literal["TP", "FP", "FN"]
 
@@ -76,15 +76,6 @@ def compare_foci(reference: Observation, test: Observation, spacing: Spacing) ->
         if not any(overlap(change.focus, match.focus, spacing) for match in matches):
             matches.append(change)
     return matches
-
-
-def add_masses(matches: Sequence[Match], coarse: Sequence[Match], spacing: Spacing) -> list[Match]:
-    """Add what a zoomed observer found lost or invented, if too large for a focus; each replaces the foci in it.
-
-    Masses that both images show are not added, as most are organs.
-    """
-    masses = [match for match in coarse if match.outcome != "TP" and match.focus.volume_ml > LARGEST_ML]
-    return masses + [match for match in matches if not any(overlap(match.focus, m.focus, spacing) for m in masses)]
 
 
 def persists(focus: Focus, home: Observation, other: Observation) -> bool:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from petdenoise.evaluation.body import Spacing, smooth, sphere_diameter_mm, tissue_level
@@ -23,12 +23,14 @@ Position = tuple[float, float, float]
 SMOOTHING_MM = 6.0
 SHELL_RADII_MM = (12.0, 18.0, 26.0, 36.0)
 LARGEST_ML = 40.0
-HEIGHT_PER_VALLEY = 1.5
+HEIGHT_PER_VALLEY = 1.25
 # The least contrast and signal-to-noise ratio of each grade.
 GRADES: dict[Certainty, tuple[float, float]] = {"definite": (0.6, 12.0), "suspicious": (0.3, 7.0)}
 # The least contrast and signal-to-noise ratio of a focal change between two images.
 CHANGE = (0.5, 4.0)
 _FAINTEST_SCORE = 0.02
+# In tissue levels: the dimmest peak that is looked at, and the least background that a height is divided by.
+_DIMMEST_PEAK, _LEAST_BACKGROUND = 0.3, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,23 +83,22 @@ class Observation:
 
     Args:
         reference: The observation whose noise sets the thresholds; by default this one.
-        zoom: Multiplies every length of the rule, to look for larger masses.
+
+    Attributes:
+        image: Smoothed, in tissue levels, at every `stride`-th voxel; its voxels are `spacing` apart.
+        tissue: The tissue level, in the image's units.
     """
 
-    def __init__(
-        self, voxels: Volume, spacing: Spacing, reference: "Observation | None" = None, zoom: float = 1.0
-    ) -> None:
+    def __init__(self, voxels: Volume, spacing: Spacing, reference: "Observation | None" = None) -> None:
         # After smoothing, samples a third of the filter's width apart lose nothing.
-        self._stride = np.maximum(1, SMOOTHING_MM * zoom / 2.9 // np.asarray(spacing)).astype(int)
-        self._spacing, self._zoom = np.asarray(spacing) * self._stride, zoom
-        image = smooth(voxels, spacing, SMOOTHING_MM * zoom)[tuple(slice(None, None, step) for step in self._stride)]
-        self.tissue = tissue_level(image) or 1.0
+        self.stride = np.maximum(1, SMOOTHING_MM / 2.9 // np.asarray(spacing)).astype(int)
+        self.spacing = np.asarray(spacing) * self.stride
+        image = smooth(voxels, spacing, SMOOTHING_MM)[tuple(slice(None, None, step) for step in self.stride)]
+        self.tissue: float = (_level_like(reference, image) if reference else tissue_level(image)) or 1.0
         self._padded = np.pad(np.ascontiguousarray(image / np.float32(self.tissue)), 1, constant_values=-np.inf)
-        self._image = self._padded[1:-1, 1:-1, 1:-1]
+        self.image = self._padded[1:-1, 1:-1, 1:-1]
         self._measured: dict[int, Focus] = {}
-        self._noise: Texture = (
-            reference._noise if reference else Texture(self._image, self._image, self._spacing / zoom)
-        )
+        self._noise: Texture = reference._noise if reference else Texture(self.image, self.image, self.spacing)
 
     def foci(self, strongest: int = 100) -> list[Focus]:
         """Every graded focus and the `strongest` highest-scoring peaks, by falling score."""
@@ -127,11 +128,13 @@ class Observation:
         difference, so a change counts if it is graded against the noise of that difference.
         """
         peaks, tops, surrounds = self._candidates
-        levels = other._image[tuple(peaks.T)]
+        levels = other.image[tuple(peaks.T)]
         gains = np.minimum(tops - levels, tops - surrounds)
-        noise = Texture(self._image - other._image, self._image, self._spacing / self._zoom)
+        noise = Texture(self.image - other.image, self.image, self.spacing)
         found = []
-        for index in sorted(np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]), key=lambda index: -gains[index]):
+        for index in sorted(
+            np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]).tolist(), key=lambda index: -gains[index]
+        ):
             peak, score = peaks[index], float(_score(gains[index], levels[index]))
             if score >= CHANGE[1] * self._noise.near(peak) and score >= GRADES["suspicious"][1] * noise.near(peak):
                 found.append(self._focus(index))
@@ -139,22 +142,22 @@ class Observation:
 
     def rise(self, focus: Focus) -> float:
         """How far this image rises at the place of any image's focus, over a shell around it, in tissue levels."""
-        radius = max(SHELL_RADII_MM[0] * self._zoom, focus.diameter_mm)
-        points = focus.position / self._stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * radius / self._spacing
-        centre, *shell = ndimage.map_coordinates(self._image, points.T, order=1, mode="nearest")
+        radius = max(SHELL_RADII_MM[0], focus.diameter_mm)
+        points = focus.position / self.stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * radius / self.spacing
+        centre, *shell = ndimage.map_coordinates(self.image, points.T, order=1, mode="nearest")
         return float(centre - np.median(shell))
 
     @cached_property
     def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
         """The index, value and surround of each local maximum that rises above its surround."""
-        image = self._image
-        summits, _ = ndimage.label((image == ndimage.maximum_filter(image, 3)) & (image > 0.3))
+        image = self.image
+        summits, _ = ndimage.label((image == ndimage.maximum_filter(image, 3)) & (image > _DIMMEST_PEAK))
         places = np.flatnonzero(summits)
         _, first = np.unique(summits.ravel()[places], return_index=True)
         peaks = np.column_stack(np.unravel_index(places[first], image.shape))
         tops, surrounds = image[tuple(peaks.T)], np.full(len(peaks), np.inf, np.float32)
         for radius in SHELL_RADII_MM:
-            offsets = np.rint(_DIRECTIONS * radius * self._zoom / self._spacing).astype(int)
+            offsets = np.rint(_DIRECTIONS * radius / self.spacing).astype(int)
             shell = np.stack(
                 [image[tuple(np.clip(peaks + step, 0, np.subtract(image.shape, 1)).T)] for step in offsets]
             )
@@ -170,19 +173,20 @@ class Observation:
 
     def _measure(self, peak: NDArray[np.int_], surround: float) -> Focus:
         """A peak's height is its rise above the surround, limited by the valley that parts it from anything greater."""
-        top = float(self._image[tuple(peak)])
-        voxel_ml = float(np.prod(self._spacing)) / 1000
+        top = float(self.image[tuple(peak)])
+        voxel_ml = float(np.prod(self.spacing)) / 1000
         region, valley = _flood(
             self._padded,
             int(np.ravel_multi_index(tuple(peak + 1), self._padded.shape)),
             floor=top - (top - float(surround)) / HEIGHT_PER_VALLEY,
-            most=int(LARGEST_ML * self._zoom**3 / voxel_ml),
+            most=int(LARGEST_ML / voxel_ml),
         )
         height = HEIGHT_PER_VALLEY * (top - valley)
         excess = self._padded.ravel()[region] - np.float32(top - height / 2)
-        core = excess >= 0
+        # What the flood took after it first fell below half height belongs to a neighbour.
+        core = np.minimum.accumulate(excess) >= 0
         centre = np.average(np.unravel_index(region[core], self._padded.shape), axis=1, weights=excess[core] + 1e-9)
-        z, y, x = map(float, (centre - 1) * self._stride)
+        z, y, x = map(float, (centre - 1) * self.stride)
         score = float(_score(height, top - height))
         return Focus(
             position=(z, y, x),
@@ -194,12 +198,21 @@ class Observation:
         )
 
 
-def _score(height: Volume | float, background: Volume | float) -> Volume:
-    return height / np.sqrt(np.maximum(background, 0.5))
+def _level_like(reference: Observation, image: Volume) -> float:
+    """An image's value where the reference holds one tissue level. Losing or gaining a mass does not move it."""
+    expected, found = reference.image[::2, ::2, ::2], image[::2, ::2, ::2]
+    body = expected > 0.25
+    ratios = found[body] / expected[body]
+    level = float(np.median(ratios)) if ratios.size else 0.0
+    return level if level > 0 else tissue_level(image)
 
 
-def _contrast(height: Volume | float, background: Volume | float) -> Volume:
-    return height / np.maximum(background, 0.5)
+def _score(height: ArrayLike, background: ArrayLike) -> NDArray[np.floating]:
+    return np.divide(height, np.sqrt(np.maximum(background, _LEAST_BACKGROUND)))
+
+
+def _contrast(height: ArrayLike, background: ArrayLike) -> NDArray[np.floating]:
+    return np.divide(height, np.maximum(background, _LEAST_BACKGROUND))
 
 
 def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[np.int_], float]:
@@ -210,7 +223,8 @@ def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[
     values = padded.ravel().data
     steps = [sign * stride // padded.itemsize for stride in padded.strides for sign in (1, -1)]
     summit = (-values[peak], peak)
-    frontier, seen, region, level = [summit], {peak}, [], values[peak]
+    frontier, seen, level = [summit], {peak}, values[peak]
+    region: list[int] = []
     while len(region) <= most:
         entry = heapq.heappop(frontier)
         if entry < summit:

@@ -38,8 +38,8 @@ def froc(cohort: Cohort) -> Figure:
 def bland_altman(cohort: Cohort) -> Figure:
     """Each real lesion's change in SUVpeak: against its uptake above, against its size below."""
     figure, panels = _panels(cohort, rows=2, sharey=True, sharex="row")
-    for (name, (above, below)), colour in zip(panels.items(), map(_colours(cohort).get, panels), strict=True):
-        lesions = cohort.real_lesions(name)
+    for name, (above, below) in panels.items():
+        lesions, colour = cohort.real_lesions(name), _colours(cohort)[name]
         changes = [lesion.bias_percent("peak") for lesion in lesions]
         colours = [_LOST_COLOUR if lesion.outcome == "FN" else colour for lesion in lesions]
         uptakes = [(lesion.reference.peak + lesion.test.peak) / 2 for lesion in lesions]

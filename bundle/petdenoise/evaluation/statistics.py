@@ -1,5 +1,6 @@
 """Intervals and tests. The distributions are SciPy's."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -65,9 +66,8 @@ def limits_of_agreement(differences: ArrayLike) -> Estimate:
 
 def confusion(first: ArrayLike, second: ArrayLike, levels: Sequence[object]) -> NDArray[np.int_]:
     """Counts of paired ratings: a row for each level of `first`, a column for each of `second`."""
-    return np.array(
-        [[np.sum(np.equal(first, row) & np.equal(second, column)) for column in levels] for row in levels], int
-    )
+    pairs = Counter(zip(np.asarray(first).tolist(), np.asarray(second).tolist(), strict=True))
+    return np.array([[pairs[row, column] for column in levels] for row in levels])
 
 
 def mcnemar(first: ArrayLike, second: ArrayLike) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from petdenoise.evaluation.froc import sensitivity_at
 from petdenoise.evaluation.hotelling import FEWEST_LESIONS, area_under_curve
 from petdenoise.evaluation.page import Table, interval, number
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE
-from petdenoise.evaluation.statistics import Estimate, bootstrap, limits_of_agreement, mann_whitney
+from petdenoise.evaluation.statistics import NAN, Estimate, bootstrap, limits_of_agreement, mann_whitney
 from petdenoise.evaluation.tallies import COUNT_COLUMNS, counts_by_case
 
 UPTAKE_MEASURES = {
@@ -80,7 +81,7 @@ def gains(cohort: Cohort) -> Iterator[Table]:
     if cohort.request.low and len(cohort.cases) > 1:
         rows = []
         for name in cohort.request.methods:
-            psnr = np.subtract(*(cohort.values(each, "psnr_loft") for each in (name, GAUSSIAN)))
+            psnr = np.subtract(cohort.values(name, "psnr_loft"), cohort.values(GAUSSIAN, "psnr_loft"))
             gain = interval(bootstrap(psnr.tolist(), np.mean, 1000), 1, True)
             rows.append([name, interval(cohort.sensitivity_gain(name, GAUSSIAN), 0, True), gain])
         yield Table("Gain over the best Gaussian filter", ["Method", "Sensitivity (points)", "PSNR (dB)"], rows)
@@ -162,7 +163,7 @@ def by_region(cohort: Cohort) -> Iterator[Table]:
         [
             region,
             name,
-            *(number(np.mean(cohort.values(name, key, region) or np.nan), d) for key, (_, d) in _REGION.items()),
+            *(number(fmean(cohort.values(name, key, region) or [NAN]), d) for key, (_, d) in _REGION.items()),
         ]
         for region in dict.fromkeys(region for result in cohort.results(names[0]) for region in result.regions)
         for name in names

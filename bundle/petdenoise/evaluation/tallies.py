@@ -90,7 +90,7 @@ def lesion_statement(findings: Sequence[Finding], method: str, extent: str) -> S
     lost = sensitivity.total - sensitivity.count
     return Statement(
         "alarm" if lost or false.count else "caution",
-        f"{method} lost {counts.fn} of {real} and invented {counts.fp}, in {extent}.",
+        f"{method} lost {counts.fn or 'none'} of {real} and invented {counts.fp or 'none'}, in {extent}.",
         f"Graded definite: {lost} of the lost and {false.count} of the invented. "
         f"Sensitivity {counts.sensitivity}; false discovery rate {counts.false_discovery_rate}.",
     )

@@ -20,7 +20,6 @@ class Texture:
 
     Args:
         level: The uptake at each voxel, in tissue levels. Air is left out.
-        spacing: In millimetres, or in larger units to look at coarser texture.
     """
 
     def __init__(self, image: Volume, level: Volume, spacing: NDArray[np.float64]) -> None:
@@ -39,10 +38,10 @@ class Texture:
         )
         nearby = self._deviations[plane, top:bottom, left:right]
         nearby = nearby[np.isfinite(nearby)]
-        return _robust_sd(nearby) if nearby.size >= _FEWEST_SAMPLES else self._overall
+        return _robust_sd(nearby) if nearby.size >= _FEWEST_SAMPLES else self.overall
 
     @cached_property
-    def _overall(self) -> float:
+    def overall(self) -> float:
         return _robust_sd(self._deviations[np.isfinite(self._deviations)])
 
     def _corners(self, image: Volume) -> tuple[Volume, Volume, Volume, Volume]:
@@ -50,7 +49,7 @@ class Texture:
         return grid[:, 2:, 2:], grid[:, 2:, :-2], grid[:, :-2, 2:], grid[:, :-2, :-2]
 
 
-def _robust_sd(deviations: Volume) -> float:
+def _robust_sd(deviations: NDArray[np.floating]) -> float:
     """From the median absolute deviation; never 0, so that ratios stay finite in a noise-free image."""
     middle = deviations.size // 2
     return max(1.4826 * float(np.partition(deviations, middle)[middle]) if deviations.size else 0.0, 1e-3)

@@ -59,7 +59,7 @@ def statements(study: Study) -> Iterator[Statement]:
         if (status := study.amyloid(arm)).reference:
             yield Statement(
                 "alarm" if status.errors.count else "good",
-                f"{arm} changed the amyloid status in {status.errors.count} of {plural(status.errors.total, 'reading')}.",
+                f"{arm} changed amyloid status in {status.errors.count} of {plural(status.errors.total, 'reading')}.",
                 f"{status.matrix[0, 1]} turned positive and {status.matrix[1, 0]} negative.",
             )
         before, after = (

@@ -30,7 +30,7 @@ def write_pet(voxels: Volume, affine: Affine, in_suv: bool, code: str, folder: P
         return
     source = _source(voxels, affine, code, "PET", 1)
     if in_suv:
-        voxels = voxels / suv_factor(Scan(voxels, affine, "BQML", source)).values.astype(np.float32)
+        voxels /= suv_factor(Scan(voxels, affine, "BQML", source)).values
     else:
         source = _with_headers(source, [plane.header.updated(Units="PROPCNTS") for plane in source.planes])
     write_scan(Scan(voxels, affine, source=source), folder / "pet")
