@@ -6,6 +6,7 @@ Only the chosen one is imported, and it imports heavy libraries inside `run`, so
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not fit the terminal's encoding.
     try:
         return int(arguments.run(arguments))
     except (InputError, OSError) as error:

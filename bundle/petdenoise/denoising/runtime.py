@@ -34,12 +34,14 @@ def compiled_predictor(onnx_file: Path) -> Predict:
         .Core()
         .compile_model(onnx_file, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_HYPER_THREADING": True})
     )
-    names = [port.any_name for port in compiled.inputs]
+    names = {name for port in compiled.inputs for name in port.names}
 
     def predict(tile: Volume, spacing: tuple[float, float, float]) -> Volume:
         inputs = {"image": tile[np.newaxis], "spacing": np.array([spacing], np.float32)}
         request = compiled.create_infer_request()
-        outputs = request.infer({name: inputs[name] for name in names}, share_inputs=True, share_outputs=True)
+        outputs = request.infer(
+            {name: inputs[name] for name in names & {*inputs}}, share_inputs=True, share_outputs=True
+        )
         return np.asarray(outputs[0][0, 0])
 
     return predict

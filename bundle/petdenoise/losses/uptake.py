@@ -16,7 +16,7 @@ class UptakeLoss(nn.Module):
     in a clean scan as in a noisy one.
     """
 
-    def __init__(self, *, lesion_weight: float = 8.0, region_weight: float = 2.0) -> None:
+    def __init__(self, *, lesion_weight: float = 12.0, region_weight: float = 2.0) -> None:
         super().__init__()
         self.lesion_weight, self.region_weight = lesion_weight, region_weight
 

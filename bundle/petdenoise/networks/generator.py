@@ -8,6 +8,7 @@ from petdenoise.denoising.description import Tiling
 class Generator(nn.Module):
     """Maps a low-dose volume to a denoised one on the same grid."""
 
+    __jit_ignored_attributes__ = ("tiling",)
     tiling: Tiling
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:

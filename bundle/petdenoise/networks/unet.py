@@ -53,8 +53,9 @@ class Level(nn.Module):
 
 
 class CompactUNet(Generator):
-    """A residual 3D U-Net that works on the square root of the image, where PET's noise is nearly even.
+    """A 3D U-Net that works on the square root of the image, where PET's noise is nearly even.
 
+    It gives an estimate of the image, and a gate that says how much of the input to keep at each place.
     It has no biases and no normalisation, so f(a·x) = a·f(x) for a > 0 and it needs no units. Its layers run
     at a half, a quarter and an eighth of the resolution; the first packs the full detail into channels.
 
@@ -77,14 +78,32 @@ class CompactUNet(Generator):
         self.before, self.after = (nn.Sequential(*(ResidualBlock(half) for _ in range(count))) for count in blocks[0])
         self.coarser = Level(half, quarter, blocks[1], Level(quarter, eighth, blocks[2], None))
         self.head = nn.ConvTranspose3d(half, 1, 2, stride=2, bias=False)
+        self.gate = nn.Conv3d(half, 1, 1, bias=False)
         nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.gate.weight)
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
-        log_size = image.new_zeros(1, 3) if spacing is None else 2 * torch.log(spacing.to(image.dtype) / 2.5)
-        root = image * torch.rsqrt(image.abs() + 1e-20)
+        log_size = image.new_zeros(1, 3) if spacing is None else 2 * torch.log(spacing / 2.5)
         # Noise is small beside the image's level. Damping each filter's sum lets training see it from the start.
-        filters = self.stem - 0.75 * self.stem.mean(dim=(2, 3, 4), keepdim=True)
-        features = self.before(functional.conv3d(root, filters, stride=2, padding=1))
-        root = root[:, :1] + 0.25 * self.head(self.after(self.coarser(features, log_size)))
-        return root * root.abs()
+        filters = self.stem - 0.85 * self.stem.mean(dim=(2, 3, 4), keepdim=True)
+        features = self.before(functional.conv3d(_signed_root(image), filters, stride=2, padding=1))
+        features = self.after(self.coarser(features, log_size))
+
+        pet = image[:, :1]
+        coarse = _signed_root(functional.avg_pool3d(pet, 2))
+        opening = self.gate(features).float()
+        level = functional.avg_pool3d(functional.pad(coarse.abs(), [1] * 6), 3, stride=1)
+        kept = torch.sigmoid(5 * opening / (2 * level + opening.abs() + 1e-20) - 1.5)
+        # Without a channel axis, compiled runtimes vectorise the work at full resolution.
+        root = _doubled(coarse) + 0.15 * self.head(features).flatten(1)
+        estimate = root * root.abs()
+        return (estimate + _doubled(kept) * (pet.flatten(1) - estimate)).reshape(pet.shape)
+
+
+def _signed_root(volumes: Tensor) -> Tensor:
+    return volumes * torch.rsqrt(volumes.abs() + 1e-30)
+
+
+def _doubled(volumes: Tensor) -> Tensor:
+    return functional.interpolate(volumes, scale_factor=2.0).flatten(1)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from petdenoise.errors import InputError
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation.fields import Shape, Triple, blur, coordinates, log_uniform, random_field
 from petdenoise.simulation.phantom import Labels, Phantom
@@ -25,8 +26,16 @@ class LesionKind:
     """
 
     diameter_mm: tuple[float, float] = (7.0, 16.0)
-    contrast: tuple[float, float] = (2.0, 5.0)
+    contrast: tuple[float, float] = (3.0, 6.0)
     irregularity: float = 0.3
+
+    def __post_init__(self) -> None:
+        for name, (least, most), lowest, highest in (
+            ("diameter", self.diameter_mm, 2, 100),
+            ("contrast", self.contrast, 1, 100),
+        ):
+            if not lowest <= least <= most <= highest:
+                raise InputError(name, f"is {least} to {most}", f"Give a rising range within {lowest} to {highest}")
 
 
 def lesion_shape(rng: np.random.Generator, diameter_mm: float, spacing: Triple, irregularity: float) -> Volume:

@@ -22,10 +22,14 @@ _SLAB_SLICES = 96
 _FILTERS_IN_VOXELS = (0.0, 0.9, 1.1, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0)
 
 
-def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Generator) -> Volume:
-    """A volume in axial order as it would look at the fraction `dose` of its counts, in the same units."""
+def require_dose(dose: float) -> None:
     if not 0 < dose <= 1:
         raise InputError("dose", f"is {dose}", "Give a fraction above 0 and up to 1, such as 0.25")
+
+
+def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Generator) -> Volume:
+    """A volume in axial order as it would look at the fraction `dose` of its counts, in the same units."""
+    require_dose(dose)
     result = voxels.astype(np.float32)
     if dose == 1:
         return result

@@ -34,7 +34,7 @@ class Scanner:
         axial_filter_mm: The same along the axis.
     """
 
-    counts: float = 5000.0
+    counts: float = 25000.0
     resolution_mm: float = 5.0
     scatter: float = 0.4
     randoms: float = 0.4

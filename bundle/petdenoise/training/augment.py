@@ -13,6 +13,8 @@ from petdenoise.simulation.lesions import lesion_shape, overlap
 
 _TISSUE = 0.15
 """Values above this, in a scan divided by its mean, are taken to be inside the body."""
+_RESOLUTION_MM = 7.0
+"""The blur of an inserted lesion, where a scan's own is not known."""
 
 
 class _Random(Randomizable, Transform):
@@ -28,7 +30,7 @@ class VaryNoise(_Random):
 
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         rng, varied = self._generator(), dict(patch)
-        if patch["noise_free"]:
+        if patch.get("noise_free"):
             share = rng.uniform(0, 0.3) if rng.random() < 0.05 else min(log_uniform(rng, 0.6, 1.4), 1.0)
             varied["image"] = patch["label"].lerp(patch["image"], share)
         if patch["image"].shape[2] == patch["image"].shape[3] and rng.random() < 0.5:
@@ -60,16 +62,17 @@ class InsertLesions(_Random):
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         rng, spacing = self._generator(), tuple(patch["spacing"].tolist())
         label, noise = patch["label"][0].numpy().copy(), (patch["image"] - patch["label"])[0].numpy()
-        lesions = np.zeros(label.shape, np.float32)
+        lesions = patch.get("lesions", torch.zeros_like(patch["label"]))[0].numpy().copy()
+        resolution = tuple(patch["resolution"].tolist()) if "resolution" in patch else _RESOLUTION_MM
         tissue = np.flatnonzero(label > _TISSUE)
         expected = self.per_litre * tissue.size * np.prod(spacing) / 1e6
         count = rng.poisson(np.clip(expected, 1, 12)) if tissue.size > 1000 else 0
         power = _noise_power(patch) if count else np.zeros(0)
-        for number in range(1, count + 1):
+        for _ in range(count):
             centre = np.array(np.unravel_index(rng.choice(tissue), label.shape))
             filled = np.pad(lesion_shape(rng, log_uniform(rng, *self.diameter_mm), spacing, rng.uniform(0, 0.8)), 2)
             there, part = overlap(label.shape, centre, filled.shape)
-            signal = blur(filled, spacing, tuple(patch["resolution"].tolist()))[part]
+            signal = blur(filled, spacing, resolution)[part]
             background = np.maximum(label[there], _TISSUE / 3)
             local = power[tuple(centre * power.shape // label.shape)]
             height = log_uniform(rng, *self.snr) * np.sqrt(local / np.sum(signal**2 / background))
@@ -78,7 +81,7 @@ class InsertLesions(_Random):
                 continue
             noise[there] *= (1 + height * signal / background) ** rng.uniform(0.45, 0.8)
             label[there] += height * signal
-            lesions[there][filled[part] >= filled.max() / 2] = number
+            lesions[there][filled[part] >= filled.max() / 2] = lesions.max() + 1
         image = np.maximum(label + noise, min(float(patch["image"].min()), 0.0))
         volumes = {"image": image, "label": label, "lesions": lesions}
         return dict(patch) | {key: torch.from_numpy(volume)[None] for key, volume in volumes.items()}
@@ -104,7 +107,7 @@ class KeepGrain(Transform):
         self.grain = grain
 
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        if not patch["noise_free"]:
+        if not patch.get("noise_free"):
             return dict(patch)
         label = patch["label"]
         noise = patch["image"] - label

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from petdenoise.training.precision import choose_type
+
 # The quintic Newton-Schulz iteration of Jordan et al. 2024, "Muon: an optimizer for hidden layers".
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
@@ -41,8 +43,13 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     a, b, c = _COEFFICIENTS
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    matrix = (matrix / matrix.norm().clamp(min=1e-12)).to(_fast_type(matrix.device))
     for _ in range(_ITERATIONS):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
     return matrix
+
+
+def _fast_type(device: torch.device) -> torch.dtype:
+    """The iteration needs little precision, but more range than float16 has."""
+    return torch.bfloat16 if choose_type("auto", device) == torch.bfloat16 else torch.float32

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +16,19 @@ from petdenoise.denoising.noise import positive_mean
 from petdenoise.scans import read_scan
 from petdenoise.scans.orientation import as_axial
 from petdenoise.scans.scan import Volume
-from petdenoise.simulation import Acquisition, LesionKind, Scanner, body_phantom, brain_phantom, varied
+from petdenoise.simulation import Acquisition, LesionKind, Scanner, brain_phantom, varied
 from petdenoise.simulation.fields import Triple, blur, log_uniform, random_field
 from petdenoise.simulation.heads import read_head
 from petdenoise.simulation.lesions import draw_lesions
 from petdenoise.simulation.lower_dose import scanner_noise
 from petdenoise.simulation.phantom import WATER_PER_MM
+from petdenoise.training.datasets import CachedScans
 
 Pair = dict[str, Tensor]
 
 _SHAPE = (48, 88, 104)
 _LESIONS = LesionKind(diameter_mm=(5.0, 30.0), contrast=(1.5, 12.0), irregularity=0.7)
+_HIDING_NOISE = 0.35
 _REAL_RESOLUTION_MM = 7.0
 
 
@@ -78,16 +80,13 @@ class SimulatedScans(_Pairs):
             image, label = scan.reconstruct(), scan.noise_free()
         sharp = scanner.resolution_mm**2 - 0.4 * scanner.modelled_mm**2
         resolution = np.sqrt(sharp + np.square([scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm]))
-        return _pair(image, label, lesions, spacing, resolution, noise_free=True)
+        # Weighting lesions that the noise hides would only teach the network to raise the background.
+        return _pair(image, label, lesions * (noise < _HIDING_NOISE), spacing, resolution, noise_free=True)
 
     def _object(self, rng: np.random.Generator) -> tuple[Volume, Volume, Triple]:
         """Activity, density relative to water, and voxel size."""
-        shares = {"shapes": 5, "body": 1, "brain": 2, "organs": bool(self.organs), "images": 1.5 * bool(self.images)}
+        shares = {"shapes": 6, "brain": 2, "organs": bool(self.organs), "images": 1.2 * bool(self.images)}
         kind = rng.choice(list(shares), p=np.array(list(shares.values())) / sum(shares.values()))
-        if kind == "body":
-            spacing = varied.random_spacing(rng, 2.8)
-            body = body_phantom(rng, shape=_SHAPE, spacing=spacing, lesions=0, level_mm=rng.uniform(-280, 180))
-            return varied.with_texture(rng, body.activity, spacing), body.attenuation / WATER_PER_MM, spacing
         if kind == "brain":
             spacing = varied.random_spacing(rng, largest=float(rng.choice([2.2, 3.0, 4.2])))
             head = _head(rng.choice(self.heads)) if self.heads and rng.random() < 0.9 else None
@@ -113,7 +112,11 @@ class SimulatedScans(_Pairs):
         outline = varied.random_outline(rng, _SHAPE, spacing)
         if kind == "images":
             return activity * outline, outline * (activity > 0.15 * tissue_level(activity)), spacing
-        return varied.with_texture(rng, activity, spacing) * outline, outline, spacing
+        return (
+            (varied.with_texture(rng, activity, spacing) if rng.random() < 0.8 else activity) * outline,
+            outline,
+            spacing,
+        )
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,14 @@ class NoisierScans(_Pairs):
             added = scanner_noise(label, spacing, varied.with_noise_level(scanner, label, 0.2, spacing, noise), rng)
         resolution = np.full(3, _REAL_RESOLUTION_MM)
         return _pair(np.maximum(label + added, 0), label, np.zeros(label.shape), spacing, resolution, noise_free=False)
+
+
+def cached(sources: Sequence[_Pairs], cache_dir: Path | str) -> CachedScans:
+    """All pairs of all sources, simulated once and kept on disk."""
+    makers = {
+        f"{pairs!r}[{index}]": partial(pairs.__getitem__, index) for pairs in sources for index in range(len(pairs))
+    }
+    return CachedScans(makers, Path(cache_dir))
 
 
 def _noise_level(rng: np.random.Generator) -> float:

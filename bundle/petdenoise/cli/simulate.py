@@ -1,0 +1,67 @@
+"""`petdenoise simulate`"""
+
+import argparse
+from pathlib import Path
+
+from petdenoise.errors import InputError
+
+_PHANTOM_OPTIONS = ("anatomy", "count", "voxel", "heads", "varied", "dicom")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", type=Path, help="a new folder")
+    parser.add_argument("--dose", type=_fraction, default=0.25, help="the low dose, as 0.25 or 25%% (default: 0.25)")
+    parser.add_argument("--seed", type=_whole, default=0, help="another seed gives other subjects and noise")
+
+    phantoms = parser.add_argument_group("phantoms")
+    phantoms.add_argument("--anatomy", choices=("body", "brain", "amyloid", "nema"), help="default: body")
+    phantoms.add_argument("--count", type=_whole, metavar="N", help="subjects (default: 4)")
+    phantoms.add_argument("--voxel", type=float, metavar="MM", help="voxel size (default: 3 for a body, else 2)")
+    phantoms.add_argument("--heads", nargs="+", metavar="FILE", help="FreeSurfer label maps for the brains' anatomy")
+    phantoms.add_argument("--varied", action="store_true", help="a random scanner and voxel size for each subject")
+    phantoms.add_argument("--dicom", action="store_true", help="write PET as DICOM series in Bq/mL, not NIfTI in SUV")
+
+    scans = parser.add_argument_group("your own scans")
+    scans.add_argument("--from", dest="source", type=Path, metavar="SCANS", help="lower the dose of these instead")
+
+    lesions = parser.add_argument_group("lesions")
+    lesions.add_argument("--lesions", type=_whole, metavar="N", help="in each scan (default: 6; 0 with --from)")
+    span = {"nargs": 2, "type": float, "metavar": ("LEAST", "MOST")}
+    lesions.add_argument("--diameter", default=(7.0, 16.0), help="in mm (default: 7 16)", **span)  # type: ignore[arg-type]
+    lesions.add_argument("--contrast", default=(3.0, 6.0), help="over the background (default: 3 6)", **span)  # type: ignore[arg-type]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from petdenoise.simulation.cohort import Phantoms
+    from petdenoise.simulation.degraded import write_degraded
+    from petdenoise.simulation.lesions import LesionKind
+
+    kind = LesionKind(diameter_mm=tuple(arguments.diameter), contrast=tuple(arguments.contrast))
+    common = {"dose": arguments.dose, "kind": kind, "seed": arguments.seed}
+    if arguments.source:
+        if stray := [name for name in _PHANTOM_OPTIONS if getattr(arguments, name)]:
+            raise InputError(f"--{stray[0]}", "is for phantoms", "Leave it out, or leave out --from")
+        count = write_degraded(arguments.source, arguments.output, lesions=arguments.lesions or 0, **common)
+    else:
+        anatomy, count = arguments.anatomy or "body", 4 if arguments.count is None else arguments.count
+        Phantoms(
+            anatomy=anatomy,
+            count=count,
+            spacing=(arguments.voxel or (3.0 if anatomy == "body" else 2.0),) * 3,
+            lesions=6 if arguments.lesions is None else arguments.lesions,
+            heads=arguments.heads or (),
+            varied=arguments.varied,
+            **common,
+        ).write(arguments.output, dicom=arguments.dicom)
+    print(f"Wrote {count} pair{'s' * (count > 1)}, listed in {arguments.output / 'cohort.csv'}")
+    return 0
+
+
+def _fraction(text: str) -> float:
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number")
+    return int(text)
