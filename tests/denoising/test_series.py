@@ -62,11 +62,22 @@ def test_nan_neither_spreads_nor_darkens_the_edge():
     assert f"{np.isnan(voxels).sum():,} voxels are NaN" in result.notes[0]
 
 
-def test_negative_values_do_not_bias_the_mean():
-    voxels = noisy(noise=1.5)
-    result = denoise_scan(Scan(voxels, AFFINE), BLUR)
-    assert result.scan.voxels.mean() == pytest.approx(voxels.mean(), rel=1e-3)
+def test_noise_about_zero_does_not_bias_the_shipped_model():
+    truth = np.zeros((24, 48, 48), np.float32)
+    truth[:, 10:38, 10:38] = 100
+    voxels = truth + noisy(truth.shape, noise=0.5) - 100
+    result = denoise_scan(Scan(voxels, AFFINE))
+    denoised = result.scan.voxels
+    assert denoised.mean() == pytest.approx(voxels.mean(), rel=1e-3)
+    assert denoised[:, 14:34, 14:34].mean() == pytest.approx(voxels[:, 14:34, 14:34].mean(), rel=0.02)
+    assert denoised[:, :6].mean() == pytest.approx(voxels[:, :6].mean(), abs=1)
+    assert denoised[:, 14:34, 14:34].std() < 25
     assert f"{(voxels < 0).sum():,} voxels are negative" in result.notes[0]
+
+
+def test_a_pedestal_does_not_hide_a_broken_model():
+    with pytest.raises(InputError, match="total activity"):
+        denoise_scan(Scan(noisy(noise=1.5), AFFINE), model_that(lambda tile: 0.9 * tile))
 
 
 def shift_activity(tile):

@@ -9,9 +9,9 @@ import numpy as np
 
 from petdenoise import __version__
 from petdenoise.denoising.checks import Checks, Measures, compare, is_mostly_negative, measure, outside_domain
-from petdenoise.denoising.missing import fill_missing
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.record import Record, describe_job, new_record
+from petdenoise.denoising.unusual import with_usual_values
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, resample, suv_factor
@@ -71,13 +71,11 @@ def denoise_scan(
             if progress:
                 progress((index + share) / len(frames))
 
-        frame = frames[index]
-        if not before[index].not_finite:
+        def denoise(frame: Volume) -> Volume:
             return denoise_volume(frame, scan.affine, loaded, strength, channels, report)
-        missing = ~np.isfinite(frame)
-        result = denoise_volume(fill_missing(frame, missing), scan.affine, loaded, strength, channels, report)
-        np.copyto(result, frame, where=missing)
-        return result
+
+        is_unusual = before[index].not_finite or before[index].negative
+        return with_usual_values(denoise, frames[index]) if is_unusual else denoise(frames[index])
 
     if len(frames) == 1:
         voxels = denoise_frame(0)
