@@ -53,28 +53,35 @@ cohort:
   validation_share: "@validation_share"
   seed: "@seed"
 
-simulated_count: 48
+simulated_count: 96
 simulated_training:
   _target_: petdenoise.training.synthetic.SimulatedScans
   count: "@simulated_count"
   seed: $2 * @seed
 simulated_validation:
   _target_: petdenoise.training.synthetic.SimulatedScans
-  count: $max(@simulated_count // 12, 1)
+  count: $max(@simulated_count // 24, 1)
   seed: $2 * @seed + 1
 training_scans: $@cohort.scans('training') if @cohort else list(@simulated_training)
 validation_scans: $@cohort.scans('validation') if @cohort else list(@simulated_validation)
 
-patch_size: [16, 64, 64]
+patch_size: [32, 48, 48]
 batch_size: 4
 patch:
   _target_: petdenoise.training.patches.RandomPatch
   size: "@patch_size"
   flips: [0, 1, 2]
+  keys: [image, label, lesions, spacing, resolution, noise_free]
+augmentations:
+  - _target_: petdenoise.training.augment.VaryNoise
+  - _target_: petdenoise.training.augment.InsertLesions
+    _disabled_: $len(@channels) > 1  # The other images would not show them.
+  - _target_: petdenoise.training.augment.KeepGrain
 
 # The generator.
 network_def:
   _target_: petdenoise.networks.unet.CompactUNet
+  in_channels: $len(@channels)
 finetune: false
 network:
   _target_: petdenoise.training.export.start_from
@@ -86,9 +93,8 @@ network:
 losses:
   error:
     _target_: petdenoise.training.objective.Term
-    loss: {_target_: torch.nn.L1Loss}
-    inputs: [pred, label]
-    weight: 1
+    loss: {_target_: petdenoise.losses.uptake.UptakeLoss}
+    inputs: [pred, label, lesions]
 objective:
   _target_: petdenoise.training.objective.Objective
   terms: "@losses"
@@ -100,12 +106,12 @@ max_epochs: 10
 steps_per_epoch: 200
 val_interval: 1
 patience: null
-learning_rate: $2e-4 if @finetune else 2e-3
+learning_rate: $5e-4 if @finetune else 4e-3
 optimizer:
-  _target_: torch.optim.Adam
+  _target_: petdenoise.training.optimizer.KernelMuon
   params: $@network.to(@device).parameters()
   lr: "@learning_rate"
-  fused: true
+  weight_decay: 0.05
 schedule:
   _target_: petdenoise.training.updater.Cosine
   steps: $@max_epochs * @steps_per_epoch
@@ -152,7 +158,7 @@ clean_up:
 train:
   preprocessing:
     _target_: Compose
-    transforms: ["@patch"]
+    transforms: $[@patch, *@augmentations]
   dataset:
     _target_: Dataset
     data: "@training_scans"

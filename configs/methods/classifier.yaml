@@ -10,11 +10,14 @@ matrix: 256
 patch_size: [1, "@matrix", "@matrix"]
 patch#flips: [1, 2]
 patch#margin: 20
+patch#keys: [image, label, status]
+augmentations: []
 batch_size: 16
 max_epochs: 50
 steps_per_epoch: 100
 patience: 8
 learning_rate: 0.0003
+optimizer: {_target_: torch.optim.Adam, params: $@network.to(@device).parameters(), lr: "@learning_rate", fused: true}
 
 network_def:
   _target_: petdenoise.networks.classifier.AmyloidClassifier

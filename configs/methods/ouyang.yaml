@@ -17,10 +17,12 @@ matrix: 256
 patch_size: ["@slices", "@matrix", "@matrix"]
 patch#flips: [1, 2]
 patch#margin: 20
+augmentations: []
 batch_size: 4
 max_epochs: 100
 steps_per_epoch: $len(@training_scans) * 49 // @batch_size
 learning_rate: 0.0002
+optimizer: {_target_: torch.optim.Adam, params: $@network.to(@device).parameters(), lr: "@learning_rate", fused: true}
 optimizer#betas: [0.5, 0.999]
 schedule: null
 generator#steps: $2 if @adversary else 1

@@ -9,6 +9,7 @@ validation_share: 0.1
 patch_size: [9, 64, 64]
 patch#flips: []
 patch#thresholds: {image: 10, ct: -200}
+augmentations: []
 batch_size: 64
 # A batch of its own for each critic step, and one for the generator.
 train#dataloader#batch_size: $@batch_size * (1 + @critic_steps * @adversarial)
@@ -20,6 +21,7 @@ max_epochs: 120
 steps_per_epoch: 1000
 learning_rate: 0.00001
 pretrain_learning_rate: 0.0001
+optimizer: {_target_: torch.optim.Adam, params: $@network.to(@device).parameters(), lr: "@learning_rate", fused: true}
 schedule:
   _target_: petdenoise.training.updater.EpochDecay
   steps_per_epoch: "@steps_per_epoch"

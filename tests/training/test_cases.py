@@ -163,5 +163,5 @@ def test_real_scans_with_masks(shared_data, tmp_path):
     cases = checked_cases(tmp_path, dose=0.25)
     assert len(group_by_patient(cases)) == 2
     scan = tensors(cases[0], dose=0.25)
-    assert scan["label"][scan["lesions"]].mean() > 2 * scan["label"].mean()
+    assert scan["label"][scan["lesions"] > 0].mean() > 2 * scan["label"].mean()
     assert float(scan["image"].sum() / scan["label"].sum()) == pytest.approx(1, rel=0.03)

@@ -152,11 +152,11 @@ def test_fine_tuning_starts_from_the_shipped_weights(toy_cohort, tmp_path):
 def test_with_no_data_the_bundle_trains_on_simulation(tmp_path):
     settings = {"simulated_count": 1, "max_epochs": 1, "steps_per_epoch": 1, "bundle_root": str(tmp_path)}
     workflow = ConfigWorkflow(str(CONFIGS / "train.yaml"), logging_file=False, workflow_type="train", **settings)
-    assert workflow.check_properties() == []
     workflow.initialize()
+    assert workflow.check_properties() == []
     workflow.run()
     (run,) = (tmp_path / "runs").iterdir()
-    assert load_model(run).description.network == load_model("default").description.network
+    assert load_model(run).description.tiling == load_model("default").description.tiling
 
 
 def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, tmp_path):

@@ -14,6 +14,7 @@ TINY = {
     "network_def": {"_target_": "petdenoise.networks.pt_wgan.HybridGenerator", "width": 4},
     "losses": {"error": {"_target_": "petdenoise.training.objective.Term", "loss": {"_target_": "torch.nn.MSELoss"}}},
     "optimizer": {"_target_": "torch.optim.Adam", "params": "$@network.parameters()", "lr": "@learning_rate"},
+    "augmentations": [],
     "learning_rate": 0.003,
     "patch_size": [8, 16, 16],
     "batch_size": 2,

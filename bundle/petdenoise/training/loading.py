@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from skimage import measure
 from torch import Tensor
 
 from petdenoise import __version__
@@ -16,6 +18,7 @@ from petdenoise.denoising.noise import positive_mean
 from petdenoise.scans import NoSuvError, Scan, read_labels, read_scan, resample, suv_factor
 from petdenoise.scans.orientation import as_axial
 from petdenoise.scans.scan import Derivation, Volume
+from petdenoise.simulation import insert_noise
 from petdenoise.training.cases import PET, Case
 
 
@@ -78,8 +81,7 @@ class Sample:
         low, full, extras = self.read()
         scale = np.float32(positive_mean(low.voxels))
         volumes = {"image": np.stack([low.voxels / scale, *(extra / positive_mean(extra) for extra in extras)])}
-        if "lesions" in self.case.images:
-            volumes["lesions"] = read_labels(self.case.images["lesions"], low)[None] > 0
+        volumes["lesions"] = self._lesions(low)[None]
         if "ct" in self.case.images:
             volumes["ct"] = self._on_grid("ct", low)[None].astype(np.int16)
         axial = {key: as_axial(volume, low.affine)[0] for key, volume in volumes.items()}
@@ -89,12 +91,16 @@ class Sample:
         numbers = {"spacing": spacing, "status": self.case.status, "becquerels": scale if low.units == "BQML" else None}
         return tensors | {key: torch.tensor(value) for key, value in numbers.items() if value is not None}
 
+    def _lesions(self, onto: Scan) -> NDArray[np.integer]:
+        """A number for each separate lesion of the mask."""
+        if "lesions" not in self.case.images:
+            return np.zeros(onto.voxels.shape, np.uint8)
+        return np.asarray(measure.label(read_labels(self.case.images["lesions"], onto)), np.int16)
+
     def _on_grid(self, kind: str, onto: Scan) -> Volume:
         return np.nan_to_num(resample(read_scan(self.case.images[kind]), onto).voxels)
 
     def _lower_dose(self, full: Scan) -> Scan:
-        from petdenoise.simulation import insert_noise
-
         if self.dose is None or self.dose == 1:
             return full
         name = int(hashlib.sha256(self.case.name.encode()).hexdigest(), 16)

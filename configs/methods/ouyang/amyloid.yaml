@@ -1,14 +1,13 @@
 # The shipped amyloid model: the default network and weights, trained on with Ouyang's whole objective.
 # It goes on top of ouyang.yaml. docs/ouyang.md has the command.
 name: amyloid
-+imports: [$import glob]
-heads: null  # A pattern for FreeSurfer label maps. Without it, heads are drawn at random.
+public_data: ../shared/data
 phantoms:
   anatomy: amyloid
   count: 70
   dose: 0.01
   varied: true
-  heads: $sorted(glob.glob(@heads)) if @heads else []
+  heads: $[@public_data + f'/head_labels/training_seg_{n:02d}.nii.gz' for n in range(1, 15)]
 validation_share: 0.07
 
 network_def: {_target_: petdenoise.networks.unet.CompactUNet}
