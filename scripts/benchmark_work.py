@@ -114,17 +114,18 @@ def time_peers(series: Path, output: Path, model: str) -> dict[str, float]:
     def read_with_itk() -> sitk.Image:
         return sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(series)), sitk.sitkFloat32)
 
+    def write_with_itk() -> None:
+        for index in range(stored.GetDepth()):
+            sitk.WriteImage(stored[:, :, index], output / f"itk-{index}.dcm")
+
     scan, loaded = read_scan(series), load_model(model)
-    slices = len(scan.voxels)
     stored = sitk.Cast(read_with_itk() / float(scan.voxels.max()) * 32767, sitk.sitkInt16)
-    names = [str(output / f"itk-{index}.dcm") for index in range(slices)]
-    edge = min(scan.voxels.shape[1], 100)
-    block = scan.voxels[:16, :edge, :edge]
+    block = scan.voxels[tuple(slice(edge * 3 // 8, edge * 5 // 8) for edge in scan.voxels.shape)]
     return {
         "Read the series: petdenoise": seconds_for(lambda: read_scan(series)),
         "Read the series: SimpleITK": seconds_for(read_with_itk),
         "Write the series: petdenoise": seconds_for(lambda: write_scan(scan, output / "ours")),
-        "Write the series: SimpleITK (one slope, no PET headers)": seconds_for(lambda: sitk.WriteImage(stored, names)),
+        "Write the series: SimpleITK (one slope, no PET headers)": seconds_for(write_with_itk),
         "Denoise and check: petdenoise": seconds_for(lambda: denoise_scan(scan, loaded)),
         "Denoise: SciPy's Gaussian, σ = 1.3 voxels": seconds_for(lambda: gaussian_filter(scan.voxels, 1.3)),
         f"Denoise: scikit-image's non-local means, patch 3, distance 3 (scaled from {block.size:,} voxels)": (
