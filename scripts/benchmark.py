@@ -169,6 +169,9 @@ def studies(bench: Bench) -> Iterator[Row]:
     yield "`demo`", str(bench.time(*PETDENOISE, "demo", out))
     yield "`simulate`, one body", str(bench.time(*PETDENOISE, "simulate", out, "--anatomy", "body", "--count", 1))
     yield from comparisons(bench, "brain")
+    soak = ("scripts/soak.py", "--series", 8, "--model", bench.model, "--shape", *bench.shape("brain"))
+    job = f"`serve`, started, sent 8 series of {bench.size('brain')} by 4 senders, and drained"
+    yield job, f"{bench.time(sys.executable, *soak).seconds:.1f} s"
 
 
 def comparisons(bench: Bench, name: str) -> Iterator[Row]:

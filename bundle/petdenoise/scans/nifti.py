@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
+from typing import cast
 
 import nibabel
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -25,7 +27,7 @@ _BEST_DEFLATE_RATIO = 1032
 _MALFORMED: tuple[type[Exception], ...] = (
     EOFError,
     igzip.BadGzipFile,
-    isal_zlib.error,
+    cast(type[Exception], IsalError),
     HeaderDataError,
     WrapStructError,
     KeyError,
