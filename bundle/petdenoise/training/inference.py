@@ -104,19 +104,25 @@ class Cohort:
     """
 
     def __init__(self, dataset_dir: Path | str | None, output_dir: Path | str, inferer: ScanInferer) -> None:
-        if dataset_dir is None:
-            raise InputError("--dataset_dir", "is missing", "Give a file, a DICOM series or a folder of scans")
-        plan = plan_jobs(str(dataset_dir), str(output_dir))
         rank, self._processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        jobs, self._failures, self._mistake = [], 0, None
+        try:
+            if dataset_dir is None:
+                raise InputError("--dataset_dir", "is missing", "Give a file, a DICOM series or a folder of scans")
+            plan = plan_jobs(str(dataset_dir), str(output_dir))
+        except InputError as error:
+            # Kept for `finish`: MONAI's tools build every part of a config, with no scans at hand.
+            self._mistake = error
+        else:
+            jobs = plan.jobs[rank :: self._processes]
+            for refusal in plan.found.refused if rank == 0 else ():
+                self.fail(refusal)
         if self._processes > 1:
             # No process writes until all have planned, so all have the same plan.
             distributed.init_process_group("gloo", timeout=timedelta(days=7))
             distributed.barrier()
-        self._failures = 0
-        for error in plan.found.refused if rank == 0 else ():
-            self.fail(error)
         self.items = []
-        for job in plan.jobs[rank :: self._processes]:
+        for job in jobs:
             try:
                 if is_done(job, inferer.model, inferer.strength):
                     logger.info("already done: %s", job.output)
@@ -134,6 +140,8 @@ class Cohort:
         if self._processes > 1:
             distributed.barrier()
             distributed.destroy_process_group()
+        if self._mistake:
+            raise self._mistake
         if self._failures:
             raise SystemExit(f"petdenoise: error: {self._failures} of the scans could not be denoised")
 
