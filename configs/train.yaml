@@ -243,6 +243,7 @@ validate:
 
 initialize:
   - _target_: petdenoise.training.settings.check_settings
+  - {_target_: petdenoise.training.precision.require_device, device: "@device"}
   - $monai.utils.set_determinism(@seed)
 training:
   - "@run_dir"

@@ -53,6 +53,10 @@ def measure(folder: Path, name: str, models: list[Model]) -> Iterator[tuple[floa
         )
 
 
+def summary(errors: np.ndarray) -> str:
+    return f"{abs(errors).mean():.1f}%, {max(errors, key=abs):+.1f}%"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
@@ -71,8 +75,7 @@ def main() -> None:
             gain = bootstrap(list(gains.reshape(-1, len(TEST_HEADS)).mean(axis=0)), np.mean)
             print(
                 f"| {name} | {title} | {gain.value:.2f} ({gain.low:.2f} to {gain.high:.2f}) "
-                f"| {abs(errors).mean():.1f}%, {max(errors, key=abs):+.1f}% | {(abs(errors) < 3).sum()} of {len(errors)} "
-                f"| {abs(smoothed).mean():.1f}%, {max(smoothed, key=abs):+.1f}% |",
+                f"| {summary(errors)} | {(abs(errors) < 3).sum()} of {len(errors)} | {summary(smoothed)} |",
                 flush=True,
             )
 

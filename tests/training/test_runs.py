@@ -12,6 +12,7 @@ import yaml
 from monai.bundle import ConfigWorkflow
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from node.harness import loopback_only
 from petdenoise.cli import main
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.volume import denoise_volume
@@ -116,6 +117,7 @@ def test_a_runs_folder_takes_only_the_same_run(toy_cohort, tmp_path):
         ({"loses__error__weight": 2}, "loses#error#weight: is not a setting"),
         ({"generator__step": 2}, "generator#step: is not a setting.*Write steps"),
         ({"batch_size": "four"}, "batch_size: cannot be 'four'"),
+        ({"train__trainer__max_epoch": 1}, "Write max_epochs"),
         ({"max_epochs": 0}, "max_epochs: cannot be"),
     ],
 )
@@ -159,7 +161,7 @@ def test_with_no_data_the_bundle_trains_on_simulation(tmp_path):
     assert load_model(run).description.tiling == load_model("default").description.tiling
 
 
-def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, tmp_path):
+def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, tmp_path, program):
     report = "$torch.save(@train#trainer.parts['generator'].state_dict(), @run_dir / ('rank' + os.environ['RANK']))"
     settings = {name.replace("__", "#"): value for name, value in small("pt_wgan").items()}
     settings |= {"dataset_dir": str(toy_cohort), "output_dir": str(tmp_path / "run"), "+training": [report]}
@@ -167,10 +169,25 @@ def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, t
     files = [CONFIGS / "train.yaml", CONFIGS / "methods/pt_wgan.yaml", tmp_path / "small.json"]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--local_addr=127.0.0.1"]
     launch += ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "-m", "monai.bundle", "run", "training"]
-    subprocess.run(
-        [*launch, "--config_file", str([*map(str, files), str(CONFIGS / "multi_gpu_train.yaml")])], check=True
-    )
+    launch += ["--config_file", str([*map(str, files), str(CONFIGS / "multi_gpu_train.yaml")])]
+    subprocess.run(launch, env=loopback_only(program, tmp_path) | {"GLOO_SOCKET_IFNAME": "lo"}, check=True)
     assert same(torch.load(tmp_path / "run" / "rank0"), weights(tmp_path / "run"))
     assert same(torch.load(tmp_path / "run" / "rank1"), weights(tmp_path / "run"))
     train(tmp_path / "alone", toy_cohort, ["pt_wgan"], **small("pt_wgan"))
     assert not same(weights(tmp_path / "alone"), weights(tmp_path / "run"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--method", "ouyan"], "Choose from classifier, ouyang"),
+        (["--device", "cuda:99"], "cannot be used here"),
+        (["--folds", "3"], "Add --cross-validate"),
+        (["--set", "patch_size=[30, 48, 48]"], "multiples of (8, 8, 8)"),
+        (["--method", "ouyang", "--set", "adversarial=wgan", "--set", "perceptual=false"], "Choose from matching"),
+    ],
+)
+def test_the_command_explains_a_mistake(arguments, message, toy_cohort, tmp_path, capsys):
+    assert main(["train", str(toy_cohort), "--out", str(tmp_path), *arguments]) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "models").exists()

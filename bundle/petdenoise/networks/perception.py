@@ -49,7 +49,7 @@ class Perception(nn.Module):
         return super().train(False)
 
     def forward(self, volumes: Tensor, image: Tensor | None = None) -> list[Tensor]:
-        return self.network.features(as_slices(volumes))  # type: ignore[operator,no-any-return]
+        return self.network.features(as_slices(volumes))  # type: ignore[operator]
 
 
 class VGG16(nn.Module):

@@ -73,7 +73,7 @@ class PenalisedLeakyReLU(nn.LeakyReLU):
         super().__init__(_LEAK)
 
     def forward(self, input: Tensor) -> Tensor:
-        return _LeakyRelu.apply(input)  # type: ignore[no-any-return]
+        return _LeakyRelu.apply(input)
 
 
 class Critic(nn.Module):

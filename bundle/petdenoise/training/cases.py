@@ -33,7 +33,7 @@ _KIND_IN_NAME = re.compile(
     rf"(?<![^\W_])({'|'.join(sorted(_KINDS, key=len, reverse=True)).replace('_', '[ _-]')})(?![^\W_])", re.IGNORECASE
 )
 _COLUMNS = _KINDS | {"subject": "patient", "patient_id": "patient", "label": "status", "amyloid": "status"}
-_STATUS = {"0": 0.0, "negative": 0.0, "0.5": 0.5, "0,5": 0.5, "borderline": 0.5, "1": 1.0, "positive": 1.0}
+_STATUS = {"negative": 0.0, "borderline": 0.5, "positive": 1.0}
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _json_rows(path: Path) -> list[Row]:
         rows: list[Row] = []
         for number, entry in enumerate(entries, start=1):
             cells = {normalise(key): str(value) for key, value in entry.items() if value is not None}
-            paired = "full" in cells or cells.get("label", "0") not in _STATUS
+            paired = "full" in cells or (isinstance(entry.get("label"), str) and cells["label"].lower() not in _STATUS)
             columns = _COLUMNS | ({"image": "low"} if paired else {"image": "full"})
             columns |= {"label": "full"} if paired and "full" not in cells else {}
             rows.append(_Entry(path, number, {columns.get(key, key): value for key, value in cells.items()}))
@@ -174,6 +174,14 @@ def _json_rows(path: Path) -> list[Row]:
         remedy = 'Write {"training": [{"image": LOW, "label": FULL}, ...]}'
         raise InputError(path, "is not a Decathlon data list", remedy) from error
     return rows
+
+
+def _status(row: Row) -> float | None:
+    if row.text("status")[:1].isalpha():
+        return row.choice("status", _STATUS)
+    if (status := row.number("status")) not in (None, *_STATUS.values()):
+        raise row.error("has a label that is no amyloid status", "Write 0, 0.5 or 1")
+    return status
 
 
 def _listed_case(row: Row, problems: list[InputError]) -> Case | None:
@@ -186,7 +194,7 @@ def _listed_case(row: Row, problems: list[InputError]) -> Case | None:
             except InputError as error:
                 problems.append(error)
     try:
-        status = row.choice("status", _STATUS)
+        status = _status(row)
     except InputError as error:
         problems.append(error)
     if not row.given("full"):

@@ -44,7 +44,7 @@ class CachedScans(PersistentDataset):
 
     def _transform(self, index: int) -> dict[str, Any]:
         if index not in self._mapped:
-            with serialization.patch("load.mmap", True):
+            with serialization.patch("load.mmap", True):  # type: ignore[attr-defined]
                 self._mapped[index] = super()._transform(index)
         return dict(self._mapped[index])
 

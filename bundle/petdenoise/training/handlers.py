@@ -85,6 +85,8 @@ class BestModel:
             trainer.terminate()
 
     def _restore(self, trainer: Trainer) -> None:
+        if self.validator.state.epoch != trainer.state.epoch and not trainer.should_terminate:
+            self.validator.run(trainer.state.epoch)
         if self.best["weights"] is not None:
             trainer.network.load_state_dict(self.best["weights"])
             logger.info("Keeping epoch %d, with a validation loss of %.4g", self.best["epoch"], self.best["loss"])

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from petdenoise.denoising.model import IDENTITY, Model
 from petdenoise.denoising.runtime import torch_predictor
 from petdenoise.denoising.volume import denoise_volume
+from petdenoise.errors import InputError
 from petdenoise.networks.classifier import AmyloidClassifier, middle_slices
 from petdenoise.networks.generator import Generator
 from petdenoise.scans.orientation import axial_affine
@@ -21,7 +23,9 @@ class Forward:
         self.keys = keys
 
     def __call__(self, batch: Mapping[str, Tensor], network: nn.Module) -> Tensor:
-        return network(*(batch[key] for key in self.keys))  # type: ignore[no-any-return]
+        if isinstance(network, Generator) and np.remainder(batch["image"].shape[2:], network.tiling.multiple).any():
+            raise InputError("patch_size", "does not suit the network", f"Give multiples of {network.tiling.multiple}")
+        return network(*(batch[key] for key in self.keys))
 
 
 class WholeScan:
@@ -45,4 +49,4 @@ def as_model(network: Generator, channels: Sequence[str]) -> Model:
 
 def voting_scores(batch: Mapping[str, Tensor], classifier: AmyloidClassifier) -> Tensor:
     """The classifier's scores for the middle slices of a full-dose scan."""
-    return classifier(middle_slices(batch["label"]))  # type: ignore[no-any-return]
+    return classifier(middle_slices(batch["label"]))

@@ -86,8 +86,8 @@ class Sample:
             volumes["ct"] = self._on_grid("ct", low)[None].astype(np.int16)
         axial = {key: as_axial(volume, low.affine)[0] for key, volume in volumes.items()}
         axial["label"], spacing = as_axial(full.voxels[None] / scale, full.affine)
-        box = body_box(axial["label"][0])[1:] if self.cropped else ()
-        tensors = {key: torch.from_numpy(volume[..., *box].copy()) for key, volume in axial.items()}
+        rows, columns = body_box(axial["label"][0])[1:] if self.cropped else (slice(None), slice(None))
+        tensors = {key: torch.from_numpy(volume[..., rows, columns].copy()) for key, volume in axial.items()}
         numbers = {"spacing": spacing, "status": self.case.status, "becquerels": scale if low.units == "BQML" else None}
         return tensors | {key: torch.tensor(value) for key, value in numbers.items() if value is not None}
 

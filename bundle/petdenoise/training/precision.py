@@ -15,6 +15,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
+def require_device(device: str) -> None:
+    try:
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError("device", f"'{device}' cannot be used here", "Give cpu, or cuda if there is a GPU") from error
+
+
 def choose_type(precision: str, device: torch.device) -> torch.dtype:
     """`auto` is bfloat16 where the hardware computes in it, else float16 on CUDA and float32 on a CPU."""
     if precision in _TYPES:

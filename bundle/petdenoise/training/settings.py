@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from monai.bundle import ConfigComponent, ConfigParser
+from yaml import YAMLError
 
 from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS
@@ -31,7 +32,7 @@ def running_config() -> ConfigParser:
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code is ConfigParser.get_parsed_content.__code__:
-            return frame.f_locals["self"]  # type: ignore[no-any-return]
+            return frame.f_locals["self"]
         frame = frame.f_back
     raise RuntimeError("this component works only inside a bundle's config")
 
@@ -148,7 +149,10 @@ def read_config(overlays: Sequence[Path | str] = ()) -> dict[str, Any]:
         files += [overlay] if overlay.suffix else [METHODS / f"{name}.yaml" for name in names]
         if not files[-1].is_file():
             raise InputError(overlay, "is not a method or a config file", f"Choose from {', '.join(method_names())}")
-    return ConfigParser.load_config_files(list(dict.fromkeys(files)))
+    try:
+        return ConfigParser.load_config_files(list(dict.fromkeys(files)))
+    except (YAMLError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(", ".join(map(str, overlays)), f"is not a valid overlay ({error})", "Correct it") from error
 
 
 def run_config(config: Mapping[str, Any], overrides: Mapping[str, Any], run_id: str = "training") -> ConfigParser:

@@ -107,7 +107,7 @@ class Trainer(engines.Trainer):
     def _start_epoch(self) -> None:
         seed = int(np.random.SeedSequence([self.seed, self.state.epoch, self.state.rank]).generate_state(1)[0])
         torch.manual_seed(seed)
-        set_rnd(self.data_loader.dataset, seed)  # type: ignore[attr-defined]
+        set_rnd(self.data_loader.dataset, seed)  # type: ignore[union-attr]
         self._history.clear()
         self._share_weights()
         if self.adversary and self.state.epoch == self.adversary.start_epoch + 1:
@@ -135,7 +135,7 @@ class Trainer(engines.Trainer):
             raise InputError(
                 f"epoch {self.state.epoch}, step {self.state.iteration}",
                 f"{what} is not finite, so training stopped; the last epoch's checkpoint is unchanged",
-                "Lower learning_rate, or set precision to float32",
+                "Resume with precision set to float32, or start anew with a lower learning_rate",
             )
 
     def _iteration(self, engine: Any, batchdata: dict[str, Tensor]) -> dict[str, float]:
@@ -169,7 +169,7 @@ class Trainer(engines.Trainer):
 
     def _train_adversary(self, adversary: Adversary, values: Values) -> Tensor:
         def score(volumes: Tensor) -> Tensor:
-            return self._extractors["discriminator"](volumes, values["image"])[-1]  # type: ignore[no-any-return]
+            return self._extractors["discriminator"](volumes, values["image"])[-1]
 
         loss = adversary.loss(score, values["label"], values["pred"].detach())
         self._require_finite("the discriminator's loss", [loss])
