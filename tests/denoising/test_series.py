@@ -140,7 +140,7 @@ def test_ct_in_a_nifti_file_is_refused():
         ((200, 50, 40), {"anatomy": "brain"}, "more than a head"),
         ((40, 50, 80), {"anatomy": "brain"}, "more than a head"),
         ((24, 40, 40), {"voxel_mm": (1.0, 3.0)}, "voxels of 4 x 4 x 4 mm"),
-        ((24, 40, 40), {"noise": 0.1}, "noise of 20%"),
+        ((24, 40, 40), {"noise": 0.1}, "where it knows up to 10%"),
     ],
 )
 def test_range(shape, domain, reason):

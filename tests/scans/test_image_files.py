@@ -130,10 +130,14 @@ def test_bids_sidecar_stays_with_its_image_and_anatomy_is_skipped(tmp_path):
     assert suv_factor(read_scan(tmp_path / "suv.nii")).single == 1
 
 
-def test_broken_sidecar_costs_only_the_suv(tmp_path):
-    save(tmp_path / "in.nii").with_suffix(".json").write_text('{"Units": "Bq/mL",}')
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [('{"Units": "Bq/mL",}', "not JSON"), (json.dumps(SIDECAR | {"InjectedRadioactivity": np.inf}), "no Injected")],
+)
+def test_broken_sidecar_costs_only_the_suv(text, reason, tmp_path):
+    save(tmp_path / "in.nii").with_suffix(".json").write_text(text)
     assert denoise(tmp_path / "in.nii", tmp_path / "out.nii") == 0
-    with pytest.raises(InputError, match="sidecar is empty or not JSON"):
+    with pytest.raises(InputError, match=reason):
         to_suv(read_scan(tmp_path / "out.nii"))
 
 

@@ -1,6 +1,7 @@
 """The PET-BIDS sidecar: a JSON file with an image's name."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -38,9 +39,10 @@ class Sidecar:
 
     def number(self, name: str) -> float | None:
         try:
-            return float(self.text(name))
+            number = float(self.text(name))
         except ValueError:
             return None
+        return number if math.isfinite(number) else None
 
     @property
     def units(self) -> str | None:
