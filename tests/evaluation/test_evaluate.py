@@ -133,7 +133,7 @@ def test_amyloid_status_and_ratios(tmp_path, capsys):
             save(tmp_path / folder / f"{name}.nii", np.where(labels == 1009, ratio, labels > 0))
     words = [tmp_path / "full", tmp_path / "ai", "--regions", tmp_path / "labels", "--out", tmp_path / "out"]
     assert main(["evaluate", *map(str, words), "--amyloid"]) == 0
-    assert "Amyloid status changed in 1 of 2 scans." in capsys.readouterr().out
+    assert "Denoised changed amyloid status in 1 of 2 scans." in capsys.readouterr().out
     metrics = {(row["scan"], row["method"], row["region"]): row for row in rows(tmp_path / "out" / "metrics.csv")}
     turned = metrics["turns", "Denoised", "body"]
     assert [float(turned[key]) for key in ("suvr", "suvr_slice_error", "amyloid_positive")] == pytest.approx(

@@ -14,8 +14,8 @@ Box = tuple[slice, ...]
 FWHM_PER_SIGMA = 2.3548
 
 
-def smooth(voxels: Volume, spacing: Spacing, fwhm_mm: float) -> Volume:
-    """A Gaussian filter of this full width at half maximum."""
+def smooth(voxels: Volume, spacing: ArrayLike, fwhm_mm: float) -> Volume:
+    """A Gaussian filter of this full width at half maximum. An axis of infinite spacing is left alone."""
     return ndimage.gaussian_filter(voxels, fwhm_mm / FWHM_PER_SIGMA / np.asarray(spacing), output=np.float32)
 
 

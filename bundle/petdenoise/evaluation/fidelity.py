@@ -13,6 +13,7 @@ WIDEST_GAUSSIAN_MM = 30.0
 EDGE_REACH_PIXELS = 8
 OUYANG_TRIM = 20 / 89
 MOST_SLICES = 64
+_VOXELS_TO_JUDGE = 8_000_000
 
 
 def psnr(reference: Volume, test: Volume, mask: Mask | None = None, peak: float | None = None) -> float:
@@ -112,14 +113,19 @@ def best_gaussian(low: Volume, reference: Volume, spacing: Spacing, mask: Mask |
     """The Gaussian filter of `low` with the highest PSNR over the mask, and its FWHM in mm.
 
     It is chosen with the reference in hand, so no site's choice of filter could score higher.
+    A large volume is judged by up to every fourth slice.
     """
     mask = np.ones(low.shape, bool) if mask is None else mask
     box = grow_box(bounding_box(mask), spacing, WIDEST_GAUSSIAN_MM)
-    inside = mask[box]
-    expected = reference[box][inside]
+    noisy = np.ascontiguousarray(low[box])
+    judged = slice(None, None, min(4, 1 + noisy.size // _VOXELS_TO_JUDGE))
+    inside = mask[box][judged]
+    expected = reference[box][judged][inside]
 
     def error(fwhm_mm: float) -> float:
-        return mse(expected, smooth(low[box], spacing, fwhm_mm)[inside])
+        # Smoothing across slices as a matrix product yields just the slices that are judged.
+        mixing = smooth(np.eye(len(noisy), dtype=np.float32), (spacing[0], np.inf), fwhm_mm)[judged]
+        return mse(expected, smooth(np.tensordot(mixing, noisy, 1), (np.inf, *spacing[1:]), fwhm_mm)[inside])
 
     # A sampled Gaussian narrower than half a voxel does nothing, and the search would stall there.
     bounds = np.log([min(*spacing, WIDEST_GAUSSIAN_MM) / 2, WIDEST_GAUSSIAN_MM])

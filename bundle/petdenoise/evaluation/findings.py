@@ -16,9 +16,8 @@ FEW_LESIONS = 30
 
 
 def statements(cohort: Cohort, method: str) -> list[Statement]:
-    parts = (_patients, _amyloid, _scale, _uptake, _baselines, _phantoms)
-    headline = lesion_statement(cohort.lesions(method), method, plural(len(cohort.cases), "scan"))
-    return [headline, *(statement for part in parts for statement in part(cohort, method))]
+    parts = (_amyloid, _phantoms, _lesions, _patients, _scale, _uptake, _baselines)
+    return [statement for part in parts for statement in part(cohort, method)]
 
 
 def in_words(cohort: Cohort) -> str:
@@ -48,6 +47,10 @@ def _cases(numbers: Sequence[int]) -> str:
     return f"Case{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
+def _lesions(cohort: Cohort, method: str) -> Iterator[Statement]:
+    yield lesion_statement(cohort.lesions(method), method, plural(len(cohort.cases), "scan"))
+
+
 def _patients(cohort: Cohort, method: str) -> Iterator[Statement]:
     sensitivity, specificity = patient_rates(cohort.lesions(method), cohort.numbers)
     cleared, accused = sensitivity.total - sensitivity.count, specificity.total - specificity.count
@@ -68,7 +71,7 @@ def _amyloid(cohort: Cohort, method: str) -> Iterator[Statement]:
         )
         yield Statement(
             "alarm" if agreement.errors.count else "good",
-            f"Amyloid status changed in {agreement.errors.count} of {plural(agreement.errors.total, 'scan')}.",
+            f"{method} changed amyloid status in {agreement.errors.count} of {plural(agreement.errors.total, 'scan')}.",
             f"{agreement.matrix[0, 1]} turned positive and {agreement.matrix[1, 0]} negative, at an uptake ratio of "
             f"{cohort.request.amyloid_cutoff:g}. The ratio changed by {number(change.value, 3, True)} on average.",
         )
@@ -106,11 +109,13 @@ def _baselines(cohort: Cohort, method: str) -> Iterator[Statement]:
         yield Statement("note", f"PSNR is {number(psnr, 1)} dB.", "A high PSNR does not show that lesions are kept.")
         return
     ours, filtered, low = (cohort.counts(name) for name in (method, GAUSSIAN, LOW))
-    errors, rival = ours.fn + ours.fp, filtered.fn + filtered.fp
+    lost, invented = (
+        "more" if count > rival else "fewer" if count < rival else "as many"
+        for count, rival in ((ours.fn, filtered.fn), (ours.fp, filtered.fp))
+    )
     yield Statement(
-        "caution" if errors > rival else "good" if errors < rival else "note",
-        f"It makes {'fewer' if errors < rival else 'more' if errors > rival else 'as many'} lesion errors "
-        f"{'as' if errors == rival else 'than'} the best Gaussian filter.",
+        "caution" if "more" in (lost, invented) else "good" if "fewer" in (lost, invented) else "note",
+        f"Against the best Gaussian filter, it loses {lost} lesions and invents {invented}.",
         f"The filter loses {filtered.fn} and invents {filtered.fp}; the low-dose input loses {low.fn} and shows "
         f"{low.fp} false. PSNR is {number(psnr, 1)} dB, against {number(cohort.mean(GAUSSIAN, 'psnr_loft').value, 1)} "
         f"for the filter and {number(cohort.mean(LOW, 'psnr_loft').value, 1)} for the input.",
@@ -124,6 +129,6 @@ def _phantoms(cohort: Cohort, method: str) -> Iterator[Statement]:
             kept = min(100 * b.mean / a.mean for a, b in zip(before.spheres, after.spheres, strict=True))
             yield Statement(
                 "caution" if kept < 100 - NOTABLE_BIAS_PERCENT else "good",
-                f"In the NEMA phantom (case {case.number}), every sphere keeps at least {kept:.0f}% of its mean.",
+                f"In the NEMA phantom (case {case.number}), {method} keeps at least {kept:.0f}% of every sphere.",
                 f"Background noise is {after.noise:.1%}, against {before.noise:.1%} in the reference.",
             )

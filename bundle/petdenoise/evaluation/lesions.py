@@ -1,7 +1,7 @@
 """What became of each lesion of one case under each method."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -62,10 +62,10 @@ class LesionReview:
         self.foci = self._reference.foci(strongest=0)
         self.truth = self._spheres(self.foci) if case.lesions is None else case.lesions
         # With masks, the reference's faint peaks are false as any image's are; without, they are all that is known.
-        self._normal = self._reference.foci(strongest=150) if case.lesions is None else self.foci
+        self._normal = _by_clarity(self._reference) if case.lesions is None else _by_clarity(self._reference, 0)
 
     def reference_marks(self) -> Marks:
-        return mark(self._reference.foci(), self.truth, self._case.spacing, self._normal)
+        return mark(_by_clarity(self._reference), self.truth, self._case.spacing, self._normal)
 
     def compare(self, name: str) -> tuple[list[Lesion], Marks]:
         case = self._case
@@ -77,7 +77,7 @@ class LesionReview:
             matches = [match for match, hit in zip(matches, hits, strict=True) if match.outcome == "FP" and not hit]
             outlined = list(self._outlined(name, test))
         lesions = outlined + [self._found(name, match) for match in matches]
-        return lesions, mark(test.foci(), self.truth, case.spacing, self._normal)
+        return lesions, mark(_by_clarity(test), self.truth, case.spacing, self._normal)
 
     def _found(self, name: str, match: Match) -> Lesion:
         box, outline = self._sphere(match.focus)
@@ -146,3 +146,12 @@ class LesionReview:
             box, outline = self._sphere(focus)
             labels[box][outline] = label
         return labels
+
+
+def _by_clarity(image: Observation, faint: int = 50) -> list[Focus]:
+    """The graded foci and the clearest of the rest, scored by their ratio to the reference's noise.
+
+    In real anatomy the plain score would put every ripple of the heart and kidneys above the lesions.
+    """
+    count = len(image.foci(strongest=0)) + faint if faint else 0
+    return [replace(focus, score=focus.snr) for focus in image.foci(count, by="snr")]

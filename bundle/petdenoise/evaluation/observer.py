@@ -7,6 +7,7 @@ does, and measures how far each peak rises above what surrounds it. docs/evaluat
 import heapq
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -56,15 +57,12 @@ class Focus:
     @property
     def certainty(self) -> Certainty | None:
         """The grade; None for a peak that the observer would not report."""
-        return grade(self.contrast, self.snr)
+        reached = (name for name, (contrast, snr) in GRADES.items() if self.contrast >= contrast and self.snr >= snr)
+        return next(reached, None)
 
     @property
     def diameter_mm(self) -> float:
         return sphere_diameter_mm(self.volume_ml)
-
-
-def grade(contrast: float, snr: float) -> Certainty | None:
-    return next((name for name, least in GRADES.items() if contrast >= least[0] and snr >= least[1]), None)
 
 
 def find_foci(voxels: Volume, spacing: Spacing, reference: Volume | None = None, strongest: int = 100) -> list[Focus]:
@@ -100,25 +98,23 @@ class Observation:
         self._measured: dict[int, Focus] = {}
         self._noise: Texture = reference._noise if reference else Texture(self.image, self.image, self.spacing)
 
-    def foci(self, strongest: int = 100) -> list[Focus]:
-        """Every graded focus and the `strongest` highest-scoring peaks, by falling score."""
-        peaks, tops, surrounds = self._candidates
-        ceilings = _score(tops - surrounds, surrounds)
-        contrasts = _contrast(tops - surrounds, surrounds)
-        found, best = [], [_FAINTEST_SCORE] * max(strongest, 1)
-        for index in np.argsort(-ceilings, kind="stable"):
-            may_rank = strongest > 0 and ceilings[index] > best[0]
-            may_grade = contrasts[index] >= GRADES["suspicious"][0] and grade(
-                contrasts[index], ceilings[index] / self._noise.near(peaks[index])
-            )
-            if may_rank or may_grade:
-                found.append(self._focus(index))
-                heapq.heappushpop(best, found[-1].score)
-        found.sort(key=lambda focus: -focus.score)
+    def foci(self, strongest: int = 100, by: Literal["score", "snr"] = "score") -> list[Focus]:
+        """Every graded focus and the `strongest` peaks, by falling score or signal-to-noise ratio."""
+        scores, contrasts, ratios = self._ceilings
+        ceilings, rank = scores if by == "score" else ratios, attrgetter(by)
+        least_contrast, least_snr = GRADES["suspicious"]
+        chosen = set(np.flatnonzero((contrasts >= least_contrast) & (ratios >= least_snr)).tolist())
+        best = [_FAINTEST_SCORE] * strongest
+        for index in np.argsort(-ceilings, kind="stable").tolist() if strongest else ():
+            if ceilings[index] <= best[0]:
+                break
+            chosen.add(index)
+            heapq.heappushpop(best, rank(self._focus(index)))
+        found = map(self._focus, sorted(chosen))
         return [
             focus
-            for rank, focus in enumerate(found)
-            if focus.certainty or (rank < strongest and focus.score > _FAINTEST_SCORE)
+            for place, focus in enumerate(sorted(found, key=rank, reverse=True))
+            if focus.certainty or (place < strongest and focus.score > _FAINTEST_SCORE)
         ]
 
     def changes(self, other: "Observation") -> list[Focus]:
@@ -156,14 +152,25 @@ class Observation:
         _, first = np.unique(summits.ravel()[places], return_index=True)
         peaks = np.column_stack(np.unravel_index(places[first], image.shape))
         tops, surrounds = image[tuple(peaks.T)], np.full(len(peaks), np.inf, np.float32)
+        values = image.ravel()
         for radius in SHELL_RADII_MM:
             offsets = np.rint(_DIRECTIONS * radius / self.spacing).astype(int)
             shell = np.stack(
-                [image[tuple(np.clip(peaks + step, 0, np.subtract(image.shape, 1)).T)] for step in offsets]
+                [values[np.ravel_multi_index(tuple(peaks.T + step[:, None]), image.shape, "clip")] for step in offsets],
+                axis=1,
             )
-            surrounds = np.minimum(surrounds, np.sort(shell, axis=0)[len(shell) * 3 // 4])
+            surrounds = np.minimum(surrounds, np.sort(shell)[:, len(offsets) * 3 // 4])
         rises = _score(tops - surrounds, surrounds) > _FAINTEST_SCORE
         return peaks[rises], tops[rises], surrounds[rises]
+
+    @cached_property
+    def _ceilings(self) -> tuple[NDArray[np.floating], ...]:
+        """Each candidate's score, contrast and ratio to noise if no valley limits it. Most need no closer look."""
+        peaks, tops, surrounds = self._candidates
+        scores, contrasts = _score(tops - surrounds, surrounds), _contrast(tops - surrounds, surrounds)
+        noise, distinct = np.full(len(peaks), np.inf), contrasts >= GRADES["suspicious"][0] / 2
+        noise[distinct] = [self._noise.near(peak) for peak in peaks[distinct]]
+        return scores, contrasts, scores / noise
 
     def _focus(self, candidate: int) -> Focus:
         if candidate not in self._measured:

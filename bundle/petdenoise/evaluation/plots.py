@@ -2,7 +2,6 @@
 
 from itertools import cycle
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
@@ -36,48 +35,42 @@ def froc(cohort: Cohort) -> Figure:
 
 
 def bland_altman(cohort: Cohort) -> Figure:
-    """Each real lesion's change in SUVpeak: against its uptake above, against its size below."""
-    figure, panels = _panels(cohort, rows=2, sharey=True, sharex="row")
-    for name, (above, below) in panels.items():
-        lesions, colour = cohort.real_lesions(name), _colours(cohort)[name]
+    """Each real lesion's change in SUVpeak, against its uptake and against its size: a row for each image."""
+    names = cohort.request.images
+    figure = Figure(figsize=(8.5, 0.8 + 1.7 * len(names)), layout="constrained")
+    grid = figure.subplots(len(names), 2, sharex="col", sharey=True, squeeze=False)
+    for name, row in zip(names, grid, strict=True):
+        lesions = cohort.real_lesions(name)
         changes = [lesion.bias_percent("peak") for lesion in lesions]
-        colours = [_LOST_COLOUR if lesion.outcome == "FN" else colour for lesion in lesions]
+        colours = [_LOST_COLOUR if lesion.outcome == "FN" else _colours(cohort)[name] for lesion in lesions]
         uptakes = [(lesion.reference.peak + lesion.test.peak) / 2 for lesion in lesions]
-        for axes, along in ((above, uptakes), (below, [lesion.diameter_mm for lesion in lesions])):
+        for axes, along in zip(row, (uptakes, [lesion.diameter_mm for lesion in lesions]), strict=True):
             axes.scatter(along, changes, s=14, c=colours, alpha=0.75, linewidths=0)
             for level, style in zip(limits_of_agreement(biases(cohort, name, "peak")), "-::", strict=True):
                 axes.axhline(level, color="0.3", linestyle=style, linewidth=0.9)
             _tidy(axes)
-        above.set_xlabel(f"Mean of both ({cohort.units})")
-        below.set_xlabel("Diameter (mm)")
+        row[0].set_title(_literal(name), fontsize=10, loc="left")
+    grid[-1, 0].set_xlabel(f"Mean of both SUVpeaks ({cohort.units})")
+    grid[-1, 1].set_xlabel("Diameter (mm)")
     figure.supylabel("Change in SUVpeak (%)", fontsize=10)
     return figure
 
 
 def joint_histograms(cohort: Cohort) -> Figure:
-    figure, panels = _panels(cohort, rows=1, sharey=True)
-    top = HISTOGRAM_TISSUE_LEVELS
+    names, top = cohort.request.images, HISTOGRAM_TISSUE_LEVELS
+    figure = Figure(figsize=(1.6 + 2.4 * len(names), 3.1), layout="compressed")
     norm = LogNorm(1, max(int(counts.max()) for counts in cohort.histograms.values()))
-    for name, (axes,) in panels.items():
+    for name, axes in zip(names, figure.subplots(1, len(names), sharey=True, squeeze=False)[0], strict=True):
         drawn = axes.imshow(
             cohort.histograms[name].T, origin="lower", extent=(0, top, 0, top), norm=norm, cmap="magma_r"
         )
         axes.axline((0, 0), slope=1, color="#009e73", linewidth=0.9)
         axes.text(0.05, 0.9, f"R² = {number(cohort.mean(name, 'r2_loft').value, 3)}", transform=axes.transAxes)
         axes.set_xlabel("Reference")
-    figure.supylabel("Image", fontsize=10)
+        axes.set_title(_literal(name), fontsize=10)
+    figure.axes[0].set_ylabel("Image")
     figure.colorbar(drawn, ax=figure.axes, label="Voxels", format="{x:,.0f}", shrink=0.8)
     return figure
-
-
-def _panels(cohort: Cohort, rows: int, **sharing: bool | str) -> tuple[Figure, dict[str, list[Axes]]]:
-    """A titled column of axes for each image."""
-    names = cohort.request.images
-    figure = Figure(figsize=(1.2 + 2.5 * max(len(names), 1.4), 0.8 + 2.3 * rows), layout="compressed")
-    grid = np.array(figure.subplots(rows, len(names), squeeze=False, **sharing))  # type: ignore[call-overload]
-    for name, axes in zip(names, grid[0], strict=True):
-        axes.set_title(_literal(name), fontsize=10)
-    return figure, dict(zip(names, grid.T.tolist(), strict=True))
 
 
 def _colours(cohort: Cohort) -> dict[str, str]:

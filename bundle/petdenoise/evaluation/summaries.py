@@ -69,7 +69,7 @@ def detection(cohort: Cohort) -> Table:
         area = area_under_curve([result.channels for result in cohort.results(name) if result.channels])
         rows.append([name, *cells, interval(area, 3)])
     return Table(
-        "Detection, with the best threshold for each image",
+        "Detection, with a threshold for each image",
         ["Image", *(f"Sensitivity at {rate} false a scan" for rate in FALSE_PER_SCAN), "Hotelling ROC area"],
         rows,
         f"The channelised Hotelling observer is told where to look; it needs {FEWEST_LESIONS} lesions of up to 25 mm.",
