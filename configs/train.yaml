@@ -106,12 +106,12 @@ max_epochs: 10
 steps_per_epoch: 200
 val_interval: 1
 patience: null
-learning_rate: $5e-4 if @finetune else 4e-3
+learning_rate: $5e-4 if @finetune else 2.5e-3
 optimizer:
   _target_: petdenoise.training.optimizer.KernelMuon
   params: $@network.to(@device).parameters()
   lr: "@learning_rate"
-  weight_decay: 0.05
+  weight_decay: 0.25
 schedule:
   _target_: petdenoise.training.updater.Cosine
   steps: $@max_epochs * @steps_per_epoch

@@ -18,25 +18,7 @@ training_scans:
   cache_dir: "@cache_dir"
 domain: {_target_: petdenoise.denoising.description.Domain, voxel_mm: [0.8, 7.0], noise: 2.0}
 
-patch_size: [32, 48, 48]
 batch_size: 6
-patch#keys: [image, label, lesions, spacing, resolution, noise_free]
-train#preprocessing#transforms:
-  - "@patch"
-  - _target_: petdenoise.training.augment.VaryNoise
-  - _target_: petdenoise.training.augment.InsertLesions
-  - _target_: petdenoise.training.augment.KeepGrain
-losses:
-  error:
-    _target_: petdenoise.training.objective.Term
-    loss: {_target_: petdenoise.losses.uptake.UptakeLoss}
-    inputs: [pred, label, lesions]
-optimizer:
-  _target_: petdenoise.training.optimizer.KernelMuon
-  params: $@network.to(@device).parameters()
-  lr: "@learning_rate"
-  weight_decay: 0.05
-learning_rate: 4.0e-3
-max_epochs: 32
+max_epochs: 30
 steps_per_epoch: 500
 train#handlers#1#_disabled_: true  # Keep the last epoch.

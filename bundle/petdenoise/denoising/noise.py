@@ -8,6 +8,7 @@ from petdenoise.scans.scan import Affine, Volume
 
 _SAMPLED_SLICES = 16
 _INDEPENDENT_MM = 9.0
+_FLATTEST_SHARE = 0.7
 _MEDIAN_ABS_NORMAL = 0.6745
 
 
@@ -34,7 +35,8 @@ def noise_lags(spacing: tuple[float, float, float]) -> tuple[int, ...]:
 def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
     """Relative noise from the corners of rectangles that span `lags` voxels; one of the three lags is 0.
 
-    It is the median size of the mixed difference a − b − c + d, which cancels gradients and most edges.
+    It is the median size of the mixed difference a − b − c + d, which cancels gradients. The steepest
+    rectangles are left out as edges; in noise alone, slope and mixed difference are independent.
     """
     if any(lag >= length for lag, length in zip(lags, axial.shape, strict=True)):
         return 0.0
@@ -48,4 +50,7 @@ def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
     inside = means > 0.5 * tissue_level(means)
     if not inside.any():
         return 0.0
-    return float(np.median(np.abs(a - b - c + d)[inside] / (2 * means[inside]))) / _MEDIAN_ABS_NORMAL
+    a, b, c, d = (corner[inside] / means[inside] for corner in (a, b, c, d))
+    slopes = np.hypot(a - d, b - c)
+    flat = slopes <= np.quantile(slopes, _FLATTEST_SHARE)
+    return float(np.median(np.abs(a - b - c + d)[flat])) / 2 / _MEDIAN_ABS_NORMAL

@@ -68,7 +68,9 @@ class Gallery:
             ),
             default=None,
         )
-        level = round(telling.position[0]) if telling else int(case.body.sum(axis=(1, 2)).argmax())
+        level = int(case.images[REFERENCE].sum(axis=(1, 2)).argmax())
+        if telling and self.request.amyloid_cutoff is None:
+            level = round(telling.position[0])
         marks = {name: [(each.position, each.outcome) for each in group] for name, group in lesions.items()}
         self.cases[result.number] = self._keep(
             data_uri(case_figure(case.images, case.spacing, level, marks, case.units))

@@ -6,6 +6,8 @@ from torch.nn import functional
 
 _CELL = 4
 _REGION_CELLS = 3
+_FLOOR = 3e-4
+"""Errors below this matter little, so that nearly clean patches do not rule the gradient."""
 
 
 class UptakeLoss(nn.Module):
@@ -29,7 +31,7 @@ class UptakeLoss(nn.Module):
         total = voxels + self.region_weight * regions.mean(dim=(1, 2, 3, 4))
         if lesions is not None:
             total = total + self.lesion_weight * _lesion_errors(error, label, lesions)
-        return torch.log(total + 1e-4).mean()
+        return torch.log(total + _FLOOR).mean()
 
 
 def _lesion_errors(error: Tensor, label: Tensor, lesions: Tensor) -> Tensor:

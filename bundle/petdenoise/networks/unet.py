@@ -55,7 +55,9 @@ class Level(nn.Module):
 class CompactUNet(Generator):
     """A 3D U-Net that works on the square root of the image, where PET's noise is nearly even.
 
-    It gives an estimate of the image, and a gate that says how much of the input to keep at each place.
+    It adds detail to a blurred copy of the image, and gives a gate that says how much of the input to keep at
+    each place.
+
     It has no biases and no normalisation, so f(a·x) = a·f(x) for a > 0 and it needs no units. Its layers run
     at a half, a quarter and an eighth of the resolution; the first packs the full detail into channels.
 
@@ -85,25 +87,29 @@ class CompactUNet(Generator):
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
         log_size = image.new_zeros(1, 3) if spacing is None else 2 * torch.log(spacing / 2.5)
-        # Noise is small beside the image's level. Damping each filter's sum lets training see it from the start.
-        filters = self.stem - 0.85 * self.stem.mean(dim=(2, 3, 4), keepdim=True)
-        features = self.before(functional.conv3d(_signed_root(image), filters, stride=2, padding=1))
+        # Noise is small beside the image's level, so the filters all but ignore that level. Zero padding would
+        # make every face of the volume a far stronger edge than any inside it.
+        filters = self.stem - 0.98 * self.stem.mean(dim=(2, 3, 4), keepdim=True)
+        features = self.before(functional.conv3d(_padded(_signed_root(image)), filters, stride=2))
         features = self.after(self.coarser(features, log_size))
 
         pet = image[:, :1]
-        coarse = _signed_root(functional.avg_pool3d(pet, 2))
+        level = _signed_root(functional.avg_pool3d(_padded(functional.avg_pool3d(pet, 2)), 3, stride=1))
         opening = self.gate(features).float()
-        level = functional.avg_pool3d(functional.pad(coarse.abs(), [1] * 6), 3, stride=1)
-        kept = torch.sigmoid(5 * opening / (2 * level + opening.abs() + 1e-20) - 1.5)
+        kept = torch.sigmoid(8 * opening / (level.abs() + opening.abs() + 1e-20) - 1)
         # Without a channel axis, compiled runtimes vectorise the work at full resolution.
-        root = _doubled(coarse) + 0.15 * self.head(features).flatten(1)
+        root = _doubled(level, "trilinear") + 0.15 * self.head(features).flatten(1)
         estimate = root * root.abs()
-        return (estimate + _doubled(kept) * (pet.flatten(1) - estimate)).reshape(pet.shape)
+        return (estimate + _doubled(kept, "nearest") * (pet.flatten(1) - estimate)).reshape(pet.shape)
 
 
 def _signed_root(volumes: Tensor) -> Tensor:
     return volumes * torch.rsqrt(volumes.abs() + 1e-30)
 
 
-def _doubled(volumes: Tensor) -> Tensor:
-    return functional.interpolate(volumes, scale_factor=2.0).flatten(1)
+def _padded(volumes: Tensor) -> Tensor:
+    return functional.pad(volumes, [1] * 6, mode="replicate")
+
+
+def _doubled(volumes: Tensor, mode: str) -> Tensor:
+    return functional.interpolate(volumes, scale_factor=2.0, mode=mode).flatten(1)

@@ -1,0 +1,131 @@
+"""A model on real scans, and across doses and voxel sizes: the later tables of docs/model.md.
+
+    python scripts/measure_fidelity.py ../shared/data --split test
+
+Choose settings with `--split validation`, which has other subjects and leaves the NEMA phantom out.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from measure_lesions import cached
+from skimage.restoration import denoise_nl_means
+
+from petdenoise import denoise_volume, load_model, read_scan
+from petdenoise.denoising.model import Model
+from petdenoise.evaluation.evidence import weigh_foci
+from petdenoise.evaluation.fidelity import best_gaussian, psnr
+from petdenoise.evaluation.nema import find_phantom, measure_phantom
+from petdenoise.evaluation.page import interval
+from petdenoise.evaluation.statistics import bootstrap
+from petdenoise.evaluation.uptake import measure_uptake
+from petdenoise.scans.orientation import as_axial, axial_affine
+from petdenoise.scans.scan import Volume
+from petdenoise.simulation import Scanner, body_phantom, brain_phantom, insert_noise
+from petdenoise.simulation.fields import Triple
+
+SARCOMAS = {"validation": range(21, 27), "test": range(27, 37)}
+DOSES = (1.0, 0.25, 0.05, 0.01)
+# Anatomy, voxel size and the test's head.
+GRIDS = [
+    ("brain", 1.0, 15),
+    ("brain", 2.0, 16),
+    ("brain", 3.0, 17),
+    ("body", 2.5, 0),
+    ("body", 4.0, 0),
+    ("body", 5.5, 0),
+]
+
+
+def axial(path: Path) -> tuple[Volume, Triple]:
+    scan = read_scan(path, pet_only=False)
+    return as_axial(scan.voxels, scan.affine)
+
+
+def denoised(voxels: Volume, spacing: Triple, model: Model) -> Volume:
+    return denoise_volume(voxels, axial_affine(spacing), model)
+
+
+def noisier(voxels: Volume, spacing: Triple, dose: float, seed: int) -> tuple[Volume, float]:
+    low = insert_noise(voxels, spacing, dose, np.random.default_rng(seed))
+    return low, psnr(voxels, best_gaussian(low, voxels, spacing)[0])
+
+
+def tumours(data: Path, split: str, model: Model, cache: Path) -> None:
+    changes, gains = {"peak": [], "mean": [], "max": []}, {0.25: [], 0.1: []}
+    for number in SARCOMAS[split]:
+        folder = data / "sarcoma" / f"STS_{number:03d}"
+        (full, spacing), (mask, _) = axial(folder / "PET_image.nii.gz"), axial(folder / "PET_mask.nii.gz")
+        before, after = (measure_uptake(each, mask > 0, spacing) for each in (full, denoised(full, spacing, model)))
+        for name, values in changes.items():
+            values.append(100 * (getattr(after, name) / getattr(before, name) - 1))
+        for dose, values in gains.items():
+            low, gaussian = cached(cache / f"sarcoma-{number}-{dose}", noisier, full, spacing, dose, number)
+            values.append(psnr(full, denoised(low, spacing, model)) - gaussian)
+    for name, values in changes.items():
+        print(f"Real tumours, SUV{name}: median {np.median(values):+.1f}%, worst {max(values, key=abs):+.1f}%")
+    for dose, values in gains.items():
+        gain = interval(bootstrap(values, np.mean), 2, signed=True, unit=" dB")
+        print(f"Real anatomy at {dose:.0%} dose: {gain} over the best Gaussian, least {min(values):+.2f}")
+
+
+def phantom(data: Path, model: Model) -> None:
+    raw, spacing = axial(data / "nema_phantom")
+    result, layout = denoised(raw, spacing, model), find_phantom(raw, spacing)
+    before, after = (measure_phantom(each, spacing, layout) for each in (raw, result))
+    print(f"NEMA: noise {before.noise:.1%} to {after.noise:.1%}, mean {after.background / before.background - 1:+.2%}")
+    print("  spheres keep", *(f"{b.mean / a.mean:.1%}" for a, b in zip(before.spheres, after.spheres, strict=True)))
+    for each in weigh_foci(raw, result, spacing):
+        nearest = np.linalg.norm((layout.spheres - each.focus.position) * spacing, axis=1).min()
+        print(f"  focus {nearest:.0f} mm from a sphere's centre: support {each.support:.1f}")
+
+
+def simulate_grid(data: Path, split: str, anatomy: str, voxel_mm: float, head: int) -> tuple:
+    """Scans at each dose, with the PSNR of the input, the best Gaussian and the best non-local means."""
+    rng, spacing = np.random.default_rng([split == "test", round(10 * voxel_mm)]), (voxel_mm,) * 3
+    shape = (32, *(round(mm / voxel_mm) for mm in ((216, 180) if anatomy == "brain" else (290, 400))))
+    if anatomy == "brain":
+        labels = data / "head_labels" / f"training_seg_{head}.nii.gz" if split == "test" else None
+        subject = brain_phantom(rng, labels=labels, shape=shape, spacing=spacing)
+        scanner = Scanner(counts=15_000, resolution_mm=2 + voxel_mm, subsets=21, filter_mm=2.0, axial_filter_mm=2.0)
+    else:
+        subject = body_phantom(rng, shape=shape, spacing=spacing, level_mm=-30)
+        scanner = Scanner(counts=50_000, resolution_mm=3 + voxel_mm / 2, iterations=2, subsets=21)
+    acquisition, body = scanner.acquire(subject, rng), subject.regions > 0
+    truth, scans = acquisition.noise_free(), {}
+    for dose in DOSES:
+        scan = acquisition.reconstruct(dose)
+        spread = float((scan - truth)[body].std())
+        means = (denoise_nl_means(scan, 3, 3, h=share * spread) for share in (0.5, 0.8, 1.2, 2.0))
+        rivals = [scan, best_gaussian(scan, truth, spacing, body)[0], max(means, key=lambda x: psnr(truth, x, body))]
+        scans[dose] = scan, [psnr(truth, rival, body) for rival in rivals]
+    return spacing, truth, body, scans
+
+
+def sweep(data: Path, split: str, model: Model, cache: Path) -> None:
+    print("Decibels over the best of the input, the best Gaussian and non-local means:")
+    print("| Scan |", *(f"{dose:.0%} |" for dose in DOSES), "Change in a noise-free scan |")
+    for grid in GRIDS:
+        spacing, truth, body, scans = cached(cache / f"grid-{split}-{grid}", simulate_grid, data, split, *grid)
+        gains = [psnr(truth, denoised(scan, spacing, model), body) - max(rivals) for scan, rivals in scans.values()]
+        change = np.linalg.norm(denoised(truth, spacing, model) - truth) / np.linalg.norm(truth)
+        print(f"| {grid[0].title()}, {grid[1]:g} mm |", *(f"{gain:+.1f} |" for gain in gains), f"{change:.1%} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of public scans")
+    parser.add_argument("--split", choices=SARCOMAS, default="validation")
+    parser.add_argument("--model", default="default")
+    parser.add_argument("--cache", type=Path, default=Path("runs/measurements"))
+    arguments = parser.parse_args()
+    model = load_model(arguments.model)
+    tumours(arguments.data, arguments.split, model, arguments.cache)
+    if arguments.split == "test":
+        phantom(arguments.data, model)
+    sweep(arguments.data, arguments.split, model, arguments.cache)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""What the shipped weights must do. docs/model.md has the figures; these are the floors."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from petdenoise import InputError, denoise_scan, denoise_volume, load_model, read_scan, write_scan
+from petdenoise.denoising.model import FILES, load_network
+from petdenoise.denoising.runtime import torch_predictor
+from petdenoise.evaluation.evidence import weigh_foci
+from petdenoise.evaluation.fidelity import best_gaussian, psnr
+from petdenoise.evaluation.nema import find_phantom, measure_phantom
+from petdenoise.resources import MODELS
+from petdenoise.scans import Scan
+from petdenoise.scans.orientation import as_axial, axial_affine
+from petdenoise.simulation import Scanner, body_phantom
+
+SPACING = (3.0, 4.0, 4.0)
+AFFINE = axial_affine(SPACING)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model(device="cpu")
+
+
+@pytest.fixture(scope="module")
+def body():
+    rng = np.random.default_rng(7)
+    phantom = body_phantom(rng, shape=(96, 72, 96), spacing=SPACING, lesions=20)
+    scan = Scanner(counts=50_000).acquire(phantom, rng)
+    return phantom, scan.reconstruct(0.25), scan.noise_free()
+
+
+def test_it_beats_the_best_gaussian_and_keeps_uptake(model, body):
+    phantom, low, truth = body
+    result, inside, lesions = denoise_volume(low, AFFINE, model), phantom.regions > 0, phantom.lesions > 0
+    assert psnr(truth, result, inside) > psnr(truth, best_gaussian(low, truth, SPACING, inside)[0], inside) + 2.5
+    assert result.sum() == pytest.approx(low.sum(), rel=0.005)
+    assert result[lesions].mean() == pytest.approx(truth[lesions].mean(), rel=0.08)
+
+
+def test_a_clean_scan_is_left_nearly_alone(model, body):
+    _, _, truth = body
+    assert np.linalg.norm(denoise_volume(truth, AFFINE, model) - truth) < 0.015 * np.linalg.norm(truth)
+
+
+@settings(max_examples=8)
+@given(st.permutations([0, 1, 2]), st.tuples(*[st.sampled_from([1, -1])] * 3), st.floats(1e-12, 1e12))
+def test_scale_and_axis_order_do_not_matter(model, body, order, signs, scale):
+    low = body[1][20:47, 10:55, 5:55]
+    affine = AFFINE[:, [*order, 3]] * (*signs, 1)
+
+    def rearranged(volume):
+        return volume.transpose(order)[:: signs[0], :: signs[1], :: signs[2]]
+
+    result = denoise_volume(rearranged(low) * np.float32(scale), affine, model) / scale
+    np.testing.assert_allclose(result, rearranged(denoise_volume(low, AFFINE, model)), atol=1e-4 * low.max())
+
+
+def test_tiles_leave_no_seam(model, body):
+    low = np.concatenate([body[1], body[1][::-1, ::-1]])
+    tiling = replace(model.description.tiling, voxels=low.size * 2 // 3)
+    shares = []
+    tiled = denoise_volume(
+        low, AFFINE, replace(model, description=replace(model.description, tiling=tiling)), progress=shares.append
+    )
+    assert len(shares) > 1
+    assert np.abs(tiled - denoise_volume(low, AFFINE, model)).max() < 0.01 * low[low > 0.5].mean()
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 40, 40), (3, 5, 70)])
+@pytest.mark.parametrize("value", [0.0, 7.0])
+def test_tiny_and_empty_volumes_pass(model, shape, value):
+    result = denoise_volume(np.full(shape, value, np.float32), AFFINE, model)
+    np.testing.assert_allclose(result, value, rtol=0.03)
+
+
+def test_the_exported_network_is_the_trained_one(model, body):
+    low = body[1][:40]
+    in_torch = replace(model, predict=torch_predictor(load_network(MODELS)))
+    np.testing.assert_allclose(
+        denoise_volume(low, AFFINE, model), denoise_volume(low, AFFINE, in_torch), atol=1e-4 * low.max()
+    )
+
+
+def test_real_phantom(model, shared_data):
+    scan = read_scan(shared_data / "nema_phantom")
+    (raw, spacing), (result, _) = (
+        as_axial(each.voxels, scan.affine) for each in (scan, denoise_scan(scan, model).scan)
+    )
+    layout = find_phantom(raw, spacing)
+    before, after = (measure_phantom(volume, spacing, layout) for volume in (raw, result))
+    assert after.noise < before.noise / 3
+    assert after.background == pytest.approx(before.background, rel=0.01)
+    assert all(new.mean > 0.97 * old.mean for new, old in zip(after.spheres, before.spheres, strict=True))
+    supported = [each.focus.position for each in weigh_foci(raw, result, spacing) if each.well_supported]
+    from_spheres = np.linalg.norm((np.array(supported)[:, None] - layout.spheres) * spacing, axis=2)
+    assert (from_spheres.min(axis=1) < 20).all() and (from_spheres.min(axis=0) < 20).all()
+
+
+WATCH = """
+import sys
+def watch(event, arguments):
+    if event.startswith(("socket.connect", "socket.getaddrinfo", "socket.send", "urllib.", "subprocess.", "os.fork")):
+        sys.exit(f"denoising raised {event}")
+sys.addaudithook(watch)
+from petdenoise.cli import main
+assert main(["denoise", "--device", "cpu", *sys.argv[1:]]) == 0
+print(sorted(name for name in ("torch", "monai", "openvino_telemetry", "SimpleITK") if sys.modules.get(name)))
+"""
+
+
+def test_the_command_loads_no_torch_and_no_telemetry_and_opens_no_connection(body, tmp_path):
+    write_scan(Scan(body[1][:16], AFFINE), tmp_path / "in.nii")
+    (tmp_path / "home").mkdir()
+    command = [sys.executable, "-c", WATCH, tmp_path / "in.nii", tmp_path / "out.nii"]
+    done = subprocess.run(command, capture_output=True, text=True, env={"HOME": str(tmp_path / "home")})
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == "[]"
+    assert not list((tmp_path / "home").iterdir())
+
+
+@pytest.fixture
+def copy(tmp_path):
+    for name in FILES:
+        shutil.copy(MODELS / name, tmp_path)
+    return tmp_path
+
+
+def test_a_broken_or_absent_model_is_named(copy):
+    (copy / "model.onnx").write_bytes(b"cut short")
+    with pytest.raises(InputError, match=r"model\.onnx: cannot be loaded"):
+        load_model(copy, "cpu")
+    with pytest.raises(InputError, match="is not a model"):
+        load_model(copy / "elsewhere")
+
+
+@pytest.mark.parametrize("network", [{"_target_": "os.getcwd"}, {"_target_": "petdenoise.networks.x", "a": ["$1"]}])
+def test_a_model_file_cannot_name_other_code(copy, network):
+    description = json.loads((copy / "model.json").read_bytes())
+    (copy / "model.json").write_text(json.dumps(description | {"network": network}))
+    with pytest.raises(InputError, match="names code outside"):
+        load_network(copy)

@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from petdenoise.denoising.body import body_box
+from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model import IDENTITY
+from petdenoise.denoising.tiling import plan_tiles, shape_of
+from petdenoise.denoising.volume import denoise_volume
+from petdenoise.errors import InputError
+
+triples = lambda elements: st.tuples(elements, elements, elements)  # noqa: E731
+
+
+def model_of(predict, **tiling):
+    description = replace(IDENTITY.description, tiling=replace(IDENTITY.description.tiling, **tiling))
+    return replace(IDENTITY, description=description, predict=predict)
+
+
+@given(triples(st.integers(1, 90)), triples(st.sampled_from([1, 4, 8])), triples(st.integers(0, 8)))
+def test_tiles_cover_each_voxel_once_with_their_context(shape, multiple, halo):
+    tiling, covered = Tiling(multiple=multiple, halo=halo, voxels=40_000), np.zeros(shape, int)
+    for seen, kept in plan_tiles(shape, tiling):
+        covered[kept] += 1
+        assert np.prod(shape_of(seen)) <= tiling.voxels
+        for outer, inner, length, step, margin in zip(seen, kept, shape, multiple, halo, strict=True):
+            assert outer.start % step == 0 and outer.stop % step == 0
+            assert outer.start <= max(inner.start - margin, 0) and outer.stop >= min(inner.stop + margin, length)
+    assert (covered == 1).all()
+
+
+@given(triples(st.integers(1, 30)), st.floats(1e-6, 1e9))
+def test_the_identity_changes_nothing(shape, scale):
+    voxels = (np.random.default_rng(0).normal(1, 1, shape) * scale).astype(np.float32)
+    model = model_of(IDENTITY.predict, multiple=(8, 8, 8), voxels=4096)
+    np.testing.assert_array_equal(denoise_volume(voxels, np.eye(4), model), voxels)
+
+
+def test_a_local_filter_gives_the_same_in_tiles_and_strength_scales_it():
+    voxels = np.random.default_rng(0).uniform(1, 2, (40, 32, 48)).astype(np.float32)
+    model = model_of(lambda tile, _: ndimage.uniform_filter(tile[0], 5), halo=(2, 2, 2), voxels=8000)
+    expected = ndimage.uniform_filter(voxels, 5)
+    np.testing.assert_allclose(denoise_volume(voxels, np.eye(4), model), expected, rtol=1e-5)
+    np.testing.assert_allclose(denoise_volume(voxels, np.eye(4), model, 0.5), (expected + voxels) / 2, rtol=1e-5)
+
+
+def body_in_air():
+    voxels = np.random.default_rng(0).uniform(0, 0.04, (24, 128, 128)).astype(np.float32)
+    voxels[:, 48:80, 40:88] += 1
+    return voxels
+
+
+def test_air_is_skipped_however_hot_the_bladder_but_a_faint_arm_is_not():
+    voxels = body_in_air()
+    voxels[8:12, 60:68, 60:68] = 500
+    assert body_box(voxels) == (slice(0, 24), slice(40, 88), slice(32, 96))
+    voxels[:, 56:72, 104:112] += 0.12
+    assert body_box(voxels)[2] == slice(32, 120)
+
+
+def test_the_change_fades_out_towards_the_air():
+    voxels = body_in_air()
+    change = denoise_volume(voxels, np.eye(4), model_of(lambda tile, _: tile[0] + 1)) - voxels
+    profile = change[12, 64] / change.max()
+    assert not profile[:32].any() and profile[40:88] == pytest.approx(1, abs=1e-4)
+    assert np.abs(np.diff(profile)).max() < 0.13
+
+
+@pytest.mark.parametrize(
+    ("voxels", "strength", "cause"),
+    [(np.ones((4, 4)), 1, "shape"), (np.ones((4, 4, 4)), 1.5, "strength"), (np.full((4, 4, 4), np.nan), 1, "finite")],
+)
+def test_bad_arguments_are_named(voxels, strength, cause):
+    with pytest.raises(InputError, match=cause):
+        denoise_volume(voxels, np.eye(4), IDENTITY, strength)

@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from petdenoise.denoising.noise import relative_noise
+from petdenoise.errors import InputError
+from petdenoise.scans.orientation import axial_affine
+from petdenoise.simulation import Scanner, insert_noise, nema_phantom
+from petdenoise.simulation.lesions import interior
+
+SPACING = (4.0, 4.0, 4.0)
+PHANTOM = nema_phantom(shape=(28, 68, 84), spacing=SPACING)
+BACKGROUND = interior(PHANTOM.mask("background") & (PHANTOM.lesions == 0), SPACING, 12.0)
+
+
+def acquire(scanner=None, seed=0):
+    return (scanner or Scanner()).acquire(PHANTOM, np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"iterations": 0}, {"tof_mm": 60.0}, {"modelled_mm": 5.0}, {"bed_mm": 50.0}], ids=str
+)
+def test_reconstruction_gives_back_the_activity(settings):
+    image = acquire(replace(Scanner(), **settings)).noise_free()
+    assert image[BACKGROUND].mean() == pytest.approx(1.0, abs=0.02)
+    assert image[interior(PHANTOM.lesions == 6, SPACING, 8.0)].mean() == pytest.approx(4.0, rel=0.06)
+
+
+def test_variance_follows_one_over_dose_and_the_mean_stays():
+    scan = acquire(Scanner(counts=200_000))
+    truth = scan.noise_free()[BACKGROUND]
+    errors = {dose: scan.reconstruct(dose)[BACKGROUND] - truth for dose in (1.0, 0.25, 0.1)}
+    for dose, error in errors.items():
+        assert error.var() * dose == pytest.approx(errors[1.0].var(), rel=0.1)
+        assert abs(error.mean()) < 0.01
+
+
+def test_a_low_dose_is_thinned_from_the_same_events():
+    scan = acquire(Scanner(counts=200_000))
+    full, quarter = ((scan.reconstruct(dose) - scan.noise_free())[BACKGROUND] for dose in (1.0, 0.25))
+    assert np.corrcoef(full, quarter)[0, 1] == pytest.approx(0.25**0.5, abs=0.04)
+    np.testing.assert_array_equal(scan.reconstruct(0.25), acquire(Scanner(counts=200_000)).reconstruct(0.25))
+
+
+@pytest.mark.parametrize("filters", [(4.0, 0.0), (7.0, 7.0)])
+def test_inserted_noise_is_like_that_of_thinned_events(filters):
+    scan = acquire(Scanner(counts=60_000, filter_mm=filters[0], axial_filter_mm=filters[1]))
+    full, truth = scan.reconstruct(), scan.noise_free()
+    inserted = insert_noise(1000 * full, SPACING, 0.25, np.random.default_rng(1)) / 1000
+    thinned = scan.reconstruct(0.25)
+    assert (inserted - truth)[BACKGROUND].std() == pytest.approx((thinned - truth)[BACKGROUND].std(), rel=0.15)
+    assert inserted.sum() == pytest.approx(full.sum(), rel=0.01)
+    for axis in (0, 2):
+        steps = [np.diff(image - truth, axis=axis, append=0)[BACKGROUND].std() for image in (inserted, thinned)]
+        assert steps[0] == pytest.approx(steps[1], rel=0.2)
+
+
+@pytest.mark.parametrize("dose", [0, -0.1, 25, float("nan")])
+def test_a_dose_that_is_no_fraction_is_refused(dose):
+    with pytest.raises(InputError, match="such as 0.25"):
+        insert_noise(PHANTOM.activity, SPACING, dose, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.2])
+def test_relative_noise_measures_known_noise_in_any_units(noise):
+    image = 5e3 * PHANTOM.activity * np.random.default_rng(0).normal(1, noise, PHANTOM.activity.shape).astype("f")
+    assert relative_noise(image, axial_affine(SPACING)) == pytest.approx(noise, rel=0.15)
