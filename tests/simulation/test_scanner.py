@@ -58,7 +58,7 @@ def test_inserted_noise_is_like_that_of_thinned_events(filters):
 
 @pytest.mark.parametrize("dose", [0, -0.1, 25, float("nan")])
 def test_a_dose_that_is_no_fraction_is_refused(dose):
-    with pytest.raises(InputError, match="such as 0.25"):
+    with pytest.raises(InputError, match="Give a fraction"):
         insert_noise(PHANTOM.activity, SPACING, dose, np.random.default_rng(0))
 
 

@@ -2,7 +2,11 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from petdenoise.denoising.description import Tiling
 
@@ -27,16 +31,16 @@ def relative_to(inner: Box, outer: Box) -> Box:
 
 def plan_tiles(shape: tuple[int, ...], tiling: Tiling) -> list[Tile]:
     """Tiles whose kept parts cover `shape` once, within the size limit and with the least repeated work."""
-    axes = zip(shape, tiling.multiple, tiling.halo, strict=True)
-    choices = [_cuts(length, multiple, halo) for length, multiple, halo in axes]
+    choices = [_cuts(*axis) for axis in zip(shape, tiling.multiple, tiling.halo, strict=True)]
+    lengths = [[[seen.stop - seen.start for seen, _ in cut] for cut in cuts] for cuts in choices]
 
-    def cost(cuts: tuple[list[tuple[slice, slice]], ...]) -> tuple[int, int, int]:
-        lengths = [[seen.stop - seen.start for seen, _ in cut] for cut in cuts]
-        excess = max(math.prod(map(max, lengths)) - tiling.voxels, 0)
-        return excess, math.prod(map(sum, lengths)), math.prod(map(len, lengths))
+    def product(summary: Callable[[list[int]], int]) -> NDArray[np.int64]:
+        """For every combination of cuts, the product over the axes of a summary of their lengths."""
+        return np.ravel(math.prod(np.ix_(*([summary(cut) for cut in axis] for axis in lengths))))
 
-    best = min(itertools.product(*choices), key=cost)
-    return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*best)]
+    best = np.lexsort((product(len), product(sum), np.maximum(product(max), tiling.voxels)))[0]
+    cuts = [axis[index] for axis, index in zip(choices, np.unravel_index(best, [*map(len, choices)]), strict=True)]
+    return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*cuts)]
 
 
 def _cuts(length: int, multiple: int, halo: int) -> list[list[tuple[slice, slice]]]:
