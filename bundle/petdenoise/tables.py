@@ -167,5 +167,7 @@ def _find_header(
                 return separator, line, names
             missing = min(missing, absent, key=len)
     raise InputError(
-        path, f"has no column named {' or '.join(map(repr, missing))}", f"Start it with: {','.join(required)}"
+        path,
+        f"has no column named {' or '.join(map(repr, missing))}",
+        f"Give it a header row that includes: {', '.join(required)}",
     )

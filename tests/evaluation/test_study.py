@@ -177,6 +177,7 @@ def test_a_sheet_as_a_spreadsheet_saves_it(tmp_path):
     [
         ("A,{},6", "line 2: 'quality' holds an unknown value"),
         ("A,XXXX1-001,4", "not in the key"),
+        ("A,{},4\nMean,,4", "line 3: has a series code that is empty"),
         ("A,{},4,,1,2,,liver,definite", "only part of a focus"),
         ("A,{},4,,,,,liver,", "only part of a focus"),
         ("A,{0},4\nA,{0},5", "line 3: gives .* a second, different 'quality'"),

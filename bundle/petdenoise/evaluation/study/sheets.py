@@ -44,7 +44,7 @@ def write_sheet(reader: str, entries: Iterable[Entry], path: Path) -> None:
 
 
 def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
-    """The series that have been read. A row without a reader or a code continues the row above."""
+    """The series that have been read. A focus without a reader or a code belongs to the row above."""
     entries = {normalise(entry.series): entry for entry in key}
     readings: dict[tuple[str, Entry], Reading] = {}
     sheet_of: dict[tuple[str, Entry], Path] = {}
@@ -54,13 +54,14 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
         statuses = _AMYLOID | (dict.fromkeys("-−–", False) if any(row.text("amyloid") == "+" for row in rows) else {})
         reader, code = path.stem, ""
         for row in rows:
-            reader, code = row.text("reader") or reader, normalise(row.text("series")) or code
             quality, amyloid, focus = row.choice("quality", _QUALITY), row.choice("amyloid", statuses), _focus(row)
+            reader, code = row.text("reader") or reader, normalise(row.text("series")) or (code if focus else "")
             if quality is None and amyloid is None and not row.given("certainty"):
                 continue
             if code not in entries:
                 raise row.error(
-                    "names a series that is not in the key", "Check its code, and that the key is this study's"
+                    "has a series code that is empty or not in the key",
+                    "Check its code, and that the key is this study's",
                 )
             which = normalise(reader), entries[code]
             if sheet_of.setdefault(which, path) != path:
