@@ -24,13 +24,13 @@ import numpy as np
 from pynetdicom import AE, build_context, evt
 from pynetdicom.sop_class import PositronEmissionTomographyImageStorage as PetImage
 
-from petdenoise.node.receiver import tune_socket
+from petdenoise.node.delivery import prepare_to_send
 from petdenoise.scans import Scan, new_dicom_source, write_scan
 from petdenoise.scans.orientation import axial_affine
 
 LOOPBACK = "127.0.0.1"
 CONTEXTS = [build_context(PetImage, "1.2.840.10008.1.2.1")]
-ON_CONNECTION = (evt.EVT_CONN_OPEN, lambda event: tune_socket(event.assoc.dul.socket.socket))
+ON_CONNECTION = (evt.EVT_CONN_OPEN, prepare_to_send)
 MEMORY_GROWTH = 1.05
 PATIENCE_S = 120
 
@@ -43,7 +43,7 @@ class Archive:
         self.megabytes: dict[str, float] = {}
         self.last_arrival = time.monotonic()
         self._slices, self._node = slices, node
-        handlers = [(evt.EVT_C_STORE, self._store), ON_CONNECTION]
+        handlers = [(evt.EVT_C_STORE, self._store)]
         self.server = AE("ARCHIVE").start_server((LOOPBACK, 0), False, contexts=CONTEXTS, evt_handlers=handlers)
 
     def _store(self, event: evt.Event) -> int:
@@ -130,6 +130,9 @@ def soak(arguments: argparse.Namespace, folder: Path) -> bool:
         node.process.wait()
         archive.server.shutdown()
 
+    for line in (folder / "spool" / "audit.jsonl").read_text().splitlines():
+        if '"reason"' in line:
+            print(line)
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"{time.monotonic() - started:.0f} s; the node used {used.ru_utime + used.ru_stime:.0f} s of CPU")
     return judge(archive, arguments.series, arguments.shape[0], kills)

@@ -13,6 +13,7 @@ import pydicom
 from pynetdicom import AE, build_context, evt
 from pynetdicom.sop_class import PositronEmissionTomographyImageStorage as PetImage
 
+from petdenoise.node.delivery import prepare_to_send
 from petdenoise.scans import Scan, new_dicom_source, write_scan
 from petdenoise.scans.orientation import axial_affine
 
@@ -60,7 +61,10 @@ def changed(images, **attributes):
 
 def associate(port, contexts=(), title="SCANNER", called="PETDENOISE", tls=None):
     contexts = list(contexts) or [build_context(PetImage, EXPLICIT), build_context("1.2.840.10008.1.1")]
-    return AE(title).associate(LOOPBACK, port, contexts, called, tls_args=tls and (tls, LOOPBACK))
+    handlers = [(evt.EVT_CONN_OPEN, prepare_to_send)]
+    return AE(title).associate(
+        LOOPBACK, port, contexts, called, tls_args=tls and (tls, LOOPBACK), evt_handlers=handlers
+    )
 
 
 def send(port, images, release=True, **options):

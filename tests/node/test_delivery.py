@@ -1,9 +1,11 @@
 import socket
 import ssl
 import subprocess
+import time
 
 import numpy as np
 import pytest
+from pynetdicom.dimse import DIMSEServiceProvider
 
 from node.harness import IMPLICIT, LOOPBACK, associate, audit_events, send, values
 from petdenoise.node.delivery import pause_after
@@ -25,6 +27,22 @@ def test_delivery_outlasts_an_archive_that_is_down_refuses_and_breaks_off(node, 
     assert len({image.SOPInstanceUID for image in archive.images}) == len(archive.images) == 6
     reasons = " ".join(entry.get("reason", "") for entry in audit_events(node.folder))
     assert all(text in reasons for text in ("A700", "broke off", "C123", "B000", "0111"))
+
+
+def test_no_answer_is_lost_when_pynetdicoms_background_thread_misses_its_pause(node, archive, series, monkeypatch):
+    next_message = DIMSEServiceProvider.get_msg
+
+    def as_under_load(provider, block=False):
+        if block:
+            provider.assoc._reactor_checkpoint.set()
+            time.sleep(0.1)
+        return next_message(provider, block)
+
+    monkeypatch.setattr(DIMSEServiceProvider, "get_msg", as_under_load)
+    node.start()
+    send(node.port, series())
+    node.reaches("done")
+    assert archive.sizes() == [6]
 
 
 def test_an_archive_that_takes_only_implicit_vr(node, archive, series):

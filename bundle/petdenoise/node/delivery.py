@@ -3,6 +3,7 @@
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 from pydicom import uid
 from pydicom.filereader import read_file_meta_info
@@ -30,6 +31,18 @@ def postpone(spool: Spool, series: Series, reason: str) -> None:
     if reason != series.reason:
         spool.audit("postponed", series=series.uid, reason=reason)
     spool.update(series, reason=reason, due=now + pause_after(now - series.changed), starts=0)
+
+
+def prepare_to_send(event: evt.Event) -> None:
+    """Set up a new connection, so that each answer reaches the call that waits for it.
+
+    Under load, pynetdicom 3.0's background thread can miss its pause, take an answer and drop it. The call then
+    times out, and an image that the peer has stored is sent again. That thread alone polls without blocking.
+    """
+    association: Any = event.assoc
+    tune_socket(association.dul.socket.socket)
+    next_message = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: next_message(block) if block else (None, None)
 
 
 class Courier:
@@ -81,10 +94,6 @@ class Courier:
     def _associate(self, sop_class: uid.UID) -> Association:
         archive, connected = self._archive, threading.Event()
 
-        def on_connection(event: evt.Event) -> None:
-            connected.set()
-            tune_socket(event.assoc.dul.socket.socket)  # type: ignore[union-attr, arg-type]
-
         association = self._entity.associate(
             archive.host,
             archive.port,
@@ -92,7 +101,7 @@ class Courier:
             [build_context(sop_class, each) for each in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)],
             archive.title,
             tls_args=(self._tls, archive.host) if self._tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, on_connection)],
+            evt_handlers=[(evt.EVT_CONN_OPEN, prepare_to_send), (evt.EVT_CONN_OPEN, lambda _: connected.set())],
         )
         if association.is_established:
             return association
