@@ -1,6 +1,7 @@
 """What is skipped and what is refused."""
 
 import copy
+import shutil
 import zlib
 
 import numpy as np
@@ -157,6 +158,15 @@ def test_ct_alone_is_refused_but_can_be_read_on_request(tmp_path, refusal):
     series.save(tmp_path / "in")
     assert "holds no PET scan, only 7 CT files" in refusal()
     np.testing.assert_allclose(read_scan(tmp_path / "in", pet_only=False).voxels, series.values, rtol=1e-6)
+
+
+def test_a_zipped_export_and_a_dicomdir_each_get_their_remedy(tmp_path):
+    make_series().save(tmp_path / "export")
+    with pytest.raises(InputError, match="Unpack the archive"):
+        read_scan(shutil.make_archive(tmp_path / "export", "zip", tmp_path / "export"))
+    FileSet().write(tmp_path / "disc")
+    with pytest.raises(InputError, match="Give the folder that it is in"):
+        read_scan(tmp_path / "disc" / "DICOMDIR")
 
 
 def test_single_slice_points_to_the_folder(tmp_path):

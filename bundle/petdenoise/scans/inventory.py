@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from petdenoise.errors import InputError
 from petdenoise.scans.scan import Affine, Derivation, Volume
 
+_PACKED = (".zip", ".tar", ".tgz", ".7z")
+
 
 class Source(Protocol):
     """The headers of a scan in one format."""
@@ -70,7 +72,12 @@ class Inventory:
         """Refuse an inventory in which no scan was found, good or bad."""
         if not self.scans and not self.refused:
             cause = f"holds no PET scan, only {self.skipped_summary}" if self.skipped else "is empty"
-            raise InputError(path, cause, "Give a PET DICOM series, or a NIfTI, NRRD or MetaImage file")
+            remedy = "Give a PET DICOM series, or a NIfTI, NRRD or MetaImage file"
+            if any(file.path.suffix.lower() in _PACKED for file in self.skipped):
+                remedy = "Unpack the archive, and give its folder"
+            elif path.is_file() and "DICOMDIR" in self.skipped_kinds:
+                remedy = "Give the folder that it is in"
+            raise InputError(path, cause, remedy)
 
     def only_scan(self, path: Path) -> ScanFiles:
         """The one scan that was found at `path`."""
