@@ -164,6 +164,7 @@ def test_a_zipped_export_and_a_dicomdir_each_get_their_remedy(tmp_path):
     make_series().save(tmp_path / "export")
     with pytest.raises(InputError, match="Unpack the archive"):
         read_scan(shutil.make_archive(tmp_path / "export", "zip", tmp_path / "export"))
+    (tmp_path / "disc").mkdir()
     FileSet().write(tmp_path / "disc")
     with pytest.raises(InputError, match="Give the folder that it is in"):
         read_scan(tmp_path / "disc" / "DICOMDIR")
