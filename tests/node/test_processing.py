@@ -12,6 +12,7 @@ from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.errors import InputError
 from petdenoise.node import processing
+from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 
 
@@ -101,6 +102,26 @@ def test_a_result_that_cannot_be_written_yet_is_tried_again(node, archive, serie
         node.reaches("denoising", reason="No space left")
     node.reaches("done")
     assert archive.sizes() == [6]
+
+
+def test_a_series_that_the_node_died_on_lets_others_pass(node, series, monkeypatch):
+    class Death(BaseException):
+        pass
+
+    def die(*arguments, **options):
+        raise Death
+
+    node.start()
+    send(node.port, series()[:1])
+    node.stop()
+    with closing(Spool(node.folder)) as spool, monkeypatch.context() as patch:
+        spool.update(*spool.series(), state="denoising", starts=processing.MAX_STARTS - 1)
+        patch.setattr(processing, "FileReader", die)
+        with pytest.raises(Death):
+            processing.Processor(Settings(spool=node.folder, model="identity"), spool).process_next()
+    node.start()
+    send(node.port, series())
+    node.reaches("denoising", "done")
 
 
 def test_a_series_that_keeps_killing_the_node_is_set_aside(node, series):

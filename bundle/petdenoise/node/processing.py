@@ -21,7 +21,7 @@ from petdenoise.scans.dicom.header import Header
 
 # Even the declared count waits this long, in case the scanner counts by bed position and more follow.
 SETTLE_S, SETTLE_UNRELEASED_S = 2.0, 10.0
-MAX_STARTS = 5
+MAX_STARTS = 10
 _SEND_AGAIN = "Send the series again"
 
 
@@ -85,7 +85,9 @@ class Processor:
         if series.starts >= MAX_STARTS:
             cause = f"the node died {MAX_STARTS} times while denoising it"
             raise InputError(series.uid, cause, "Give the node more memory, and retry")
-        if not self._spool.update(series, state="denoising", starts=series.starts + 1):
+        # If the node dies on this series again, the next attempt waits ever longer and lets the others pass.
+        due = time.time() + 2**series.starts if series.starts else 0
+        if not self._spool.update(series, state="denoising", starts=series.starts + 1, due=due):
             return
         header = self._slice_header(series)
         rule = self._rule_for(header)
