@@ -13,7 +13,7 @@ import pydicom
 from pynetdicom import AE, build_context, evt
 from pynetdicom.sop_class import PositronEmissionTomographyImageStorage as PetImage
 
-from petdenoise.node.delivery import prepare_to_send
+from petdenoise.node.connections import prepare_to_send
 from petdenoise.scans import Scan, new_dicom_source, write_scan
 from petdenoise.scans.orientation import axial_affine
 

@@ -3,7 +3,6 @@
 import http.client
 import io
 import json
-import os
 import re
 import signal
 import subprocess
@@ -38,7 +37,7 @@ class Site:
             "DicomModalities": {"node": ["PETDENOISE", LOOPBACK, self.port]},
         }
         (self.folder / "orthanc.json").write_text(json.dumps(settings | more))
-        environment = loopback_only(self._program, self.folder) | {"TCP_NODELAY": "1"}
+        environment = loopback_only(self._program, self.folder)
         orthanc = self._start([self._program("Orthanc"), "--verbose", "orthanc.json"], env=environment)
         wait_for(self._orthanc_answers)
         for port in (self._dicom_port, self._http_port):
@@ -71,7 +70,7 @@ class Site:
     def storescu(self, paths, archive=False):
         peer = ["-aec", "PETDENOISE", LOOPBACK, str(self._dicom_port if archive else self.port)]
         command = [self._program("storescu"), *peer, *paths]
-        return subprocess.run(command, capture_output=True, env=os.environ | {"TCP_NODELAY": "1"}).returncode
+        return subprocess.run(command, capture_output=True).returncode
 
     def taken(self):
         """An entry for each image that Orthanc took, repeats included."""

@@ -3,7 +3,6 @@
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
 from pydicom import uid
 from pydicom.filereader import read_file_meta_info
@@ -11,8 +10,9 @@ from pynetdicom import AE, build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
+from petdenoise.node.connections import TIMEOUT_S, prepare_to_send
 from petdenoise.node.entries import Series
-from petdenoise.node.receiver import DUPLICATE, tune_socket
+from petdenoise.node.receiver import DUPLICATE
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.node.tls import tls_context
@@ -33,18 +33,6 @@ def postpone(spool: Spool, series: Series, reason: str) -> None:
     spool.update(series, reason=reason, due=now + pause_after(now - series.changed), starts=0)
 
 
-def prepare_to_send(event: evt.Event) -> None:
-    """Set up a new connection, so that each answer reaches the call that waits for it.
-
-    Under load, pynetdicom 3.0's background thread can miss its pause, take an answer and drop it. The call then
-    times out, and an image that the peer has stored is sent again. That thread alone polls without blocking.
-    """
-    association: Any = event.assoc
-    tune_socket(association.dul.socket.socket)
-    next_message = association.dimse.get_msg
-    association.dimse.get_msg = lambda block=False: next_message(block) if block else (None, None)
-
-
 class Courier:
     """Delivers one series at a time.
 
@@ -57,7 +45,7 @@ class Courier:
         self._tls = tls_context(settings, "forward")
         self._entity = AE(settings.ae_title)
         self._entity.connection_timeout = 10
-        self._entity.dimse_timeout = self._entity.network_timeout = 120
+        self._entity.dimse_timeout = self._entity.network_timeout = TIMEOUT_S
 
     def deliver_next(self) -> bool:
         """Make one attempt, if any is due."""

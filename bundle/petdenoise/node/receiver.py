@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shutil
-import socket
 import socketserver
 import sqlite3
 import ssl
@@ -19,6 +18,7 @@ from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
 from petdenoise.errors import InputError
+from petdenoise.node.connections import TIMEOUT_S, acknowledge_at_once, tune_socket
 from petdenoise.node.entries import Image
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
@@ -30,18 +30,11 @@ from petdenoise.scans.dicom.pixels import stored_images
 SUCCESS, DUPLICATE, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0111, 0xA700, 0xC000
 MAX_IMAGE_BYTES = 4 * 2**30
 MAX_ASSOCIATIONS = 32
-_TIMEOUT_S = 120
 
 _VERIFICATION = uid.UID("1.2.840.10008.1.1")
 _SERVICES = {_VERIFICATION, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
 # In order of preference, so that a sender who offers a choice never compresses with loss.
 _SYNTAXES = list(dict.fromkeys([uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, *ALL_TRANSFER_SYNTAXES]))
-
-
-def tune_socket(connection: socket.socket) -> None:
-    """Never wait for ever on a silent peer, nor 40 ms on each image for Nagle's algorithm."""
-    connection.settimeout(_TIMEOUT_S)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 @contextmanager
@@ -51,13 +44,16 @@ def listening(settings: Settings, spool: Spool) -> Iterator[None]:
     entity.require_called_aet = True
     entity.maximum_associations = MAX_ASSOCIATIONS
     entity.maximum_pdu_size = 2**17
-    entity.network_timeout = _TIMEOUT_S
+    entity.network_timeout = TIMEOUT_S
     tls = tls_context(settings, "listen")
     try:
         server = entity.make_server(
             (str(settings.host), settings.port),
             contexts=[build_context(_VERIFICATION)],
-            evt_handlers=[(evt.EVT_REQUESTED, _answer_request, [settings, spool])],
+            evt_handlers=[
+                (evt.EVT_REQUESTED, _answer_request, [settings, spool]),
+                (evt.EVT_DATA_SENT, acknowledge_at_once),
+            ],
             server_class=_Server,
             settings=settings,
             spool=spool,
