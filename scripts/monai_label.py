@@ -1,6 +1,6 @@
 """Serve the zoo's zip from a real MONAI Label server on loopback, and compare its answers with the command's.
 
-    python scripts/monai_label.py dist/pet_denoising_v0.1.0.zip SCAN --environment label-env
+    python scripts/monai_label.py dist/pet_denoising_v*.zip SCAN --environment label-env
 
 The environment is made if it is missing, which takes several gigabytes. docs/distribution.md has the same steps.
 """
