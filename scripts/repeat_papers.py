@@ -19,9 +19,8 @@ from petdenoise.denoising.noise import positive_mean
 from petdenoise.evaluation.amyloid import uptake_ratio
 from petdenoise.evaluation.body import body_mask
 from petdenoise.evaluation.fidelity import best_gaussian, psnr, slice_metrics, volume_metrics
-from petdenoise.evaluation.froc import mark, sensitivity_at
-from petdenoise.evaluation.matching import compare_foci
-from petdenoise.evaluation.observer import Observation, find_foci
+from petdenoise.evaluation.matching import compare_foci, lesions_hit
+from petdenoise.evaluation.observer import Observation
 from petdenoise.evaluation.statistics import bootstrap
 from petdenoise.evaluation.tallies import Counts
 from petdenoise.evaluation.uptake import lesion_uptakes
@@ -53,6 +52,9 @@ OUYANG = {
     "max_epochs": 2,
     "steps_per_epoch": f"${UPDATES} // @max_epochs // @generator#steps",
     "patch#margin": 8,
+    # The perceptual terms grow as the classifier and the patch shrink. These pull as the paper's do at full size.
+    "losses#content#weight": 15,
+    "losses#style#weight": 200,
 }
 GAN = {"adversarial": "plain", "perceptual": False}
 # Each method's overlay, its overrides, and the method that the paper sets it against.
@@ -110,7 +112,7 @@ def held_out(cases: Sequence[Case], runs: Mapping[str, Path]) -> Iterator[tuple[
     for case in cases:
         path = case.images["full"].path
         if all((run / "held_out" / path.name).exists() for run in runs.values()):
-            kinds = ("low", "full", "truth", "regions", "lesions")
+            kinds = ("low", "full", "regions", "lesions")
             known = {kind: read_scan(path.parent.with_name(kind) / path.name).voxels for kind in kinds}
             known["spacing"] = spacing = tuple(case.images["full"].spacing)
             known["body"] = body_mask(known["full"], spacing)
@@ -196,15 +198,17 @@ def loft(folder: Path) -> None:
     measured: dict[str, list[dict[str, Any]]] = {name: [] for name in (LOW, GAUSSIAN, *runs)}
     for _, known, images in held_out(cases, runs):
         full, spacing, lesions = known["full"], known["spacing"], known["lesions"].astype(int)
-        reference, normal = Observation(full, spacing), find_foci(known["truth"], spacing)
+        reference = Observation(full, spacing)
         uptakes = lesion_uptakes(full, lesions, spacing)
         for name, image in images.items():
             ours = lesion_uptakes(image, lesions, spacing)
+            matches = compare_foci(reference, Observation(image, spacing, reference), spacing)
+            hits = lesions_hit([match.focus for match in matches], lesions, spacing)
             measured[name].append(
                 volume_metrics(full, image, known["body"])
                 | {
-                    "matches": compare_foci(reference, Observation(image, spacing, reference), spacing),
-                    "marks": mark(find_foci(image, spacing), lesions, spacing, normal=normal),
+                    "matches": matches,
+                    "real": [match for match, hit in zip(matches, hits, strict=True) if hit],
                     "peak": np.mean([100 * (ours[label].peak / uptakes[label].peak - 1) for label in uptakes]),
                 }
             )
@@ -213,14 +217,15 @@ def loft(folder: Path) -> None:
     for name, rows in measured.items():
         values = {metric: [row[metric] for row in rows] for metric in rows[0]}
         counts = Counts.of(match for matches in values["matches"] for match in matches)
-        forms = {"psnr": ".1f", "ssim": ".3f", "r2": ".2f", "peak": "+.0f"}
+        values["lead"] = np.subtract([row["psnr"] for row in measured["PT-WGAN"]], values["psnr"])
+        forms = {"psnr": ".1f", "lead": "+.2f", "ssim": ".3f", "r2": ".2f", "peak": "+.0f"}
         fidelity.append([name, *(interval(values[metric], form) for metric, form in forms.items())])
-        found = interval(values["marks"], ".0%", sensitivity_at)
+        found = Counts.of(match for matches in values["real"] for match in matches).sensitivity
         detection.append(
             [name, counts.tp, counts.fp, counts.fn, counts.sensitivity, counts.false_discovery_rate, found]
         )
-    print_table(["Method", "PSNR (dB)", "SSIM", "R²", "SUVpeak bias (%)"], fidelity)
-    print_table(["Method", "TP", "FP", "FN", "Sensitivity", "FDR", "True lesions found at one false focus"], detection)
+    print_table(["Method", "PSNR (dB)", "PT-WGAN's lead (dB)", "SSIM", "R²", "SUVpeak bias (%)"], fidelity)
+    print_table(["Method", "TP", "FP", "FN", "Sensitivity", "FDR", "Sensitivity, true lesions only"], detection)
 
 
 def gradients(folder: Path) -> None:

@@ -1,15 +1,20 @@
 """Every method and comparison of both papers, for a few steps at a small size."""
 
+import runpy
+
 import numpy as np
 import pytest
 import torch
 
 from petdenoise.cli import main
+from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.networks.pt_wgan import HybridGenerator
+from petdenoise.resources import BUNDLE_ROOT
 from petdenoise.scans import read_scan
 from petdenoise.tables import read_table
 from petdenoise.training.cohort import read_roles
+from petdenoise.training.inferers import as_model
 from training.toys import same, small, train, weights
 
 WHOLE = {"l1", "matching", "content", "style", "discriminator"}
@@ -20,6 +25,7 @@ COMPARISONS = [
     ("ouyang", {"slices": 1, "adversarial": "plain", "perceptual": "false"}, {"l1", "adversarial", "discriminator"}),
     ("ouyang/chen_pet", {"l1_weight": 50}, {"l1"}),
     ("ouyang/chen_pet_mr", {}, {"l1"}),
+    ("ouyang/amyloid", {}, WHOLE),
     ("pt_wgan", {}, WGAN),
     ("pt_wgan/unet", {}, {"mse"}),
     ("pt_wgan/residual_unet", {}, {"mse"}),
@@ -33,9 +39,6 @@ def trainer_of(parser):
 
 @pytest.mark.parametrize(("method", "overrides", "losses"), COMPARISONS)
 def test_a_method_trains_and_its_model_denoises(method, overrides, losses, toy_cohort, tmp_path):
-    from petdenoise.denoising.volume import denoise_volume
-    from petdenoise.training.inferers import as_model
-
     parser = train(tmp_path / "run", toy_cohort, [method], **small(method) | overrides)
     assert trainer_of(parser).state.metrics.keys() == {"loss", *losses}
 
@@ -74,6 +77,23 @@ def test_pt_wgan_pretrains_then_transfers_the_weights_alone(toy_cohort, tmp_path
     assert critic.param_groups[0]["lr"] == pytest.approx(1e-4 / 2)
     assert torch.load(tmp_path / "checkpoint.pt")["best"]["epoch"] > 1
     HybridGenerator(width=4).load_state_dict(weights(tmp_path))
+
+
+@pytest.mark.parametrize("method", ["ouyang", "pt_wgan"])
+def test_the_trainer_reaches_the_loss_of_a_plain_loop(method, tmp_path):
+    benchmark = runpy.run_path(str(BUNDLE_ROOT / "scripts" / "benchmark_training.py"))
+    benchmark["SCAN_SHAPES"][method] = (12, 40, 40)
+    settings = {name.replace("__", "#"): value for name, value in small(method).items() if "epoch" not in name}
+    row = benchmark["compare"](method, 3, settings | {"precision": "float32", "device": "cpu"}, tmp_path)
+    assert float(row.split("|")[-2]) < 1e-4
+
+
+def test_with_no_data_a_method_simulates_its_cohort(tmp_path):
+    phantoms = {"anatomy": "body", "count": 2, "dose": 0.25, "spacing": [8, 8, 8]}
+    train(tmp_path, None, ["pt_wgan/unet"], **small("pt_wgan/unet"), phantoms=phantoms, realisations=2)
+    roles = read_roles(tmp_path)
+    assert sorted(roles.values()) == ["training", "training", "validation", "validation"]
+    assert roles["subject001"] == roles["subject001~2"]
 
 
 def test_any_generator_combines_with_any_loss(toy_cohort, tmp_path):

@@ -82,4 +82,6 @@ def small(method):
     if method == "classifier":
         return classifier
     networks = {"network_def__widths": [4, 4, 8], "discriminator__widths": [2, 2, 4, 4]}
+    if method == "ouyang/amyloid":
+        networks = {"patch_size": [8, 32, 32]}
     return short | networks | {"matrix": 32, "classifier_settings": classifier}

@@ -14,18 +14,22 @@ network_def: {_target_: petdenoise.networks.unet.CompactUNet}
 finetune: true
 slices: 3
 discriminator#widths: [8, 16, 32, 64]
-classifier_settings: {matrix: 80, network_def#widths: [8, 16, 32, 64], max_epochs: 8, steps_per_epoch: 50}
+classifier_settings: {matrix: 80, network_def#widths: [8, 16, 32, 64], max_epochs: 8, steps_per_epoch: 150}
+# The perceptual terms grow as the classifier and the patch shrink. These pull as the paper's do at full size.
+losses#content#weight: 3
+losses#style#weight: 15
 
 patch_size: [32, 48, 48]
 patch#flips: [2]
 patch#margin: 0
 batch_size: 2
-max_epochs: 6
-steps_per_epoch: 250
+max_epochs: 8
+steps_per_epoch: 200
 learning_rate: 0.002
 schedule: {_target_: petdenoise.training.updater.Cosine, steps: $@max_epochs * @steps_per_epoch}
 optimizer:
   _target_: petdenoise.training.optimizer.KernelMuon
   params: $@network.to(@device).parameters()
   lr: "@learning_rate"
+  weight_decay: 0.25
 adversary#updater#optimizer#lr: 0.0002
