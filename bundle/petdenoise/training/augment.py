@@ -13,6 +13,7 @@ from petdenoise.simulation.lesions import lesion_shape, overlap
 
 _TISSUE = 0.15
 """Values above this, in a scan divided by its mean, are taken to be inside the body."""
+_MOTTLE_MM = 7.0
 _RESOLUTION_MM = 7.0
 """The blur of an inserted lesion, where a scan's own is not known."""
 
@@ -99,18 +100,30 @@ def _noise_power(patch: Mapping[str, Tensor]) -> np.ndarray:
 class KeepGrain(Transform):
     """Leave a little of the input's noise in a noise-free label, so that results look like PET and not like plastic.
 
-    Noise far above `grain`, as a share of the uptake, is cut down to it; noise far below is kept whole. So the
-    network learns to leave clean scans and intense tumours nearly alone.
+    Args:
+        grain: Noise far above this share of the uptake is cut down to it, and noise far below is kept whole. So
+            the network learns to leave clean scans and intense tumours nearly alone.
+        mottle: The share that is kept of noise as wide as a small lesion, up to twice `grain`. A lesion that the
+            network takes for noise is then dimmed, but never erased.
     """
 
-    def __init__(self, *, grain: float = 0.025) -> None:
-        self.grain = grain
+    def __init__(self, *, grain: float = 0.025, mottle: float = 0.0) -> None:
+        self.grain, self.mottle = grain, mottle
 
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if not patch.get("noise_free"):
             return dict(patch)
         label = patch["label"]
         noise = patch["image"] - label
-        allowed = self.grain**2 * label.abs()
-        found = noise.square().sum() / (label.abs().sum() + 1e-6)
-        return dict(patch) | {"label": label + noise * torch.sqrt(allowed / (allowed + found + 1e-12))}
+        kept = _capped(noise, label, self.grain)
+        if self.mottle:
+            wide = blur((noise - kept)[0].numpy(), tuple(patch["spacing"].tolist()), _MOTTLE_MM)
+            kept += _capped(self.mottle * torch.from_numpy(wide)[None], label, 2 * self.grain)
+        return dict(patch) | {"label": label + kept}
+
+
+def _capped(noise: Tensor, uptake: Tensor, limit: float) -> Tensor:
+    """The noise, softly limited to a share of the uptake. Its variance is taken to follow the uptake."""
+    allowed = limit**2 * uptake.abs()
+    found = noise.square().sum() / (uptake.abs().sum() + 1e-6)
+    return noise * torch.sqrt(allowed / (allowed + found + 1e-12))

@@ -1,0 +1,12 @@
+# PT-WGAN on the default model's data, for the comparison in docs/model.md. It goes on top of pt_wgan and shipped.
+name: pt_wgan_shipped_data
+phantoms: null
+patch#thresholds: {}
+patch_size: [9, 32, 32]
+batch_size: 4
+steps_per_epoch: 100
+pretrain_epochs: 7
+max_epochs: 8
+val_interval: 8
+simulated_validation#count: 1
+pretrain_learning_rate: 0.0005
