@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from petdenoise.denoising.body import body_box
+from petdenoise.denoising.body import Body, body_box
 from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.denoising.tiling import plan_tiles, shape_of
@@ -24,7 +24,7 @@ def model_of(predict, **tiling):
 @given(triples(st.integers(1, 90)), triples(st.sampled_from([1, 4, 8])), triples(st.integers(0, 8)))
 def test_tiles_cover_each_voxel_once_with_their_context(shape, multiple, halo):
     tiling, covered = Tiling(multiple=multiple, halo=halo, voxels=40_000), np.zeros(shape, int)
-    for seen, kept in plan_tiles(shape, tiling):
+    for seen, kept in plan_tiles(Body(np.ones(shape, np.float32)), tiling):
         covered[kept] += 1
         assert np.prod(shape_of(seen)) <= tiling.voxels
         for outer, inner, length, step, margin in zip(seen, kept, shape, multiple, halo, strict=True):
@@ -67,7 +67,24 @@ def test_the_change_fades_out_towards_the_air():
     change = denoise_volume(voxels, np.eye(4), model_of(lambda tile, _: tile[0] + 1)) - voxels
     profile = change[12, 64] / change.max()
     assert not profile[:32].any() and profile[40:88] == pytest.approx(1, abs=1e-4)
-    assert np.abs(np.diff(profile)).max() < 0.13
+    assert np.abs(np.diff(profile)).max() < 0.25
+
+
+@given(st.integers(0, 1000))
+def test_slabs_follow_the_body_and_change_nothing_in_the_result(seed):
+    rng, voxels = np.random.default_rng(seed), np.zeros((100, 70, 90), np.float32)
+    for corner in rng.integers(0, (90, 60, 80), (4, 3)):
+        voxels[tuple(map(slice, corner, corner + rng.integers(8, 25, 3)))] = 1
+    whole = np.ones_like(voxels)
+    Body(voxels).fade(whole, tuple(slice(0, length) for length in voxels.shape))
+    covered = np.zeros(voxels.shape, bool)
+    for tile in plan_tiles(Body(voxels), Tiling(multiple=(8, 8, 8), halo=(0, 0, 0), voxels=10**6)):
+        covered[tile.kept] = True
+        part = np.ones(shape_of(tile.kept), np.float32)
+        Body(voxels).fade(part, tile.kept)
+        np.testing.assert_allclose(part, whole[tile.kept], atol=1e-6)
+    assert covered.sum() <= voxels[body_box(voxels)].size
+    assert max(np.abs(np.diff(whole * covered, axis=axis)).max() for axis in range(3)) <= 0.25
 
 
 @pytest.mark.parametrize(

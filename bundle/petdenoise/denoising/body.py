@@ -1,9 +1,11 @@
 """Where in the field of view the patient is, so that empty space costs no time."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from petdenoise.denoising.tiling import Box
 from petdenoise.scans.scan import Volume
+
+Box = tuple[slice, ...]
 
 BLOCK = 8
 """Edge of the cubes, in voxels, that are judged to be body or air. One more cube around the body is kept."""
@@ -28,26 +30,42 @@ def tissue_level(values: Volume) -> float:
     return float(np.median(capped[capped >= min(capped.mean(), capped.max())]))
 
 
+class Body:
+    """The cubes of an axial volume that are brighter than air. All of them, if none stands out."""
+
+    def __init__(self, voxels: Volume) -> None:
+        means = block_means(voxels)
+        tissue, air = tissue_level(means), float(np.quantile(means, 0.35))
+        bright = means > np.clip(2 * air, 0.04 * tissue, 0.12 * tissue)
+        self._shape = voxels.shape
+        self._bright = bright if bright.any() else ~bright
+
+    def box(self, slices: slice = slice(0, None)) -> Box:
+        """The box around the body and its margin, as far as they reach into some slices; `()` if they do not."""
+        first, last = max(slices.start // BLOCK - 1, 0), slices.stop and (slices.stop - 1) // BLOCK + 2
+        found = np.argwhere(self._bright[first:last]) + (first, 0, 0)  # noqa: RUF005 (an array)
+        if not len(found):
+            return ()
+        starts, stops = (found.min(axis=0) - 1) * BLOCK, (found.max(axis=0) + 2) * BLOCK
+        return tuple(map(slice, np.maximum(starts, 0).tolist(), np.minimum(stops, self._shape).tolist()))
+
+    def fade(self, change: Volume, place: Box) -> None:
+        """Taper `change`, which lies at `place`, to nothing across the margin, so that no edge shows in the air."""
+        for seen_along, across in ((2, 1), (1, 2)):
+            shadow = np.pad(self._bright.any(axis=seen_along), 1)
+            corners = sliding_window_view(shadow, (2, 2)).any(axis=(2, 3))
+            down, along = (
+                _interpolation(place[axis], count) for axis, count in zip((0, across), corners.shape, strict=True)
+            )
+            change *= np.expand_dims(down @ corners @ along.T, seen_along)
+
+
 def body_box(voxels: Volume) -> Box:
-    """The box around everything brighter than air, with a margin. All of the volume if nothing stands out."""
-    means = block_means(voxels)
-    tissue, air = tissue_level(means), float(np.quantile(means, 0.35))
-    body = means > np.clip(2 * air, 0.04 * tissue, 0.12 * tissue)
-    if not body.any():
-        return tuple(slice(0, length) for length in voxels.shape)
-    return tuple(
-        slice(max(int(indices.min()) - 1, 0) * BLOCK, min((int(indices.max()) + 2) * BLOCK, length))
-        for indices, length in zip(np.nonzero(body), voxels.shape, strict=True)
-    )
+    """The box around everything brighter than air, with a margin."""
+    return Body(voxels).box()
 
 
-def fade_at_margin(change: Volume, place: Box, body: Box, shape: tuple[int, ...]) -> None:
-    """Taper `change`, which lies at `place`, to nothing across the body's margin, so that no edge shows."""
-    for axis, (here, box, length) in enumerate(zip(place, body, shape, strict=True)):
-        centres = np.arange(here.start, here.stop) + 0.5
-        before = centres - box.start if box.start > 0 else np.inf
-        after = box.stop - centres if box.stop < length else np.inf
-        weights = np.broadcast_to(np.minimum(before, after) / BLOCK, centres.shape)
-        planes = np.moveaxis(change, axis, 0)
-        for index in np.flatnonzero(weights < 1):
-            planes[index] *= np.float32(weights[index])
+def _interpolation(voxels: slice, corners: int) -> Volume:
+    """The matrix that interpolates from the cubes' corners to the centres of some voxels along one axis."""
+    centres = (np.arange(voxels.start, voxels.stop) + 0.5) / BLOCK
+    return np.maximum(1 - abs(centres[:, np.newaxis] - np.arange(corners)), 0).astype(np.float32)

@@ -1,16 +1,14 @@
-"""Cutting a volume into tiles that a network can take one at a time."""
+"""Cutting the body into tiles that a network can take one at a time."""
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from petdenoise.denoising.body import Body, Box
 from petdenoise.denoising.description import Tiling
 
-Box = tuple[slice, ...]
+Cut = list[tuple[slice, slice]]
+"""The parts of one axis, each as (seen, kept)."""
 
 
 class Tile(NamedTuple):
@@ -29,31 +27,54 @@ def relative_to(inner: Box, outer: Box) -> Box:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
-def plan_tiles(shape: tuple[int, ...], tiling: Tiling) -> list[Tile]:
-    """Tiles whose kept parts cover `shape` once, within the size limit and with the least repeated work."""
-    choices = [_cuts(*axis) for axis in zip(shape, tiling.multiple, tiling.halo, strict=True)]
-    lengths = [[[seen.stop - seen.start for seen, _ in cut] for cut in cuts] for cuts in choices]
+def plan_tiles(body: Body, tiling: Tiling) -> list[Tile]:
+    """Tiles whose kept parts cover the body once, within the size limit and with little work.
 
-    def product(summary: Callable[[list[int]], int]) -> NDArray[np.int64]:
-        """For every combination of cuts, the product over the axes of a summary of their lengths."""
-        return np.ravel(math.prod(np.ix_(*([summary(cut) for cut in axis] for axis in lengths))))
+    The body is cut into slabs, each only as wide as the body is there. More slabs fit it better, but repeat more
+    context, so their number grows until the work no longer falls.
+    """
+    depth = body.box()[0]
+    best: list[Tile] = []
+    for count in range(1, math.ceil((depth.stop - depth.start) / tiling.multiple[0]) + 1):
+        slabs = [_slab(body, slices, tiling) for slices in _cut(depth, count, tiling.multiple[0], tiling.halo[0])]
+        tiles = [tile for slab in slabs for tile in slab]
+        if not best or _cost(tiles, tiling) < _cost(best, tiling):
+            best = tiles
+        elif max(map(len, slabs)) == 1 and not _cost(best, tiling)[0]:
+            break
+    return best
 
-    best = np.lexsort((product(len), product(sum), np.maximum(product(max), tiling.voxels)))[0]
-    cuts = [axis[index] for axis, index in zip(choices, np.unravel_index(best, [*map(len, choices)]), strict=True)]
-    return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*cuts)]
+
+def _cost(tiles: list[Tile], tiling: Tiling) -> tuple[int, int]:
+    """By how many voxels the largest tile passes the limit, and the voxels of all."""
+    sizes = [math.prod(shape_of(tile.seen)) for tile in tiles]
+    return max(max(sizes) - tiling.voxels, 0), sum(sizes)
 
 
-def _cuts(length: int, multiple: int, halo: int) -> list[list[tuple[slice, slice]]]:
-    """Ways to cut one axis into nearly equal parts, each part as (seen, kept)."""
-    units, margin = math.ceil(length / multiple), math.ceil(halo / multiple)
-    counts = sorted({min(math.ceil(1.3**power), units) for power in range(24)})
-    return [
-        [
-            (
-                slice(max(start - margin, 0) * multiple, min(stop + margin, units) * multiple),
-                slice(start * multiple, min(stop * multiple, length)),
-            )
-            for start, stop in itertools.pairwise(units * part // count for part in range(count + 1))
+def _slab(body: Body, slices: tuple[slice, slice], tiling: Tiling) -> list[Tile]:
+    """The tiles of one slab: its longer side is cut again until they are small enough, or cannot be smaller."""
+    sides, counts = body.box(slices[1])[1:], [1, 1]
+    while sides:
+        cuts = [_cut(*axis) for axis in zip(sides, counts, tiling.multiple[1:], tiling.halo[1:], strict=True)]
+        tiles = [Tile(*zip(slices, *parts, strict=True)) for parts in itertools.product(*cuts)]
+        steps = [
+            length / count / step
+            for length, count, step in zip(shape_of(sides), counts, tiling.multiple[1:], strict=True)
         ]
-        for count in counts
+        if not _cost(tiles, tiling)[0] or max(steps) <= 1:
+            return tiles
+        counts[steps.index(max(steps))] += 1
+    return []
+
+
+def _cut(side: slice, count: int, multiple: int, halo: int) -> Cut:
+    """Nearly equal parts."""
+    units, margin = math.ceil((side.stop - side.start) / multiple), math.ceil(halo / multiple)
+
+    def at(unit: int) -> int:
+        return int(side.start + min(max(unit, 0), units) * multiple)
+
+    return [
+        (slice(at(start - margin), at(stop + margin)), slice(at(start), min(at(stop), side.stop)))
+        for start, stop in itertools.pairwise(units * part // count for part in range(count + 1))
     ]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from petdenoise.denoising.body import body_box, fade_at_margin
+from petdenoise.denoising.body import Body, Box
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise import positive_mean
-from petdenoise.denoising.tiling import Box, plan_tiles, relative_to, shape_of
+from petdenoise.denoising.tiling import plan_tiles, relative_to, shape_of
 from petdenoise.errors import InputError
 from petdenoise.scans.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume
@@ -38,18 +38,16 @@ def denoise_volume(
     scales = [positive_mean(volume) for volume in (voxels, *extras)]
     floor = min(float(voxels.min()), 0.0)
 
-    body = body_box(channels[0])
-    tiles = plan_tiles(shape_of(body), model.description.tiling)
+    body = Body(channels[0])
+    tiles = plan_tiles(body, model.description.tiling)
     for done, (seen, kept) in enumerate(tiles, start=1):
-        tile = _network_input([channel[body] for channel in channels], scales, seen)
-        inside = relative_to(kept, seen)
+        tile, inside = _network_input(channels, scales, seen), relative_to(kept, seen)
         change = model.predict(tile, spacing)[inside]
         change -= tile[0][inside]
         change *= np.float32(strength * scales[0])
-        place = tuple(slice(b.start + k.start, b.start + k.stop) for b, k in zip(body, kept, strict=True))
-        fade_at_margin(change, place, body, target.shape)
-        change += target[place]
-        np.maximum(change, floor, out=target[place])
+        body.fade(change, kept)
+        change += target[kept]
+        np.maximum(change, floor, out=target[kept])
         if progress:
             progress(done / len(tiles))
     return result
