@@ -152,7 +152,7 @@ def ouyang(folder: Path, vgg16: str | None) -> None:
         ratio = temporal | (known["regions"] == LABELS["cortex"]), known["regions"] == LABELS["cerebellum"]
         for name, image in images.items():
             with torch.no_grad():
-                scaled = torch.from_numpy(image / positive_mean(known["low"]))[None, None]
+                scaled = torch.from_numpy(image / positive_mean(known["low"])).float()[None, None]
                 scores = voting_scores({"label": scaled}, classifier)
             measured[name].append(
                 slice_metrics(full, image)

@@ -14,12 +14,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from node.harness import loopback_only
 from petdenoise.cli import main
-from petdenoise.denoising.model import load_model
+from petdenoise.denoising.model import load_model, load_network
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS, MODELS
 from petdenoise.scans import read_scan
 from petdenoise.training.cohort import read_roles
+from petdenoise.training.inferers import Forward
+from petdenoise.training.precision import choose_type, mixed, use_channels_last
 from petdenoise.training.trainer import Trainer
 from training.toys import TINY, pair, same, small, train, weights, write
 
@@ -158,7 +160,7 @@ def test_with_no_data_the_bundle_trains_on_simulation(tmp_path):
     assert workflow.check_properties() == []
     workflow.run()
     (run,) = (tmp_path / "runs").iterdir()
-    assert load_model(run).description.tiling == load_model("default").description.tiling
+    assert load_model(run).description.network["_target_"] == load_model("default").description.network["_target_"]
 
 
 def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, tmp_path, program):
@@ -191,3 +193,22 @@ def test_the_command_explains_a_mistake(arguments, message, toy_cohort, tmp_path
     assert main(["train", str(toy_cohort), "--out", str(tmp_path), *arguments]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "models").exists()
+
+
+@pytest.mark.parametrize("slices", [8, 16, 24, 32])
+def test_mixed_precision_gives_the_gradients_of_single_precision(slices):
+    torch.manual_seed(0)
+    network, batch = (
+        load_network(MODELS),
+        {"image": torch.rand(2, 1, slices, 32, 32), "spacing": torch.full((2, 3), 3.0)},
+    )
+    use_channels_last(network)
+
+    def gradient(precision):
+        cpu = torch.device("cpu")
+        pred = mixed(Forward(), cpu, choose_type(precision, cpu))(batch, network)
+        return torch.cat(
+            [part.flatten() for part in torch.autograd.grad(pred.square().mean(), list(network.parameters()))]
+        )
+
+    assert torch.cosine_similarity(gradient("auto"), gradient("float32"), dim=0) > 0.99

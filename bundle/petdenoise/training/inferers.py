@@ -1,6 +1,7 @@
 """How the trainer and the validator call a network on a batch."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +24,14 @@ class Forward:
         self.keys = keys
 
     def __call__(self, batch: Mapping[str, Tensor], network: nn.Module) -> Tensor:
-        if isinstance(network, Generator) and np.remainder(batch["image"].shape[2:], network.tiling.multiple).any():
-            raise InputError("patch_size", "does not suit the network", f"Give multiples of {network.tiling.multiple}")
-        return network(*(batch[key] for key in self.keys))
+        image, inputs = batch["image"], [batch[key] for key in self.keys]
+        multiple = network.tiling.multiple if isinstance(network, Generator) else (1, 1, 1)
+        if np.remainder(image.shape[2:], multiple).any():
+            raise InputError("patch_size", "does not suit the network", f"Give multiples of {multiple}")
+        # On a CPU, a bfloat16 convolution gets wrong gradients from fewer slices than its kernel has.
+        too_thin = image.is_cpu and multiple[0] > 1 and image.shape[2] < 3 * multiple[0]
+        with torch.autocast("cpu", enabled=False) if too_thin else nullcontext():
+            return network(*inputs)
 
 
 class WholeScan:
