@@ -35,7 +35,7 @@ PROTOCOLS = [
     ((2.8, 3.6, 3.6), Scanner(counts=22_000, tof_mm=75.0, iterations=2, subsets=17, modelled_mm=5.5, filter_mm=3.0)),
 ]
 FIELD_MM = (190, 290, 400)
-LESIONS = LesionKind(diameter_mm=(7.0, 16.0), contrast=(4.2, 7.5), irregularity=1.0)
+LESIONS = LesionKind(diameter_mm=(7.0, 16.0), contrast=(4.8, 8.5), irregularity=1.0)
 SPLITS = {"validation": (1, 15), "test": (2, 36)}
 LESIONS_A_SCAN = 15
 
@@ -123,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--split", choices=SPLITS, default="validation")
     parser.add_argument("--models", nargs="*", default=["default"])
-    parser.add_argument("--doses", nargs="+", type=float, default=[0.5, 0.25, 0.1, 0.05])
+    parser.add_argument("--doses", nargs="+", type=float, default=[0.5, 0.25, 0.1])
     parser.add_argument("--cache", type=Path, default=Path("runs/measurements"))
     arguments = parser.parse_args()
     (seed, count), doses = SPLITS[arguments.split], sorted({1.0, *arguments.doses}, reverse=True)

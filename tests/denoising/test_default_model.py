@@ -21,6 +21,7 @@ from petdenoise.resources import MODELS
 from petdenoise.scans import Scan
 from petdenoise.scans.orientation import as_axial, axial_affine
 from petdenoise.simulation import Scanner, body_phantom
+from petdenoise.simulation.fields import blur
 
 SPACING = (3.0, 4.0, 4.0)
 AFFINE = axial_affine(SPACING)
@@ -50,6 +51,14 @@ def test_it_beats_the_best_gaussian_and_keeps_uptake(model, body):
 def test_a_clean_scan_is_left_nearly_alone(model, body):
     _, _, truth = body
     assert np.linalg.norm(denoise_volume(truth, AFFINE, model) - truth) < 0.015 * np.linalg.norm(truth)
+
+
+def test_a_lone_focus_beside_the_body_is_kept(model, body):
+    focus = np.zeros((96, 96, 96), np.float32)
+    focus[48, 78, 48] = 1
+    focus = blur(focus, SPACING, 8.0)
+    low = np.pad(body[1], [(0, 0), (0, 24), (0, 0)]) + 3 * focus / focus.max()
+    assert denoise_volume(low, AFFINE, model)[48, 78, 48] > 0.8 * low[48, 78, 48]
 
 
 @settings(max_examples=8)
@@ -102,8 +111,10 @@ def test_real_phantom(model, shared_data):
     assert after.background == pytest.approx(before.background, rel=0.01)
     assert all(new.mean > 0.97 * old.mean for new, old in zip(after.spheres, before.spheres, strict=True))
     supported = [each.focus.position for each in weigh_foci(raw, result, spacing) if each.well_supported]
-    from_spheres = np.linalg.norm((np.array(supported)[:, None] - layout.spheres) * spacing, axis=2)
-    assert (from_spheres.min(axis=1) < 20).all() and (from_spheres.min(axis=0) < 20).all()
+    offsets = (np.array(supported)[:, None] - layout.spheres) * spacing
+    assert (np.linalg.norm(offsets, axis=2).min(axis=0) < 10).all()
+    # The filling tubes hold activity too. They run along the axis from the spheres.
+    assert (np.linalg.norm(offsets[..., 1:], axis=2).min(axis=1) < 8).all()
 
 
 WATCH = """
@@ -143,7 +154,14 @@ def test_a_broken_or_absent_model_is_named(copy):
         load_model(copy / "elsewhere")
 
 
-@pytest.mark.parametrize("network", [{"_target_": "os.getcwd"}, {"_target_": "petdenoise.networks.x", "a": ["$1"]}])
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"_target_": "os.getcwd"},
+        {"_target_": "petdenoise.networks.unet.torch.seed"},
+        {"_target_": "petdenoise.networks.unet.CompactUNet", "widths": ["$1"]},
+    ],
+)
 def test_a_model_file_cannot_name_other_code(copy, network):
     description = json.loads((copy / "model.json").read_bytes())
     (copy / "model.json").write_text(json.dumps(description | {"network": network}))

@@ -58,28 +58,28 @@ def model_folder(name_or_folder: str | Path) -> Path:
 
 
 def load_network(folder: Path) -> "nn.Module":
-    """The PyTorch generator in a model's folder. Only this package's networks are built, whatever the file names."""
+    """The PyTorch generator in a model's folder. The file may name networks of petdenoise and MONAI, and no other code."""
+    from pydoc import locate
+
     import torch
     from monai.bundle import ConfigParser
 
-    network: nn.Module = ConfigParser({"network": _trusted_network(folder)}).get_parsed_content("network")
-    network.load_state_dict(torch.load(folder / "model.pt", map_location="cpu", weights_only=True))
-    return network.eval()
-
-
-def _trusted_network(folder: Path) -> dict[str, object]:
-    def is_plain(value: object) -> bool:
-        if isinstance(value, dict):
-            target = str(value.get("_target_", "petdenoise.networks."))
-            return target.startswith(("petdenoise.networks.", "monai.networks.")) and is_plain(list(value.values()))
-        if isinstance(value, list):
-            return all(is_plain(item) for item in value)
+    def is_safe(value: object) -> bool:
+        if isinstance(value, dict) and "_target_" in value:
+            target = str(value["_target_"])
+            found = locate(target) if target.startswith(("petdenoise.networks.", "monai.networks.")) else None
+            if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
+                return False
+        if isinstance(value, dict | list):
+            return all(map(is_safe, value.values() if isinstance(value, dict) else value))
         return not str(value).startswith(("$", "%"))
 
-    network = Description.load(folder / "model.json").network
-    if not is_plain(network):
+    declaration = Description.load(folder / "model.json").network
+    if not is_safe(declaration):
         raise InputError(folder / "model.json", "names code outside petdenoise and MONAI", "Run it with --device cpu")
-    return network
+    network: nn.Module = ConfigParser({"network": declaration}).get_parsed_content("network")
+    network.load_state_dict(torch.load(folder / "model.pt", map_location="cpu", weights_only=True))
+    return network.eval()
 
 
 def load_model(name_or_folder: str | Path = "default", device: str = "auto") -> Model:

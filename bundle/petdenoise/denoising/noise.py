@@ -17,7 +17,7 @@ def positive_mean(voxels: Volume) -> float:
     total, count = 0.0, 0
     for plane in voxels:
         total += float(np.maximum(plane, 0).sum())
-        count += np.count_nonzero(plane > 0)
+        count += int(np.count_nonzero(plane > 0))
     return total / count if count else 1.0
 
 
@@ -46,7 +46,7 @@ def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
         axial[tuple(map(slice, start, start + axial.shape - np.array(lags), steps))]
         for start in (0 * first, first, second, first + second)
     )
-    means = (a + b + c + d) / 4
+    means = np.mean([a, b, c, d], axis=0)
     inside = means > 0.5 * tissue_level(means)
     if not inside.any():
         return 0.0

@@ -60,9 +60,7 @@ def _describe(evidence: Evidence, raw: Volume, result: Volume, source: Scan) -> 
     focus, spacing = evidence.focus, as_axial(source.frames[-1], source.affine)[1]
     box, shares = ball(focus.position, max(focus.diameter_mm, *spacing), spacing, raw.shape)
     # Views of the source's indices in axial order turn a position back into the source's own.
-    grids = (
-        np.broadcast_to(axis, source.voxels.shape[-3:]) for axis in np.indices(source.voxels.shape[-3:], sparse=True)
-    )
+    grids = np.broadcast_arrays(*np.ix_(*map(np.arange, source.voxels.shape[-3:])))
     index = [as_axial(grid, source.affine)[0][tuple(np.rint(focus.position).astype(int))] for grid in grids]
     right, anterior, superior, _ = (source.affine @ (*index, 1)).tolist()
     return {

@@ -1,6 +1,7 @@
 """The image-quality phantom of NEMA NU 2."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation.fields import Shape, Triple, coordinates
@@ -18,7 +19,7 @@ def nema_phantom(*, shape: Shape = (72, 128, 160), spacing: Triple = (2.8, 2.1, 
     """A background of 1, a cold lung insert, and six spheres of `contrast`, which are lesions 1 to 6 by size."""
     z, y, x = coordinates(shape, spacing)
 
-    def share(depth_mm: Volume) -> Volume:
+    def share(depth_mm: NDArray[np.floating]) -> Volume:
         """How much of each voxel is inside a surface, from its centre's depth below it."""
         return np.broadcast_to(np.clip(0.5 + depth_mm / np.mean(spacing), 0, 1), shape).astype(np.float32)
 

@@ -129,7 +129,7 @@ class Acquisition:
 
     @cached_property
     def _inverse_sensitivities(self) -> list[Volume]:
-        return [1 / self._back_project(subset, np.ones(1, np.float32)) for subset in self._subsets]
+        return [np.reciprocal(self._back_project(subset, np.ones(1, np.float32))) for subset in self._subsets]
 
     def _osem(self, sinograms: list[Volume]) -> Volume:
         """Ordinary-Poisson ordered-subsets expectation maximisation, from an even image of the right total."""
@@ -140,7 +140,8 @@ class Acquisition:
             for subset, measured, inverse in zip(self._subsets, sinograms, self._inverse_sensitivities, strict=True):
                 model = self._detector_blur(subset.projector.forward(image), self.scanner.modelled_mm)
                 # The small term keeps a subset with no events from fixing a voxel at zero for good.
-                image *= self._back_project(subset, measured / (subset.efficiency * model + subset.background) + 1e-3)
+                ratio = np.divide(measured, subset.efficiency * model + subset.background) + np.float32(1e-3)
+                image *= self._back_project(subset, ratio)
                 image *= inverse
         return image
 

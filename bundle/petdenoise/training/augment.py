@@ -13,7 +13,8 @@ from petdenoise.simulation.lesions import lesion_shape, overlap
 
 _TISSUE = 0.15
 """Values above this, in a scan divided by its mean, are taken to be inside the body."""
-_MOTTLE_MM = 7.0
+_FEWEST_VOXELS = 1000
+_MOST_CONTRAST = 25
 _RESOLUTION_MM = 7.0
 """The blur of an inserted lesion, where a scan's own is not known."""
 
@@ -44,6 +45,8 @@ class VaryNoise(_Random):
 class InsertLesions(_Random):
     """Add lesions at the edge of what the patch's noise allows one to see, and label them in `lesions`.
 
+    One more goes into air or cold tissue, if there is any, so that a lone focus is not taken for a stray count.
+
     Args:
         per_litre: How many, on average, in a litre of tissue.
         snr: The range of their signal-to-noise ratios for an ideal observer.
@@ -65,65 +68,63 @@ class InsertLesions(_Random):
         label, noise = patch["label"][0].numpy().copy(), (patch["image"] - patch["label"])[0].numpy()
         lesions = patch.get("lesions", torch.zeros_like(patch["label"]))[0].numpy().copy()
         resolution = tuple(patch["resolution"].tolist()) if "resolution" in patch else _RESOLUTION_MM
-        tissue = np.flatnonzero(label > _TISSUE)
-        expected = self.per_litre * tissue.size * np.prod(spacing) / 1e6
-        count = rng.poisson(np.clip(expected, 1, 12)) if tissue.size > 1000 else 0
-        power = _noise_power(patch) if count else np.zeros(0)
-        for _ in range(count):
-            centre = np.array(np.unravel_index(rng.choice(tissue), label.shape))
-            filled = np.pad(lesion_shape(rng, log_uniform(rng, *self.diameter_mm), spacing, rng.uniform(0, 0.8)), 2)
+        power = _noise_power(patch)
+        for centre in self._centres(rng, label, np.prod(spacing) / 1e6):
+            level = float(label[tuple(centre)])
+            in_tissue = level > _TISSUE
+            diameter = log_uniform(rng, *self.diameter_mm) * (1 if in_tissue else 0.6)
+            filled = np.pad(lesion_shape(rng, diameter, spacing, rng.uniform(0, 0.8)), 2)
             there, part = overlap(label.shape, centre, filled.shape)
             signal = blur(filled, spacing, resolution)[part]
-            background = np.maximum(label[there], _TISSUE / 3)
-            local = power[tuple(centre * power.shape // label.shape)]
-            height = log_uniform(rng, *self.snr) * np.sqrt(local / np.sum(signal**2 / background))
-            height = max(height, 0.2 * label[tuple(centre)] / signal.max())
-            if height * signal.max() > 25 * label[tuple(centre)]:
-                continue
-            noise[there] *= (1 + height * signal / background) ** rng.uniform(0.45, 0.8)
-            label[there] += height * signal
-            lesions[there][filled[part] >= filled.max() / 2] = lesions.max() + 1
+            signal /= signal.max()
+            background, snr = np.maximum(label[there], _TISSUE / 3), log_uniform(rng, *self.snr)
+            if in_tissue:
+                local = power[tuple(centre * power.shape // label.shape)]
+                height = max(snr * np.sqrt(local / np.sum(signal**2 / background)), 0.2 * level)
+            else:  # With no background, a focus competes with its own counting noise alone.
+                height = max(snr**2 * power.mean() / signal.sum(), rng.uniform(0.3, 4))
+            if height <= _MOST_CONTRAST * (level if in_tissue else 1):
+                noise[there] *= (1 + height * signal / background) ** (rng.uniform(0.45, 0.8) if in_tissue else 0.3)
+                label[there] += height * signal
+                lesions[there][filled[part] >= filled.max() / 2] = lesions.max() + 1
         image = np.maximum(label + noise, min(float(patch["image"].min()), 0.0))
         volumes = {"image": image, "label": label, "lesions": lesions}
         return dict(patch) | {key: torch.from_numpy(volume)[None] for key, volume in volumes.items()}
 
+    def _centres(self, rng: np.random.Generator, label: np.ndarray, voxel_litres: float) -> np.ndarray:
+        tissue, cold = np.flatnonzero(label > _TISSUE), np.flatnonzero(label < _TISSUE / 3)
+        if tissue.size < _FEWEST_VOXELS:
+            return np.empty((0, 3), int)
+        count = rng.poisson(np.clip(self.per_litre * tissue.size * voxel_litres, 1, 12))
+        places = np.concatenate([rng.choice(tissue, count), rng.choice(cold, int(cold.size >= _FEWEST_VOXELS))])
+        return np.transpose(np.unravel_index(places, label.shape))
+
 
 def _noise_power(patch: Mapping[str, Tensor]) -> np.ndarray:
     """Noise variance for each unit of uptake, as a lesion meets it: from sums over 12 mm cubes. One value a region."""
-    cube = [max(round(12 / size), 2) for size in patch["spacing"].tolist()]
+    sides = zip(patch["spacing"].tolist(), patch["label"].shape[1:], strict=True)
+    cube = [min(max(round(12 / size), 2), length) for size, length in sides]
     noise, label = (functional.avg_pool3d(volume, cube) for volume in (patch["image"] - patch["label"], patch["label"]))
-    regions = [max(size // 5, 1) for size in label.shape[1:]]
-    variance, uptake = (functional.adaptive_avg_pool3d(volume, regions) for volume in (noise**2, label.abs()))
+    z, y, x = (max(size // 5, 1) for size in label.shape[1:])
+    variance, uptake = (functional.adaptive_avg_pool3d(volume, (z, y, x)) for volume in (noise**2, label.abs()))
     return np.asarray((variance / (uptake + 0.01))[0].numpy() * np.prod(cube))
 
 
 class KeepGrain(Transform):
     """Leave a little of the input's noise in a noise-free label, so that results look like PET and not like plastic.
 
-    Args:
-        grain: Noise far above this share of the uptake is cut down to it, and noise far below is kept whole. So
-            the network learns to leave clean scans and intense tumours nearly alone.
-        mottle: The share that is kept of noise as wide as a small lesion, up to twice `grain`. A lesion that the
-            network takes for noise is then dimmed, but never erased.
+    Noise far above `grain`, as a share of the uptake, is cut down to it; noise far below is kept whole. So the
+    network learns to leave clean scans and intense tumours nearly alone.
     """
 
-    def __init__(self, *, grain: float = 0.025, mottle: float = 0.0) -> None:
-        self.grain, self.mottle = grain, mottle
+    def __init__(self, *, grain: float = 0.025) -> None:
+        self.grain = grain
 
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if not patch.get("noise_free"):
             return dict(patch)
         label = patch["label"]
         noise = patch["image"] - label
-        kept = _capped(noise, label, self.grain)
-        if self.mottle:
-            wide = blur((noise - kept)[0].numpy(), tuple(patch["spacing"].tolist()), _MOTTLE_MM)
-            kept += _capped(self.mottle * torch.from_numpy(wide)[None], label, 2 * self.grain)
-        return dict(patch) | {"label": label + kept}
-
-
-def _capped(noise: Tensor, uptake: Tensor, limit: float) -> Tensor:
-    """The noise, softly limited to a share of the uptake. Its variance is taken to follow the uptake."""
-    allowed = limit**2 * uptake.abs()
-    found = noise.square().sum() / (uptake.abs().sum() + 1e-6)
-    return noise * torch.sqrt(allowed / (allowed + found + 1e-12))
+        allowed = self.grain**2 * label.abs()
+        found = noise.square().sum() / (label.abs().sum() + 1e-6)
+        return dict(patch) | {"label": label + noise * torch.sqrt(allowed / (allowed + found + 1e-12))}
