@@ -58,7 +58,7 @@ def model_folder(name_or_folder: str | Path) -> Path:
 
 
 def load_network(folder: Path) -> "nn.Module":
-    """The PyTorch generator in a model's folder. The file may name networks of petdenoise and MONAI, and no other code."""
+    """The PyTorch generator in a model's folder. Its file may name our networks and MONAI's, and no other code."""
     from pydoc import locate
 
     import torch

@@ -105,7 +105,7 @@ class SimulatedScans(_Pairs):
             activity = varied.random_view(rng, uptakes.astype(np.float32)[labels.astype(int)], size, _SHAPE, spacing)
         else:
             source, size = _volume(rng.choice(self.images))
-            smooth = np.maximum(blur(source, size, 1.3 * size[1]), 0) ** rng.uniform(0.9, 1.4)
+            smooth = np.power(np.maximum(blur(source, size, 1.3 * size[1]), 0), np.float32(rng.uniform(0.9, 1.4)))
             # Shrunk, the image's own blur is less than the scanner's.
             size = tuple(rng.uniform(0.6, 1.0) * np.array(size))
             activity = varied.random_view(rng, smooth, size, _SHAPE, spacing)
@@ -139,9 +139,8 @@ class NoisierScans(_Pairs):
             label = ndimage.zoom(label[: _SHAPE[0], :64, :64], zoom, order=1)
             spacing = tuple(np.divide(spacing, zoom))
         # Small crops are mirrored out to the size of a patch.
-        label = np.pad(label, [(0, max(48 - size, 0)) for size in label.shape], mode="reflect") / np.float32(
-            tissue_level(label)
-        )
+        label = np.divide(label, tissue_level(label), dtype=np.float32)
+        label = np.pad(label, [(0, max(48 - size, 0)) for size in label.shape], mode="reflect")
         scanner, noise = varied.random_scanner(rng, spacing), log_uniform(rng, 0.12, 0.9)
         if rng.random() < 0.3:
             added = _post_filter(_poisson_noise(rng, label, spacing, scanner, noise), spacing, scanner)
