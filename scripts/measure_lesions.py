@@ -21,7 +21,8 @@ from petdenoise import denoise_volume, load_model
 from petdenoise.evaluation.evidence import weigh_foci
 from petdenoise.evaluation.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.froc import Marks, mark, sensitivity_at, threshold_at
-from petdenoise.evaluation.observer import Focus, find_foci
+from petdenoise.evaluation.matching import persists
+from petdenoise.evaluation.observer import Focus, Observation, find_foci
 from petdenoise.evaluation.page import interval
 from petdenoise.evaluation.statistics import Proportion, bootstrap
 from petdenoise.scans.orientation import axial_affine
@@ -67,6 +68,14 @@ class Subject:
 
     def mark(self, foci: list[Focus]) -> Marks:
         return mark(foci, self.phantom.lesions, self.phantom.spacing, self.normal)
+
+    def count_supported(self, scan: Volume, denoised: Volume) -> tuple[int, int, int]:
+        """The well-supported foci; those on no lesion or true peak; and of these, those with under half their rise."""
+        foci = [each.focus for each in weigh_foci(scan, denoised, self.phantom.spacing) if each.well_supported]
+        others = [focus for focus in foci if len(self.mark([focus]).false)]
+        raw = Observation(scan, self.phantom.spacing)
+        truth = Observation(self.truth, self.phantom.spacing, raw)
+        return len(foci), len(others), sum(not persists(focus, raw, truth) for focus in others)
 
 
 def simulate(seed: int, number: int, doses: list[float]) -> tuple[Subject, dict[tuple[float, str], Result]]:
@@ -129,7 +138,7 @@ def main() -> None:
     (seed, count), doses = SPLITS[arguments.split], sorted({1.0, *arguments.doses}, reverse=True)
     models = {name: load_model(name) for name in arguments.models}
 
-    results, evidence = defaultdict(list), defaultdict(lambda: np.zeros(2, int))
+    results, evidence = defaultdict(list), defaultdict(lambda: np.zeros(3, int))
     for number in trange(count, leave=False, disable=None):
         subject, plain = cached(arguments.cache / f"torso-{seed}-{number}-{doses}", simulate, seed, number, doses)
         for key, result in plain.items():
@@ -140,13 +149,11 @@ def main() -> None:
                 spacing = subject.phantom.spacing
                 image = denoise_volume(subject.scans[dose], axial_affine(spacing), model)
                 results[dose, name].append(subject.judge(image))
-                found = weigh_foci(subject.scans[dose], image, spacing) if first else []
-                for well in (True, False):
-                    foci = [each.focus for each in found if each.well_supported == well]
-                    evidence[dose, well] += len(subject.mark(foci).false), len(foci)
+                if first:
+                    evidence[dose] += subject.count_supported(subject.scans[dose], image)
     print_table(results)
-    for (dose, well), (false, total) in evidence.items():
-        print(f"{dose:.0%} dose, {'well' if well else 'weakly'} supported: {false} false of {total},", end=" ")
+    for dose, (total, other, false) in evidence.items():
+        print(f"{dose:.0%} dose: {total} well supported, {other} on no true focus, {false} of these false,", end=" ")
         print(Proportion(int(false), int(total)))
 
 

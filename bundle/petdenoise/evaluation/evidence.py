@@ -92,7 +92,8 @@ class _Scale:
             ndimage.map_coordinates(image, points.T, order=1, mode="nearest") for image in (self._raw, self._denoised)
         )
         raw_rise, rise = (float(values[0] - np.median(values[1:])) for values in (raw, denoised))
-        # Counting noise grows with the level. Taking it halfway up the focus keeps noise's long tail from counting.
-        level = max(float(raw[0]) - raw_rise / 2, 0.5)
-        support = max(raw_rise, 0.0) / (self._noise.near(focus.position) * level**0.5)
-        return Evidence(focus, support, rise / raw_rise if raw_rise > 0 else 1.0)
+        # A rib or the edge of an organ rises over most of its shell too, but not over the brightest part.
+        ridge = min(float(np.quantile(denoised[1:], 0.9) - np.median(denoised[1:])), raw_rise / 2)
+        # Counting noise grows with the level. Taking it at the top of the focus allows for noise's long tail.
+        noise = self._noise.near(focus.position) * max(float(raw[0]), 0.5) ** 0.5
+        return Evidence(focus, max(raw_rise - ridge, 0.0) / noise, rise / raw_rise if raw_rise > 0 else 1.0)

@@ -50,6 +50,7 @@ def brain_phantom(
     *,
     shape: Shape = (80, 112, 112),
     spacing: Triple = (2.0, 2.0, 2.0),
+    centre_mm: Triple = (0.0, 0.0, 0.0),
     lesions: int = 0,
     kind: LesionKind | None = None,
 ) -> Phantom:
@@ -58,9 +59,10 @@ def brain_phantom(
     Args:
         amyloid: The status of an amyloid brain: 0, 0.5 (borderline) or 1. Random if None.
         labels: A FreeSurfer label map for the anatomy, which is otherwise drawn at random.
+        centre_mm: The middle of the grid, from the middle of the brain.
     """
     head = read_head(labels) if isinstance(labels, Path) else labels or random_head(rng)
-    samples = _posed(head, rng, shape, spacing)
+    samples = _posed(head, rng, shape, spacing, centre_mm)
     table = dict(zip(Tissue._fields, np.array([AIR, *(TISSUES[name] for name in LABELS)], np.float32).T, strict=True))
 
     def paint(values: Volume) -> Volume:
@@ -85,10 +87,10 @@ def brain_phantom(
     return with_lesions(healthy, rng, lesions, kind or LesionKind(), ("white matter",)) if lesions else healthy
 
 
-def _posed(head: Head, rng: np.random.Generator, shape: Shape, spacing: Triple) -> list[Labels]:
-    """The head's tissues at each of `_SAMPLES`, with the brain in the middle of the new grid."""
+def _posed(head: Head, rng: np.random.Generator, shape: Shape, spacing: Triple, centre_mm: Triple) -> list[Labels]:
+    """The head's tissues at each of `_SAMPLES` in each voxel of the new grid."""
     turn = Rotation.from_rotvec(rng.normal(0, 4, 3), degrees=True).as_matrix() * rng.uniform(0.95, 1.05)
     matrix = turn * spacing / np.reshape(head.spacing, (3, 1))
     centre = 2 * np.array(ndimage.center_of_mass(head.tissues[::2, ::2, ::2] >= LABELS["white matter"]))
-    offsets = centre + (_SAMPLES - (np.array(shape) - 1) / 2) @ matrix.T
+    offsets = centre + np.divide(centre_mm, head.spacing) + (_SAMPLES - (np.array(shape) - 1) / 2) @ matrix.T
     return [ndimage.affine_transform(head.tissues, matrix, at, shape, np.uint16, order=0) for at in offsets]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -65,8 +65,7 @@ class SimulatedScans(_Pairs):
         activity, density, spacing = self._object(rng)
         excess, lesions = draw_lesions(rng, density > 0.2, spacing, int(rng.integers(1, 12)), _LESIONS)
         activity = activity * (1 + excess)
-        scanner = varied.random_scanner(rng, spacing)
-        noise = _noise_level(rng)
+        scanner, noise = self._protocol(rng, spacing)
         if rng.random() < 0.15:
             label = blur(activity, spacing, scanner.resolution_mm)
             image = label + _poisson_noise(rng, label, spacing, scanner, noise)
@@ -82,6 +81,11 @@ class SimulatedScans(_Pairs):
         resolution = np.sqrt(sharp + np.square([scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm]))
         # Weighting lesions that the noise hides would only teach the network to raise the background.
         return _pair(image, label, lesions * (noise < _HIDING_NOISE), spacing, resolution, noise_free=True)
+
+    def _protocol(self, rng: np.random.Generator, spacing: Triple) -> tuple[Scanner, float]:
+        """A scanner and a noise level: from nearly clean to 1% dose, most often what full to quarter dose gives."""
+        scanner = varied.random_scanner(rng, spacing)
+        return scanner, log_uniform(rng, 0.12, 0.6) if rng.random() < 0.55 else log_uniform(rng, 0.04, 2.5)
 
     def _object(self, rng: np.random.Generator) -> tuple[Volume, Volume, Triple]:
         """Activity, density relative to water, and voxel size."""
@@ -117,6 +121,22 @@ class SimulatedScans(_Pairs):
             outline,
             spacing,
         )
+
+
+@dataclass(frozen=True)
+class SharpBrains(SimulatedScans):
+    """Parts of brains on fine grids, often with little noise. Without these, gyri are taken for coarse noise."""
+
+    def _protocol(self, rng: np.random.Generator, spacing: Triple) -> tuple[Scanner, float]:
+        width = rng.uniform(0, 3.5)
+        sharp = {"resolution_mm": rng.uniform(1.5, 4.5), "filter_mm": width, "axial_filter_mm": width}
+        return replace(varied.random_scanner(rng, spacing), modelled_mm=0.0, **sharp), log_uniform(rng, 0.005, 0.7)
+
+    def _object(self, rng: np.random.Generator) -> tuple[Volume, Volume, Triple]:
+        head, spacing = _head(rng.choice(self.heads)), varied.random_spacing(rng, 0.8, 1.7)
+        tracer, centre = rng.choice(["fdg", "fdg", "amyloid"]), tuple(rng.uniform(-1, 1, 3) * (40, 45, 35))
+        brain = brain_phantom(rng, tracer, None, head, shape=(48, 72, 72), spacing=spacing, centre_mm=centre)
+        return brain.activity, brain.attenuation / WATER_PER_MM, spacing
 
 
 @dataclass(frozen=True)
@@ -156,11 +176,6 @@ def cached(sources: Sequence[_Pairs], cache_dir: Path | str) -> CachedScans:
         f"{pairs!r}[{index}]": partial(pairs.__getitem__, index) for pairs in sources for index in range(len(pairs))
     }
     return CachedScans(makers, Path(cache_dir))
-
-
-def _noise_level(rng: np.random.Generator) -> float:
-    """From nearly clean to 1% dose, most often what full to quarter dose gives."""
-    return log_uniform(rng, 0.12, 0.6) if rng.random() < 0.55 else log_uniform(rng, 0.04, 2.5)
 
 
 def _poisson_noise(rng: np.random.Generator, clean: Volume, spacing: Triple, scanner: Scanner, noise: float) -> Volume:

@@ -4,9 +4,10 @@ phantoms: null
 patch#thresholds: {}
 patch_size: [9, 32, 32]
 batch_size: 4
-steps_per_epoch: 100
-pretrain_epochs: 7
-max_epochs: 8
-val_interval: 8
+steps_per_epoch: 40
+pretrain_epochs: 10
+max_epochs: 11
+val_interval: 11
 simulated_validation#count: 1
-pretrain_learning_rate: 0.0005
+pretrain_learning_rate: 0.0003
+generator#max_gradient_norm: 1.0  # Without it, one very hot patch silences the last ReLU for good.
