@@ -20,7 +20,7 @@ from petdenoise.evaluation.nema import find_phantom, measure_phantom
 from petdenoise.resources import MODELS
 from petdenoise.scans import Scan
 from petdenoise.scans.orientation import as_axial, axial_affine
-from petdenoise.simulation import Scanner, body_phantom
+from petdenoise.simulation import Scanner, body_phantom, brain_phantom
 from petdenoise.simulation.fields import blur
 
 SPACING = (3.0, 4.0, 4.0)
@@ -51,6 +51,13 @@ def test_it_beats_the_best_gaussian_and_keeps_uptake(model, body):
 def test_a_clean_scan_is_left_nearly_alone(model, body):
     _, _, truth = body
     assert np.linalg.norm(denoise_volume(truth, AFFINE, model) - truth) < 0.015 * np.linalg.norm(truth)
+
+
+def test_the_gyri_of_a_sharp_clean_brain_are_not_taken_for_noise(model, shared_data):
+    head, fine = shared_data / "head_labels" / "training_seg_18.nii.gz", (1.0, 1.0, 1.0)
+    brain = brain_phantom(np.random.default_rng(0), labels=head, shape=(32, 160, 160), spacing=fine)
+    clean = blur(brain.activity, fine, 3.5)
+    assert np.linalg.norm(denoise_volume(clean, axial_affine(fine), model) - clean) < 0.015 * np.linalg.norm(clean)
 
 
 def test_a_lone_focus_beside_the_body_is_kept(model, body):
@@ -111,10 +118,8 @@ def test_real_phantom(model, shared_data):
     assert after.background == pytest.approx(before.background, rel=0.01)
     assert all(new.mean > 0.97 * old.mean for new, old in zip(after.spheres, before.spheres, strict=True))
     supported = [each.focus.position for each in weigh_foci(raw, result, spacing) if each.well_supported]
-    offsets = (np.array(supported)[:, None] - layout.spheres) * spacing
-    assert (np.linalg.norm(offsets, axis=2).min(axis=0) < 10).all()
-    # The filling tubes hold activity too. They run along the axis from the spheres.
-    assert (np.linalg.norm(offsets[..., 1:], axis=2).min(axis=1) < 8).all()
+    distances = np.linalg.norm((np.array(supported)[:, None] - layout.spheres) * spacing, axis=2)
+    assert len(supported) == 6 and (distances.min(axis=0) < 5).all()
 
 
 WATCH = """

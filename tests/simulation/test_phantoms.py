@@ -17,7 +17,7 @@ BRAIN_GRID = {"shape": (40, 56, 48), "spacing": (4.0, 4.0, 4.0)}
 def test_a_lesion_has_the_volume_of_its_sphere(diameter, spacing, irregularity, seed):
     filled = lesion_shape(np.random.default_rng(seed), diameter, spacing, irregularity)
     assert filled.sum() * np.prod(spacing) == pytest.approx(np.pi / 6 * diameter**3, rel=1e-3)
-    assert 0 <= filled.min() <= filled.max() < 1.5
+    assert filled.min() == 0
 
 
 def test_body_lesions_have_their_contrast_and_lie_in_their_hosts():

@@ -39,7 +39,10 @@ class LesionKind:
 
 
 def lesion_shape(rng: np.random.Generator, diameter_mm: float, spacing: Triple, irregularity: float) -> Volume:
-    """The share of each voxel that a lesion fills, in a small array with the lesion near its middle."""
+    """The share of each voxel that a lesion fills, in a small array with the lesion near its middle.
+
+    The shares add up to the sphere's volume, so those of an irregular lesion may pass 1.
+    """
     stretch = rng.normal(0, 0.3 * irregularity, 3).clip(-0.5, 0.5)
     radii = diameter_mm / 2 * np.exp(stretch - stretch.mean())
     shape = tuple(2 * int(radii.max() * (1 + 0.4 * irregularity) / size + 1.5) + 1 for size in spacing)
