@@ -145,9 +145,14 @@ class NoisierScans(_Pairs):
 
     Args:
         scans: Files or series; one may be listed several times to be drawn more often.
+        noise: The range of the added noise, as a share of the uptake.
+        quieten: Take most of its own noise out of `label`. Where little noise is added, the network would
+            otherwise learn to know that scanner's noise, and to keep it.
     """
 
     scans: Sequence[str]
+    noise: Sequence[float] = (0.12, 0.9)
+    quieten: bool = False
 
     def _draw(self, rng: np.random.Generator) -> Pair:
         label, spacing = _volume(rng.choice(self.scans))
@@ -161,13 +166,14 @@ class NoisierScans(_Pairs):
         # Small crops are mirrored out to the size of a patch.
         label = np.divide(label, tissue_level(label), dtype=np.float32)
         label = np.pad(label, [(0, max(48 - size, 0)) for size in label.shape], mode="reflect")
-        scanner, noise = varied.random_scanner(rng, spacing), log_uniform(rng, 0.12, 0.9)
+        scanner, noise = varied.random_scanner(rng, spacing), log_uniform(rng, *self.noise)
         if rng.random() < 0.3:
             added = _post_filter(_poisson_noise(rng, label, spacing, scanner, noise), spacing, scanner)
         else:
             added = scanner_noise(label, spacing, varied.with_noise_level(scanner, label, 0.2, spacing, noise), rng)
         resolution = np.full(3, _REAL_RESOLUTION_MM)
-        return _pair(np.maximum(label + added, 0), label, np.zeros(label.shape), spacing, resolution, noise_free=False)
+        image, label = np.maximum(label + added, 0), _wiener(label, spacing) if self.quieten else label
+        return _pair(image, label, np.zeros(label.shape), spacing, resolution, noise_free=False)
 
 
 def cached(sources: Sequence[_Pairs], cache_dir: Path | str) -> CachedScans:
@@ -176,6 +182,16 @@ def cached(sources: Sequence[_Pairs], cache_dir: Path | str) -> CachedScans:
         f"{pairs!r}[{index}]": partial(pairs.__getitem__, index) for pairs in sources for index in range(len(pairs))
     }
     return CachedScans(makers, Path(cache_dir))
+
+
+def _wiener(scan: Volume, spacing: Triple) -> Volume:
+    """Shrink fine detail where it is no stronger than counting noise. Edges and hot spots keep theirs."""
+    smooth = blur(scan, spacing, 11.0)
+    power = blur(np.square(scan - smooth), spacing, 16.0) / np.maximum(smooth, 0.05) + 1e-9
+    share = np.clip(1 - 2.2 * np.median(power[smooth > 0.5]) / power, 0.3, 1)
+    hot = np.clip((smooth / np.maximum(blur(scan, spacing, 45.0), 0.05) - 1.1) / 0.2, 0, 1)
+    share = np.maximum(share, blur(ndimage.maximum_filter(hot, 3), spacing, 6.0))
+    return np.asarray(smooth + share * (scan - smooth), np.float32)
 
 
 def _poisson_noise(rng: np.random.Generator, clean: Volume, spacing: Triple, scanner: Scanner, noise: float) -> Volume:
