@@ -24,6 +24,7 @@ SPACING = (6.5, 3.0, 3.0)
 AFFINE = axial_affine(SPACING)
 SCANNER = Scanner(counts=20_000, resolution_mm=7.0, iterations=4, subsets=21, filter_mm=10.0, axial_filter_mm=0.0)
 TUNING, TESTING = range(4), range(4, 12)
+SHORT = ("--set", "max_epochs=3")
 
 
 def subject(number: int) -> tuple[Phantom, Acquisition]:
@@ -40,7 +41,7 @@ def main() -> None:
         for number in TUNING:
             write_scan(Scan(subject(number)[1].reconstruct(), AFFINE), folder / "full" / f"{number}.nii.gz")
         start = time.perf_counter()
-        cli.main(["train", str(folder / "full"), "--finetune", "--dose", "0.25", "--out", str(folder / "run")])
+        cli.main(["train", str(folder / "full"), "--finetune", "--dose", "0.25", "--out", str(folder / "run"), *SHORT])
         print(f"Fine-tuning took {(time.perf_counter() - start) / 60:.1f} minutes.")
 
     models, rows = [load_model("default"), load_model(folder / "run")], []

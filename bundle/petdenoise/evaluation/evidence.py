@@ -15,7 +15,7 @@ from petdenoise.evaluation.observer import Focus, Observation
 from petdenoise.evaluation.texture import Texture
 from petdenoise.scans.scan import Volume
 
-WELL_SUPPORTED = 6.0
+WELL_SUPPORTED = 6.5
 """The least support that noise alone seldom reaches anywhere in a scan."""
 WEAKENED_SHARE = 0.6
 """A well-supported focus counts as weakened if it keeps less than this share of its rise."""
