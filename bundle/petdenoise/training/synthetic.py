@@ -128,9 +128,9 @@ class SharpBrains(SimulatedScans):
     """Parts of brains on fine grids, often with little noise. Without these, gyri are taken for coarse noise."""
 
     def _protocol(self, rng: np.random.Generator, spacing: Triple) -> tuple[Scanner, float]:
-        width = rng.uniform(0, 3.5)
-        sharp = {"resolution_mm": rng.uniform(1.5, 4.5), "filter_mm": width, "axial_filter_mm": width}
-        return replace(varied.random_scanner(rng, spacing), modelled_mm=0.0, **sharp), log_uniform(rng, 0.005, 0.7)
+        width, resolution = rng.uniform(0, 3.5), rng.uniform(1.5, 4.5)
+        scanner = replace(varied.random_scanner(rng, spacing), resolution_mm=resolution, modelled_mm=0.0)
+        return replace(scanner, filter_mm=width, axial_filter_mm=width), log_uniform(rng, 0.005, 0.7)
 
     def _object(self, rng: np.random.Generator) -> tuple[Volume, Volume, Triple]:
         head, spacing = _head(rng.choice(self.heads)), varied.random_spacing(rng, 0.8, 1.7)
