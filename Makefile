@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/petdenoise demo
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest
 
 lint: setup
 	$(BIN)/ruff check .
