@@ -1,4 +1,4 @@
-"""The error that users see."""
+"""The errors that users see."""
 
 
 class InputError(ValueError):
@@ -13,3 +13,20 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.cause}. {self.remedy}."
+
+
+def require_known_format(subject: object, found: float, known: int) -> None:
+    """Refuse a stored file whose format number is past this release's."""
+    if found > known:
+        raise InputError(subject, "was written by a newer petdenoise", "Upgrade petdenoise")
+
+
+def out_of_memory(subject: object) -> InputError:
+    return InputError(subject, "does not fit into this computer's memory", "Use a larger one")
+
+
+def cause_behind(error: BaseException | None, *kinds: type[BaseException]) -> BaseException | None:
+    """The error of one of these kinds that `error` is or was raised from. MONAI wraps what a component raises."""
+    while error is not None and not isinstance(error, kinds):
+        error = error.__cause__
+    return error

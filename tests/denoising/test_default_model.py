@@ -10,18 +10,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from petdenoise import InputError, denoise_scan, denoise_volume, load_model, read_scan, write_scan
 from petdenoise.denoising.model import FILES, load_network
-from petdenoise.denoising.runtime import torch_predictor
+from petdenoise.denoising.runtime import compiled_predictor, torch_predictor
 from petdenoise.evaluation.evidence import weigh_foci
 from petdenoise.evaluation.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.nema import find_phantom, measure_phantom
 from petdenoise.resources import MODELS
 from petdenoise.scans import Scan
 from petdenoise.scans.orientation import as_axial, axial_affine
+from petdenoise.scans.smoothing import blur
 from petdenoise.simulation import Scanner, body_phantom, brain_phantom
-from petdenoise.simulation.fields import blur
 
 SPACING = (3.0, 4.0, 4.0)
 AFFINE = axial_affine(SPACING)
@@ -85,9 +86,8 @@ def test_tiles_leave_no_seam(model, body):
     low = np.concatenate([body[1], body[1][::-1, ::-1]])
     tiling = replace(model.description.tiling, voxels=low.size * 2 // 3)
     shares = []
-    tiled = denoise_volume(
-        low, AFFINE, replace(model, description=replace(model.description, tiling=tiling)), progress=shares.append
-    )
+    in_tiles = replace(model, description=replace(model.description, tiling=tiling), predict_quickly=None)
+    tiled = denoise_volume(low, AFFINE, in_tiles, progress=shares.append)
     assert len(shares) > 1
     assert np.abs(tiled - denoise_volume(low, AFFINE, model)).max() < 0.01 * low[low > 0.5].mean()
 
@@ -101,10 +101,19 @@ def test_tiny_and_empty_volumes_pass(model, shape, value):
 
 def test_the_exported_network_is_the_trained_one(model, body):
     low = body[1][:40]
-    in_torch = replace(model, predict=torch_predictor(load_network(MODELS)))
+    in_torch = model.with_predictor(torch_predictor(load_network(MODELS)))
     np.testing.assert_allclose(
         denoise_volume(low, AFFINE, model), denoise_volume(low, AFFINE, in_torch), atol=1e-4 * low.max()
     )
+
+
+def test_lower_precision_moves_no_lesions_uptake_by_half_a_percent(model, body):
+    phantom, low, _ = body
+    quick = model.with_predictor(compiled_predictor(MODELS / "model.onnx", bfloat16=True))
+    uptakes = [
+        ndimage.mean(denoise_volume(low, AFFINE, each), phantom.lesions, range(1, 21)) for each in (quick, model)
+    ]
+    np.testing.assert_allclose(*uptakes, rtol=0.005)
 
 
 def test_real_phantom(model, shared_data):
@@ -149,6 +158,16 @@ def copy(tmp_path):
     for name in FILES:
         shutil.copy(MODELS / name, tmp_path)
     return tmp_path
+
+
+def test_a_model_of_the_first_format_opens_and_keeps_single_precision(copy):
+    description = json.loads((copy / "model.json").read_bytes())
+    del description["bfloat16"]
+    (copy / "model.json").write_text(json.dumps(description | {"format": 1}))
+    assert load_model(copy, "cpu").predict_quickly is None
+    (copy / "model.json").write_text(json.dumps(description | {"format": 99, "unknown": 1}))
+    with pytest.raises(InputError, match="newer petdenoise"):
+        load_model(copy, "cpu")
 
 
 def test_a_broken_or_absent_model_is_named(copy):

@@ -9,9 +9,10 @@ from scipy import ndimage
 from petdenoise.denoising.body import Body, body_box
 from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.model import IDENTITY
-from petdenoise.denoising.tiling import plan_tiles, shape_of
+from petdenoise.denoising.tiling import plan_tiles
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
+from petdenoise.scans.boxes import shape_of
 
 triples = lambda elements: st.tuples(elements, elements, elements)  # noqa: E731
 
@@ -46,6 +47,14 @@ def test_a_local_filter_gives_the_same_in_tiles_and_strength_scales_it():
     expected = ndimage.uniform_filter(voxels, 5)
     np.testing.assert_allclose(denoise_volume(voxels, np.eye(4), model), expected, rtol=1e-5)
     np.testing.assert_allclose(denoise_volume(voxels, np.eye(4), model, 0.5), (expected + voxels) / 2, rtol=1e-5)
+    assert denoise_volume(voxels, np.eye(4), model, reuse_memory=True) is voxels
+    np.testing.assert_allclose(voxels, expected, rtol=1e-5)
+
+
+def test_only_a_scan_of_several_tiles_takes_the_quick_predictor():
+    model = replace(model_of(IDENTITY.predict, voxels=1000), predict_quickly=lambda tile, _: 2 * tile[0])
+    assert denoise_volume(np.ones((10, 10, 10)), np.eye(4), model)[5, 5, 5] == 1
+    assert denoise_volume(np.ones((20, 10, 10)), np.eye(4), model)[5, 5, 5] == 2
 
 
 def body_in_air():

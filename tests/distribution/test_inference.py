@@ -10,10 +10,10 @@ from monai.bundle import ConfigParser, run
 
 from node.harness import LOOPBACK, free_port, loopback_only, write_series
 from petdenoise.denoising.batch import denoise_path
+from petdenoise.errors import InputError, cause_behind
 from petdenoise.resources import BUNDLE_ROOT, CONFIGS
 from petdenoise.scans import Scan, read_scan, write_scan
 from petdenoise.scans.scan import reverse_axes
-from petdenoise.training.settings import input_error_behind
 
 CONFIG = str(CONFIGS / "inference.json")
 OBLIQUE = np.array([[0.0, 3, 0.3, 5], [4, 0, 0, -7], [0, -0.45, 2, 9], [0, 0, 0, 1]])
@@ -93,7 +93,7 @@ def test_a_bad_scan_does_not_stop_the_others_and_a_second_run_does_what_is_left(
 def test_a_mistake_is_named_and_nothing_is_written(tmp_path, overrides, message):
     with pytest.raises(RuntimeError) as caught:
         infer(write_image(tmp_path / "scan.nii"), tmp_path / "out", **{"model": "identity"} | overrides)
-    assert message in str(input_error_behind(caught.value))
+    assert message in str(cause_behind(caught.value, InputError))
     assert not (tmp_path / "out").exists()
 
 

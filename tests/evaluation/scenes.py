@@ -4,9 +4,9 @@ import csv
 
 import numpy as np
 
-from petdenoise.evaluation.body import smooth
 from petdenoise.scans import Scan, new_dicom_source, write_scan
 from petdenoise.scans.orientation import axial_affine
+from petdenoise.scans.smoothing import blur
 
 SPACING = (3.0, 3.5, 3.5)
 SHAPE = (32, 48, 64)
@@ -30,11 +30,11 @@ def torso(places=(), noise=0.1, seed=0, diameter_mm=13, contrast=4.0):
     activity = np.array([0, 1, 2.5], np.float32)[organs()]
     for place in places:
         activity[sphere(place, diameter_mm)] *= contrast
-    return with_noise(smooth(activity, SPACING, 5), SPACING, noise, seed)
+    return with_noise(blur(activity, SPACING, 5), SPACING, noise, seed)
 
 
 def with_noise(voxels, spacing, level, seed=0):
-    grain = smooth(np.random.default_rng(seed).standard_normal(voxels.shape, np.float32), spacing, 4)
+    grain = blur(np.random.default_rng(seed).standard_normal(voxels.shape, np.float32), spacing, 4)
     return voxels + np.float32(level) * grain / grain.std() * np.sqrt(voxels)
 
 

@@ -5,7 +5,7 @@ from petdenoise import Scan, read_scan
 from petdenoise.evaluation.evidence import weigh_foci
 from petdenoise.evaluation.evidence_report import write_report
 from petdenoise.scans.orientation import axial_affine
-from petdenoise.simulation.fields import blur
+from petdenoise.scans.smoothing import blur
 from petdenoise.tables import read_table
 
 SPACING = (3.0, 3.0, 3.0)

@@ -6,13 +6,14 @@ from scipy import stats
 from skimage import metrics
 
 from evaluation.scenes import PLACES, SPACING, organs, sphere, torso, with_noise
-from petdenoise.evaluation.body import ball, body_mask, smooth
+from petdenoise.evaluation.body import ball, body_mask
 from petdenoise.evaluation.fidelity import best_gaussian, joint_histogram, psnr, slice_metrics, volume_metrics
 from petdenoise.evaluation.hotelling import Samples, area_under_curve, channel_outputs
 from petdenoise.evaluation.nema import DIAMETERS_MM, find_phantom, measure_phantom
 from petdenoise.evaluation.uptake import liver_sphere, measure_uptake
 from petdenoise.scans import read_scan
 from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.smoothing import blur
 
 # pynemaiqpet 0.5.4's fit_WB_NEMA_sphere_profiles on the public phantom, with the true radii, from 10 to 37 mm.
 PYNEMAIQPET_MEANS = [12673.9, 13630.6, 13803.8, 14694.6, 14816.6, 15022.0]
@@ -51,7 +52,7 @@ def test_ouyang_s_measures_agree_with_scikit_image(pair):
 
 
 def test_blur_lowers_both_sharpness_measures(pair):
-    sharp, blurred = slice_metrics(pair[0], pair[0]), slice_metrics(pair[0], smooth(pair[0], SPACING, 10))
+    sharp, blurred = slice_metrics(pair[0], pair[0]), slice_metrics(pair[0], blur(pair[0], SPACING, 10))
     assert blurred["fbm"] < 0.7 * sharp["fbm"]
     assert blurred["ebm"] < 0.9 * sharp["ebm"]
 
@@ -67,7 +68,7 @@ def test_no_gaussian_beats_the_best(pair):
     body = body_mask(reference, SPACING)
     assert np.mean(body != (organs() > 0)) < 0.05
     filtered, _ = best_gaussian(low, reference, SPACING, body)
-    rivals = [psnr(reference, smooth(low, SPACING, width), body) for width in range(14)]
+    rivals = [psnr(reference, blur(low, SPACING, width), body) for width in range(14)]
     assert psnr(reference, filtered, body) > max(rivals) - 0.01
     assert best_gaussian(reference, reference, SPACING)[1] == 0
 

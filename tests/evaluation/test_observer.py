@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from evaluation.scenes import PLACES, SHAPE, SPACING, masks, sphere, torso, with_noise
-from petdenoise.evaluation.body import ball, smooth
+from petdenoise.evaluation.body import ball
 from petdenoise.evaluation.froc import Marks, froc_curve, mark, sensitivity_at, threshold_at
 from petdenoise.evaluation.matching import compare_foci, match_points
 from petdenoise.evaluation.observer import Observation, find_foci
 from petdenoise.scans import read_scan
 from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.smoothing import blur
 
 
 def outcomes(reference, test, spacing=SPACING):
@@ -47,7 +48,7 @@ def test_voxel_size_makes_little_difference(step_mm):
     image = np.ones(shape, np.float32)
     box, shares = ball(np.divide((45, 45, 45), step_mm), 20, spacing, shape)
     image[box] += shares
-    (focus,) = find_foci(smooth(image, spacing, 5), spacing, strongest=0)
+    (focus,) = find_foci(blur(image, spacing, 5), spacing, strongest=0)
     assert focus.contrast == pytest.approx(0.97, abs=0.06)
     assert np.multiply(focus.position, step_mm) == pytest.approx([45] * 3, abs=0.7)
 
@@ -80,10 +81,10 @@ def test_the_rim_of_an_erased_lesion_is_not_the_lesion():
 
 def test_a_lesion_against_the_cortex_is_counted():
     shape, spacing, centre = (50, 56, 56), (2.5, 2.5, 2.5), (62, 70, 70)
-    folds = smooth(np.random.default_rng(0).standard_normal(shape, np.float32), spacing, 12) > 0
+    folds = blur(np.random.default_rng(0).standard_normal(shape, np.float32), spacing, 12) > 0
     activity = (sphere(centre, 120, shape, spacing) * (1 + 3 * folds)).astype(np.float32)
     healthy, diseased = (
-        with_noise(smooth(image, spacing, 5), spacing, 0.1)
+        with_noise(blur(image, spacing, 5), spacing, 0.1)
         for image in (activity, activity + 6 * sphere(centre, 12, shape, spacing).astype(np.float32))
     )
     invented, lost = outcomes(healthy, diseased, spacing), outcomes(diseased, healthy, spacing)
@@ -95,10 +96,10 @@ def test_planted_lesions_in_a_real_scan(shared_data):
     voxels, spacing = as_axial(scan.voxels, scan.affine)
     voxels = voxels[100:170]
     liver, muscle, back = (
-        smooth(12000 * sphere(np.multiply(at, spacing), 14, voxels.shape, spacing).astype(np.float32), spacing, 6)
+        blur(12000 * sphere(np.multiply(at, spacing), 14, voxels.shape, spacing).astype(np.float32), spacing, 6)
         for at in ((48, 64, 44), (15, 84, 74), (40, 86, 52))
     )
-    counts = outcomes(voxels + liver + muscle, smooth(voxels + back, spacing, 4), spacing)
+    counts = outcomes(voxels + liver + muscle, blur(voxels + back, spacing, 4), spacing)
     assert (counts["FN"], counts["FP"]) == (2, 1)
 
 

@@ -8,7 +8,7 @@ from petdenoise.simulation import LesionKind, body_phantom, brain_phantom, nema_
 from petdenoise.simulation.fields import random_field
 from petdenoise.simulation.heads import random_head, read_head
 from petdenoise.simulation.lesions import lesion_shape
-from petdenoise.simulation.nema import SPHERES_MM
+from petdenoise.simulation.nema import DIAMETERS_MM
 
 BRAIN_GRID = {"shape": (40, 56, 48), "spacing": (4.0, 4.0, 4.0)}
 
@@ -35,7 +35,7 @@ def test_body_lesions_have_their_contrast_and_lie_in_their_hosts():
 def test_nema_spheres_have_their_volumes():
     phantom = nema_phantom(shape=(60, 130, 160), spacing=(2.0, 2.0, 2.0))
     volumes = np.bincount(phantom.lesions.ravel())[1:] * 8
-    np.testing.assert_allclose((6 * volumes / np.pi) ** (1 / 3), SPHERES_MM, rtol=0.05)
+    np.testing.assert_allclose((6 * volumes / np.pi) ** (1 / 3), DIAMETERS_MM, rtol=0.05)
 
 
 def cortex_ratio(phantom):

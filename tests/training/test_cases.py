@@ -61,7 +61,7 @@ def test_every_problem_is_reported_at_once(tmp_path):
     moved = AFFINE + np.outer([5, 0, 0, 0], [0, 0, 0, 1])
     faults = {
         "unscaled": (low / 4, full, AFFINE, "0.25 times the activity"),
-        "grid": (low, full, moved, "is not on the grid"),
+        "grid": (low, full, moved, "is on another grid"),
         "stranger": (pair(1)[0], full, AFFINE, "does not show the anatomy"),
         "swapped": (full, low, AFFINE, "is no noisier"),
         "holes": (low * np.nan, full, AFFINE, "holds NaN"),

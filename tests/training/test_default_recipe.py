@@ -3,9 +3,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from petdenoise.losses.uptake import UptakeLoss
 from petdenoise.networks.unet import CompactUNet
+from petdenoise.simulation.varied import random_strands
 from petdenoise.training.augment import InsertLesions, KeepGrain
 from petdenoise.training.optimizer import KernelMuon
 from petdenoise.training.synthetic import SimulatedScans
@@ -24,6 +26,18 @@ def test_the_network_is_homogeneous():
         torch.nn.init.normal_(weights, std=0.1)
     image = torch.rand(1, 1, 16, 16, 16)
     torch.testing.assert_close(network(1e4 * image) / 1e4, network(image), rtol=1e-3, atol=1e-5)
+
+
+def test_the_network_adds_its_head_to_a_trilinear_blur():
+    """As PyTorch's own layers compute it, which stored weights rely on."""
+    torch.manual_seed(0)
+    network, image, seen = CompactUNet(widths=(8, 8, 8)), torch.rand(2, 1, 8, 16, 24) + 1, []
+    torch.nn.init.normal_(network.head.weight)
+    network.after.register_forward_hook(lambda _, __, features: seen.append(features))
+    result = network(image)
+    level = functional.avg_pool3d(functional.pad(functional.avg_pool3d(image, 2), [1] * 6, mode="replicate"), 3, 1)
+    root = functional.interpolate(level.sqrt(), scale_factor=2, mode="trilinear") + 0.15 * network.head(seen[0])
+    torch.testing.assert_close(result, (root * root.abs()).lerp(image, 1 / (1 + math.e)))
 
 
 def test_uptake_loss_equals_its_formula():
@@ -57,14 +71,34 @@ def test_grain_keeps_faint_noise_and_caps_strong_noise(noise, kept):
 
 def test_inserted_lesions_are_on_both_sides_at_the_asked_signal_to_noise_ratio():
     patch, ratios = even_patch(0.3), []
-    insert = InsertLesions(per_litre=0, snr=(8, 8), diameter_mm=(10, 10))
-    for _ in range(12):
+    insert = InsertLesions(per_litre=0, snr=(8, 8), diameter_mm=(10, 10), strands=0)
+    for _ in range(40):
         result = insert(patch)
         signal = (result["label"] - patch["label"]).numpy()
         if result["lesions"].max() == 1:
             ratios.append(np.linalg.norm(signal) / 0.3)
             assert (result["image"] - patch["image"])[result["lesions"] > 0].mean() > 0.3 * signal.max()
     assert np.median(ratios) == pytest.approx(8, rel=0.15)
+
+
+def test_a_strand_is_long_thin_and_about_one_along_its_middle():
+    rng, spacing = np.random.default_rng(0), (2.0, 2.0, 2.0)
+    strands = [random_strands(rng, (64, 64, 64), spacing, 1, (8.0, 8.0, 8.0)) for _ in range(10)]
+    cores = [np.argwhere(strand > 0.5) * spacing for strand in strands]
+    lengths = np.array([np.linalg.norm(np.ptp(core, axis=0)) for core in cores])
+    assert np.median([strand.max() for strand in strands]) == pytest.approx(1, rel=0.35)
+    assert np.median(lengths) > 60
+    assert np.median([8 * len(core) for core in cores] / lengths) == pytest.approx(np.pi * 4**2, rel=0.3)
+
+
+def test_strands_are_on_both_sides_and_partly_labelled():
+    patch, insert = even_patch(0.0), InsertLesions(diameter_mm=(6, 6), snr=(1, 1), strands=10)
+    results = [insert(patch) for _ in range(6)]
+    for result in results:
+        torch.testing.assert_close(result["image"], result["label"])
+    most = max(results, key=lambda result: result["label"].sum())
+    raised = most["label"] > 1 + 0.5 * (most["label"].quantile(0.99) - 1)
+    assert raised.sum() > 200 and 0.2 < (most["lesions"][raised] > 0).float().mean() < 0.8
 
 
 def test_simulated_pairs_repeat_by_seed_and_keep_their_total():

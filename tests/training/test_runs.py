@@ -66,6 +66,14 @@ def test_a_stopped_run_resumes_to_the_same_weights(method, settings, toy_cohort,
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
 
 
+def test_a_run_resumes_with_the_settings_that_it_recorded(toy_cohort, tmp_path, capsys):
+    train(tmp_path, toy_cohort, max_epochs=1, batch_size=3)
+    assert main(["train", str(toy_cohort), "--out", str(tmp_path)]) == 1
+    assert f"Resume it with --method {tmp_path / 'run.json'}" in capsys.readouterr().err
+    assert main(["train", "--method", str(tmp_path / "run.json"), "--epochs", "2"]) == 0
+    assert torch.load(tmp_path / "checkpoint.pt")["epoch"] == 2
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(toy_cohort, tmp_path, at_step):
     at_step(4, lambda trainer, batch: batch["label"].fill_(torch.nan))
     with pytest.raises(InputError, match="epoch 2, step 4: the loss is not finite"):

@@ -15,6 +15,7 @@ def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
     from petdenoise.denoising.batch import denoise_path
+    from petdenoise.evaluation.observer import find_foci
     from petdenoise.evaluation.pictures import comparison_figure, save_figure
     from petdenoise.scans import read_scan, to_suv, write_scan
     from petdenoise.scans.orientation import as_axial, axial_affine
@@ -37,9 +38,9 @@ def run(arguments: argparse.Namespace) -> int:
         checks = denoise_path(draft / "quarter_dose", draft / "denoised").outcomes[0].checks
         result = to_suv(read_scan(draft / "denoised"))
         images = {"Quarter dose": low, "Denoised": as_axial(result.voxels, result.affine)[0], "Full dose": full}
-        save_figure(comparison_figure(images, _SPACING, units="SUV"), draft / "comparison.png")
+        foci = find_foci(full, _SPACING, strongest=0)
+        save_figure(comparison_figure(images, _SPACING, foci, "SUV"), draft / "comparison.png")
     if checks:
-        print(f"  noise: {checks.noise_before:.1%} before, {checks.noise_after:.1%} after")
-        print(f"  total activity: {checks.total_change:+.2%}")
+        print(*(f"  {line}" for line in checks.summary), sep="\n")
     print(f"Open {folder / 'comparison.png'}. The DICOM series are beside it.")
     return 0

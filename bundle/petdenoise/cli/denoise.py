@@ -96,8 +96,8 @@ class Console:
         elif checks is None:
             print(f"  already done: {outcome.job.output}")
         else:
-            print(f"  noise: {checks.noise_before:.1%} before, {checks.noise_after:.1%} after")
-            print(f"  total activity: {checks.total_change:+.2%}")
+            for line in checks.summary:
+                print(f"  {line}")
             for note in outcome.notes:
                 print(f"  note: {note}")
             for reason in outcome.out_of_range:

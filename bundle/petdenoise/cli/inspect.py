@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from petdenoise.words import plural
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, help="a file or a folder")
@@ -35,13 +37,13 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Refused: {error}")
     for kind, count in found.skipped_kinds.items():
         where = os.path.commonpath([file.path for file in found.skipped if file.kind == kind]) or "."
-        print(f"Skipped: {where}: {count} {kind} file{'s' * (count > 1)}")
-    print(f"{len(scans)} PET scan{'s' * (len(scans) != 1)} can be read.")
+        print(f"Skipped: {where}: {plural(count, f'{kind} file')}")
+    print(f"{plural(len(scans), 'PET scan')} can be read.")
     return 0
 
 
 def _lines(scan: dict[str, Any], grid: str) -> list[tuple[str, str]]:
-    lines = [("format", f"{scan['format']}, {scan['files']} file{'s' * (scan['files'] > 1)}")]
+    lines = [("format", f"{scan['format']}, {plural(scan['files'], 'file')}")]
     if "series_uid" in scan:
         lines += [
             ("series", f"{scan['series_number'] or ''} {scan['description']}".strip()),

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from petdenoise.errors import InputError
+from petdenoise.words import plural
 
 _PHANTOM_OPTIONS = ("anatomy", "count", "voxel", "heads", "varied", "dicom")
 
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
             varied=arguments.varied,
             **common,
         ).write(arguments.output, dicom=arguments.dicom)
-    print(f"Wrote {count} pair{'s' * (count > 1)}, listed in {arguments.output / 'cohort.csv'}")
+    print(f"Wrote {plural(count, 'pair')}, listed in {arguments.output / 'cohort.csv'}")
     return 0
 
 

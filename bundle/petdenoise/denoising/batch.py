@@ -12,7 +12,8 @@ from petdenoise.denoising.jobs import Job, Plan, plan_jobs
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.record import describe_job, is_record_of, write_record
 from petdenoise.denoising.series import Denoised, denoise_scan
-from petdenoise.errors import InputError
+from petdenoise.denoising.volume import require_strength
+from petdenoise.errors import InputError, out_of_memory
 from petdenoise.scans import Scan, read_scan
 from petdenoise.scans.files import write_draft
 from petdenoise.scans.names import RECORD_NAME, REPORT_NAME, companion
@@ -77,8 +78,7 @@ def denoise_path(
         again: Also denoise scans that petdenoise has already denoised.
         report: Writes a report for each scan, such as `evaluation.evidence_report.write_report`.
     """
-    if not 0 <= strength <= 1:
-        raise InputError("strength", f"is {strength}", "Give a value from 0 to 1")
+    require_strength(strength)
     with ThreadPoolExecutor(1) as background:
         # The network is compiled while the first scan is found and read.
         loading = background.submit(lambda: model if isinstance(model, Model) else load_model(model, device))
@@ -152,5 +152,5 @@ def _run_job(
         cause = f"could not be made from {job.files.path} ({error.strerror or error})"
         raise InputError(job.output, cause, "Check the free space and permissions, and run again") from error
     except MemoryError as error:
-        raise InputError(job.files.path, "does not fit into this computer's memory", "Use a larger one") from error
+        raise out_of_memory(job.files.path) from error
     return Outcome(job, denoised.checks, denoised.out_of_range, denoised.notes)

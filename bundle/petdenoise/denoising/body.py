@@ -1,24 +1,38 @@
 """Where in the field of view the patient is, so that empty space costs no time."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
+from petdenoise.scans.boxes import Box
 from petdenoise.scans.scan import Volume
-
-Box = tuple[slice, ...]
+from petdenoise.threads import in_threads
 
 BLOCK = 8
 """Edge of the cubes, in voxels, that are judged to be body or air. One more cube around the body is kept."""
 
 
+def block_sums(voxels: Volume, edges: Sequence[int]) -> NDArray[np.float64]:
+    """The sum of each block with these edges."""
+
+    def layer(start: int) -> NDArray[np.float64]:
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums = voxels[start : start + edges[0]].sum(axis=0)
+            for axis in (0, 1):
+                sums = np.add.reduceat(sums, range(0, sums.shape[axis], edges[axis + 1]), axis, np.float64)
+        return np.asarray(sums)
+
+    return np.array(in_threads(layer, range(0, len(voxels), edges[0])))
+
+
 def block_means(voxels: Volume) -> Volume:
     """The mean of each cube. Those at the far faces may be thinner."""
-    means = np.stack([voxels[start : start + BLOCK].mean(axis=0) for start in range(0, len(voxels), BLOCK)])
-    for axis in (1, 2):
-        starts = np.arange(0, means.shape[axis], BLOCK)
-        sizes = np.diff(starts, append=means.shape[axis]).reshape((-1, 1) if axis == 1 else -1)
-        means = np.add.reduceat(means, starts, axis=axis) / sizes
-    return means.astype(np.float32)
+    sums = block_sums(voxels, (BLOCK,) * 3)
+    edges = np.ix_(*(np.diff(np.arange(0, size, BLOCK), append=size) for size in voxels.shape))
+    return (sums / math.prod(edges)).astype(np.float32)
 
 
 def tissue_level(values: Volume) -> float:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from petdenoise.denoising.body import block_sums
 from petdenoise.denoising.description import Domain
 from petdenoise.denoising.noise import relative_noise
 from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.scan import Affine, Spacing, Volume
 
 MAX_TOTAL_CHANGE = 0.05
 MAX_REGIONAL_CHANGE = 0.20
@@ -32,7 +33,7 @@ class Measures:
     """
 
     regions: NDArray[np.float64]
-    region_mm: tuple[float, float, float]
+    region_mm: Spacing
     noise: float
     not_finite: int
     negative: int
@@ -48,6 +49,12 @@ class Checks(NamedTuple):
     finite: bool
 
     @property
+    def summary(self) -> tuple[str, str]:
+        """The noise and the total, in words."""
+        noise = f"noise: {self.noise_before:.1%} before, {self.noise_after:.1%} after"
+        return noise, f"total activity: {self.total_change:+.2%}"
+
+    @property
     def failure(self) -> str | None:
         if not self.finite:
             return "the model gave values that are not finite"
@@ -60,12 +67,12 @@ class Checks(NamedTuple):
 
 
 def measure(frame: Volume, affine: Affine) -> Measures:
-    edges = np.maximum(np.rint(REGION_MM / np.linalg.norm(affine[:3, :3], axis=0)), 1).astype(int)
-    regions, not_finite = _region_sums(frame, edges), 0
+    edges = np.maximum(np.rint(REGION_MM / np.linalg.norm(affine[:3, :3], axis=0)), 1).astype(int).tolist()
+    regions, not_finite = block_sums(frame, edges), 0
     if not np.isfinite(regions).all():
         not_finite = frame.size - int(np.count_nonzero(np.isfinite(frame)))
         frame = np.nan_to_num(frame, nan=0.0, posinf=0.0, neginf=0.0)
-        regions = _region_sums(frame, edges)
+        regions = block_sums(frame, edges)
     negative = np.count_nonzero(frame < 0) if frame.min() < 0 else 0
     return Measures(*as_axial(regions, affine * (*edges, 1)), relative_noise(frame, affine), not_finite, int(negative))
 
@@ -110,14 +117,6 @@ def outside_domain(frames: Sequence[Measures], spacing: NDArray[np.float64], dom
     if domain.anatomy == "brain" and not _fits_a_head(max(frames, key=lambda frame: frame.regions.sum())):
         reasons.append("more than a head, where it knows only brains")
     return reasons
-
-
-def _region_sums(frame: Volume, edges: NDArray[np.int64]) -> NDArray[np.float64]:
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = np.array([frame[start : start + edges[0]].sum(axis=0) for start in range(0, len(frame), edges[0])])
-        for axis in (2, 1):
-            sums = np.add.reduceat(sums, range(0, sums.shape[axis], edges[axis]), axis=axis, dtype=np.float64)
-    return sums
 
 
 def _typical(regions: NDArray[np.float64]) -> float:

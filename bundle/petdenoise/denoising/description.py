@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, require_known_format
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,7 @@ class Description:
         name: A short name for summaries and DICOM headers.
         network: The generator as a MONAI config: `_target_` and its arguments.
         channels: The network's input channels, `pet` first.
+        bfloat16: The model has been measured with its inner layers in bfloat16, so large scans may use that.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Description:
     tiling: Tiling
     domain: Domain
     channels: list[str] = field(default_factory=lambda: ["pet"])
+    bfloat16: bool = False
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n", encoding="utf-8")
@@ -63,9 +65,9 @@ class Description:
     def load(cls, path: Path) -> Self:
         try:
             fields = json.loads(path.read_bytes())
-            newer = fields.pop("format") > FORMAT
-            if not newer:
-                return cls(**fields | {"tiling": Tiling(**fields["tiling"]), "domain": Domain(**fields["domain"])})
+            require_known_format(path, fields.pop("format"), FORMAT)
+            return cls(**fields | {"tiling": Tiling(**fields["tiling"]), "domain": Domain(**fields["domain"])})
+        except InputError:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(path, "is not a model description", "Use a model that training wrote") from error
-        raise InputError(path, "was written by a newer petdenoise", "Upgrade petdenoise")

@@ -1,12 +1,12 @@
 """Finding a model and making it ready to run."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from petdenoise.denoising.description import Description, Domain, Tiling
-from petdenoise.denoising.runtime import Predict, compiled_predictor, cuda_available, torch_predictor
+from petdenoise.denoising.runtime import Predict, compiled_predictor, cuda_available, has_bfloat16, torch_predictor
 from petdenoise.errors import InputError
 from petdenoise.resources import MODELS
 
@@ -24,12 +24,17 @@ class Model:
     Attributes:
         sha256: The hash of `model.pt`, which identifies the weights in records and headers.
         folder: Where the model's files are, if it has any.
+        predict_quickly: The same in lower precision. Only scans of several tiles use it, as only they gain much.
     """
 
     description: Description
     sha256: str
     predict: Predict
     folder: Path | None = None
+    predict_quickly: Predict | None = None
+
+    def with_predictor(self, predict: Predict) -> Self:
+        return replace(self, predict=predict, predict_quickly=None)
 
 
 IDENTITY = Model(
@@ -94,6 +99,7 @@ def load_model(name_or_folder: str | Path = "default", device: str = "auto") -> 
         return IDENTITY
     folder = model_folder(name_or_folder)
     description = Description.load(folder / "model.json")
+    quick = None
     if device != "cpu" and cuda_available():
         predict = torch_predictor(load_network(folder).to("cuda" if device == "auto" else device))
     elif device.startswith("cuda"):
@@ -101,6 +107,8 @@ def load_model(name_or_folder: str | Path = "default", device: str = "auto") -> 
     else:
         try:
             predict = compiled_predictor(folder / "model.onnx")
+            if description.bfloat16 and has_bfloat16():
+                quick = compiled_predictor(folder / "model.onnx", bfloat16=True)
         except RuntimeError as error:
             raise InputError(folder / "model.onnx", "cannot be loaded", "Copy or export the model again") from error
-    return Model(description, hashlib.sha256((folder / "model.pt").read_bytes()).hexdigest(), predict, folder)
+    return Model(description, hashlib.sha256((folder / "model.pt").read_bytes()).hexdigest(), predict, folder, quick)

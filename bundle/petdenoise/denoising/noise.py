@@ -4,7 +4,8 @@ import numpy as np
 
 from petdenoise.denoising.body import tissue_level
 from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.scan import Affine, Spacing, Volume
+from petdenoise.threads import in_threads
 
 _SAMPLED_SLICES = 16
 _INDEPENDENT_MM = 9.0
@@ -14,11 +15,9 @@ _MEDIAN_ABS_NORMAL = 0.6745
 
 def positive_mean(voxels: Volume) -> float:
     """The mean of the positive voxels, by which a network's input is divided; 1 if there are none."""
-    total, count = 0.0, 0
-    for plane in voxels:
-        total += float(np.maximum(plane, 0).sum())
-        count += int(np.count_nonzero(plane > 0))
-    return total / count if count else 1.0
+    planes = in_threads(lambda plane: (np.maximum(plane, 0).sum(), np.count_nonzero(plane > 0)), voxels)
+    total, count = np.sum(planes, axis=0, dtype=np.float64)
+    return float(total / count) if count else 1.0
 
 
 def relative_noise(voxels: Volume, affine: Affine) -> float:
@@ -27,7 +26,7 @@ def relative_noise(voxels: Volume, affine: Affine) -> float:
     return noise_at_lags(axial, (0, *noise_lags(spacing)[1:]))
 
 
-def noise_lags(spacing: tuple[float, float, float]) -> tuple[int, ...]:
+def noise_lags(spacing: Spacing) -> tuple[int, ...]:
     """Steps along each axis after which PET's noise is nearly independent."""
     return tuple(max(round(_INDEPENDENT_MM / size), 2) for size in spacing)
 

@@ -5,17 +5,19 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
 
 if TYPE_CHECKING:
     from torch import nn
 
-Predict = Callable[[Volume, tuple[float, float, float]], Volume]
+Predict = Callable[[Volume, Spacing], Volume]
 """Takes `(channels, slices, rows, columns)` and the voxel size; gives a new `(slices, rows, columns)` array."""
+
+_FEWEST_FEATURES = 16
 
 
 def import_openvino() -> ModuleType:
@@ -27,16 +29,22 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
-def compiled_predictor(onnx_file: Path) -> Predict:
-    """Run an exported network on the CPU, in single precision so that results do not depend on the processor."""
-    compiled = (
-        import_openvino()
-        .Core()
-        .compile_model(onnx_file, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_HYPER_THREADING": True})
-    )
+def has_bfloat16() -> bool:
+    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
+    """Run an exported network on the CPU, in single precision or with its inner layers in bfloat16."""
+    openvino = import_openvino()
+    core = openvino.Core()
+    graph, precision = core.read_model(onnx_file), openvino.Type.f32
+    if bfloat16:
+        _narrow_inner_layers(graph)
+        precision = openvino.Type.dynamic  # As the graph says.
+    compiled = core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": precision, "ENABLE_HYPER_THREADING": True})
     names = {name for port in compiled.inputs for name in port.names}
 
-    def predict(tile: Volume, spacing: tuple[float, float, float]) -> Volume:
+    def predict(tile: Volume, spacing: Spacing) -> Volume:
         inputs = {"image": tile[np.newaxis], "spacing": np.array([spacing], np.float32)}
         request = compiled.create_infer_request()
         outputs = request.infer(
@@ -47,11 +55,29 @@ def compiled_predictor(onnx_file: Path) -> Predict:
     return predict
 
 
+def _narrow_inner_layers(graph: Any) -> None:
+    """Convert the inputs of each layer from features to features. Those that touch the image keep their precision."""
+
+    def holds_features(port: Any) -> bool:
+        shape = port.get_partial_shape()
+        return bool(shape.rank.is_static and len(shape) == 5 and shape[1].get_min_length() >= _FEWEST_FEATURES)
+
+    openvino = import_openvino()
+    single, half = openvino.Type.f32, openvino.Type.bf16
+    for layer in graph.get_ordered_ops():
+        is_inner = all(map(holds_features, [*layer.inputs()[:1], layer.output(0)]))
+        wanted, other = (half, single) if is_inner else (single, half)
+        for port in layer.inputs():
+            if port.get_element_type() == other:
+                port.replace_source_output(openvino.opset13.convert(port.get_source_output(), wanted).output(0))
+        layer.validate_and_infer_types()
+
+
 def torch_predictor(network: "nn.Module") -> Predict:
     """Run a generator on the device that holds its weights, in evaluation mode and full single precision."""
     import torch
 
-    def predict(tile: Volume, spacing: tuple[float, float, float]) -> Volume:
+    def predict(tile: Volume, spacing: Spacing) -> Volume:
         device = next(network.parameters()).device
         was_training = network.training
         network.eval()

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from petdenoise import __version__
 from petdenoise.denoising.checks import Checks, Measures, compare, is_mostly_negative, measure, outside_domain
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.record import Record, describe_job, new_record
-from petdenoise.denoising.unusual import with_usual_values
-from petdenoise.denoising.volume import denoise_volume
+from petdenoise.denoising.unusual import usual_values
+from petdenoise.denoising.volume import denoise_volume, other_channels
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, resample, suv_factor
 from petdenoise.scans.notes import location, notes_on
@@ -54,7 +55,7 @@ def denoise_scan(
         strength: The share of the model's change that is applied, from 0 to 1.
         extras: By name, the further images that the model takes, such as `t1`. They are resampled to the scan.
         again: Accept a scan that petdenoise has already denoised.
-        reuse_memory: Let the result overwrite `scan.voxels`, which halves the memory for a dynamic scan.
+        reuse_memory: Let the result overwrite `scan.voxels`, which halves the memory.
         progress: Called with the share of the work that is done.
     """
     if scan.derivation and scan.derivation.denoised and not again:
@@ -66,23 +67,15 @@ def denoise_scan(
     if is_mostly_negative(before):
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
 
-    def denoise_frame(index: int) -> Volume:
-        def report(share: float) -> None:
+    voxels = frames.astype(np.float32, copy=not reuse_memory)
+    for index, frame in enumerate(voxels):
+
+        def report(share: float, done: int = index) -> None:
             if progress:
-                progress((index + share) / len(frames))
+                progress((done + share) / len(frames))
 
-        def denoise(frame: Volume) -> Volume:
-            return denoise_volume(frame, scan.affine, loaded, strength, channels, report)
-
-        is_unusual = before[index].not_finite or before[index].negative
-        return with_usual_values(denoise, frames[index]) if is_unusual else denoise(frames[index])
-
-    if len(frames) == 1:
-        voxels = denoise_frame(0)
-    else:
-        voxels = frames if reuse_memory else np.empty(frames.shape, np.float32)
-        for index in range(len(frames)):
-            voxels[index] = denoise_frame(index)
+        with usual_values(frame) if before[index].not_finite or before[index].negative else nullcontext():
+            denoise_volume(frame, scan.affine, loaded, strength, channels, report, reuse_memory=True)
     return _finish(scan, before, voxels, loaded, strength, extras)
 
 
@@ -95,8 +88,7 @@ def _channels(scan: Scan, model: Model, extras: Mapping[str, Scan]) -> list[Volu
     wanted = model.description.channels[1:]
     if set(extras) != set(wanted):
         options = " ".join(f"--with {name}=PATH" for name in wanted)
-        cause = f"takes PET and {', '.join(wanted) or 'nothing else'}"
-        raise InputError(f"model {model.description.name}", cause, f"Give {options or 'no --with'}")
+        raise other_channels(model, f"Give {options or 'no --with'}")
     channels = [np.nan_to_num(resample(extras[name], scan).voxels) for name in wanted]
     for name, channel in zip(wanted, channels, strict=True):
         if channel.ndim != 3 or not channel.any():

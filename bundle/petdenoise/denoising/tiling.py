@@ -4,8 +4,9 @@ import itertools
 import math
 from typing import NamedTuple
 
-from petdenoise.denoising.body import Body, Box
+from petdenoise.denoising.body import Body
 from petdenoise.denoising.description import Tiling
+from petdenoise.scans.boxes import Box, shape_of
 
 Cut = list[tuple[slice, slice]]
 """The parts of one axis, each as (seen, kept)."""
@@ -18,20 +19,12 @@ class Tile(NamedTuple):
     kept: Box
 
 
-def shape_of(box: Box) -> tuple[int, ...]:
-    return tuple(side.stop - side.start for side in box)
-
-
-def relative_to(inner: Box, outer: Box) -> Box:
-    """`inner` as an index into an array that holds `outer`."""
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
-
-
 def plan_tiles(body: Body, tiling: Tiling) -> list[Tile]:
     """Tiles whose kept parts cover the body once, within the size limit and with little work.
 
     The body is cut into slabs, each only as wide as the body is there. More slabs fit it better, but repeat more
-    context, so their number grows until the work no longer falls.
+    context, so their number grows until the work no longer falls. The largest tile comes first, so that
+    the runtime takes its memory once.
     """
     depth = body.box()[0]
     best: list[Tile] = []
@@ -42,12 +35,16 @@ def plan_tiles(body: Body, tiling: Tiling) -> list[Tile]:
             best = tiles
         elif max(map(len, slabs)) == 1 and not _cost(best, tiling)[0]:
             break
-    return best
+    return sorted(best, key=_size, reverse=True)
+
+
+def _size(tile: Tile) -> int:
+    return math.prod(shape_of(tile.seen))
 
 
 def _cost(tiles: list[Tile], tiling: Tiling) -> tuple[int, int]:
     """By how many voxels the largest tile passes the limit, and the voxels of all."""
-    sizes = [math.prod(shape_of(tile.seen)) for tile in tiles]
+    sizes = [_size(tile) for tile in tiles]
     return max(max(sizes) - tiling.voxels, 0), sum(sizes)
 
 

@@ -1,6 +1,7 @@
 """Values that a network has never seen: NaN outside the field of view, and negative ones from back-projection."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,40 +15,40 @@ _LEFT_NEGATIVE = 0.001
 _GAIN_ERROR = 0.02
 
 
-def with_usual_values(denoise: Callable[[Volume], Volume], voxels: Volume) -> Volume:
-    """Call `denoise` on a finite and positive version of the voxels, and undo that in its result.
+@contextmanager
+def usual_values(voxels: Volume) -> Iterator[None]:
+    """Make the voxels finite and positive while they are denoised in place, and then undo that.
 
     A network takes zero as the floor of activity, so on noise about zero it would raise the mean of the air and
     lower that of the body. On a pedestal it does neither.
     """
     missing = ~np.isfinite(voxels)
-    usual = _fill_missing(voxels, missing) if missing.any() else voxels.copy()
-    sample = usual.reshape(-1)[:: usual.size // _SAMPLED_VOXELS + 1]
+    originals = voxels[missing]
+    _fill(voxels, missing)
+    sample = voxels.flat[:: voxels.size // _SAMPLED_VOXELS + 1]
     pedestal = np.float32(max(-float(np.quantile(sample, _LEFT_NEGATIVE)), 0.0))
-    usual += pedestal
-    result = denoise(usual)
+    voxels += pedestal
+    mean = voxels.mean(dtype=np.float64)
+    yield
     # A slight change of the pedestal would be a large one beside the activity, so it goes with the pedestal.
-    drift = result.mean(dtype=np.float64) - usual.mean(dtype=np.float64)
-    result -= np.float32(pedestal + np.clip(drift, -_GAIN_ERROR * pedestal, _GAIN_ERROR * pedestal))
-    np.copyto(result, voxels, where=missing)
-    return result
+    drift = voxels.mean(dtype=np.float64) - mean
+    voxels -= np.float32(pedestal + np.clip(drift, -_GAIN_ERROR * pedestal, _GAIN_ERROR * pedestal))
+    voxels[missing] = originals
 
 
-def _fill_missing(voxels: Volume, missing: NDArray[np.bool_]) -> Volume:
-    """A copy with the known values mirrored into the missing ones, so that the network sees no edge there."""
-    filled = np.where(missing, np.float32(0), voxels)
+def _fill(voxels: Volume, missing: NDArray[np.bool_]) -> None:
+    """Mirror the known values into the missing ones, so that the network sees no edge there."""
+    voxels[missing] = 0
     empty = np.array([mask.all() for mask in missing])
-    if empty.all():
-        return filled
     sources: tuple[NDArray[np.int64], ...] = ()
     known_mask = None
-    for image, mask, is_empty in zip(filled, missing, empty, strict=True):
+    for image, mask, is_empty in zip(voxels, missing, empty, strict=True):
         if mask.any() and not is_empty:
             if known_mask is None or not np.array_equal(mask, known_mask):
                 known_mask, sources = mask, _mirrored(mask)
             image[mask] = image[sources]
-    filled[empty] = filled[_mirrored(empty)]
-    return filled
+    if empty.any() and not empty.all():
+        voxels[empty] = voxels[_mirrored(empty)]
 
 
 def _mirrored(missing: NDArray[np.bool_]) -> tuple[NDArray[np.int64], ...]:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from petdenoise.denoising.body import Body, Box
+from petdenoise.denoising.body import Body
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise import positive_mean
-from petdenoise.denoising.tiling import plan_tiles, relative_to, shape_of
+from petdenoise.denoising.tiling import plan_tiles
 from petdenoise.errors import InputError
+from petdenoise.scans.boxes import Box, relative_to, shape_of
 from petdenoise.scans.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume
+from petdenoise.threads import in_threads
 
 
 def denoise_volume(
@@ -20,8 +22,10 @@ def denoise_volume(
     strength: float = 1.0,
     extras: Sequence[Volume] = (),
     progress: Callable[[float], None] | None = None,
+    *,
+    reuse_memory: bool = False,
 ) -> Volume:
-    """Return a denoised copy, on the same grid and in the same units. Air far from the body is left as it is.
+    """Return the denoised volume, on the same grid and in the same units. Air far from the body is left as it is.
 
     Args:
         voxels: A three-dimensional array.
@@ -29,28 +33,44 @@ def denoise_volume(
         strength: The share of the model's change that is applied, from 0 to 1.
         extras: The model's further channels, such as MR, on the same grid.
         progress: Called after each tile with the share of the work that is done.
+        reuse_memory: Let the result overwrite `voxels`.
     """
     voxels = np.asarray(voxels, np.float32)
-    _check(voxels, model, strength, extras)
-    result = voxels.copy()
-    target, spacing = as_axial(result, affine)
-    channels = [as_axial(volume, affine)[0] for volume in (voxels, *extras)]
+    require_strength(strength)
+    _require_shapes(voxels, model, extras)
+    lowest, highest = in_threads(lambda extreme: float(extreme(voxels)), (np.min, np.max))
+    if not np.isfinite([lowest, highest]).all():
+        raise InputError("voxels", "hold values that are not finite", "Replace NaN and infinity first")
+    channels, spacings = zip(*(as_axial(volume, affine) for volume in (voxels, *extras)), strict=True)
     scales = [positive_mean(volume) for volume in (voxels, *extras)]
-    floor = min(float(voxels.min()), 0.0)
 
     body = Body(channels[0])
     tiles = plan_tiles(body, model.description.tiling)
-    for done, (seen, kept) in enumerate(tiles, start=1):
+    predict, changes = (len(tiles) > 1 and model.predict_quickly) or model.predict, []
+    for seen, kept in tiles:
         tile, inside = _network_input(channels, scales, seen), relative_to(kept, seen)
-        change = model.predict(tile, spacing)[inside]
-        change -= tile[0][inside]
-        change *= np.float32(strength * scales[0])
-        body.fade(change, kept)
-        change += target[kept]
-        np.maximum(change, floor, out=target[kept])
+        changes.append((kept, predict(tile, spacings[0])[inside] - tile[0][inside]))
         if progress:
-            progress(done / len(tiles))
+            progress(len(changes) / len(tiles))
+
+    # Tiles overlap, so none is changed until all have been seen.
+    result = voxels if reuse_memory else voxels.copy()
+    target, _ = as_axial(result, affine)
+
+    def apply(part: tuple[Box, Volume]) -> None:
+        place, change = part
+        change *= np.float32(strength * scales[0])
+        body.fade(change, place)
+        change += target[place]
+        np.maximum(change, min(lowest, 0.0), out=target[place])
+
+    in_threads(apply, changes)
     return result
+
+
+def require_strength(strength: float) -> None:
+    if not 0 <= strength <= 1:
+        raise InputError("strength", f"is {strength}", "Give a value from 0 to 1")
 
 
 def _network_input(channels: Sequence[Volume], scales: Sequence[float], box: Box) -> Volume:
@@ -64,17 +84,13 @@ def _network_input(channels: Sequence[Volume], scales: Sequence[float], box: Box
     return tile
 
 
-def _check(voxels: Volume, model: Model, strength: float, extras: Sequence[Volume]) -> None:
+def _require_shapes(voxels: Volume, model: Model, extras: Sequence[Volume]) -> None:
     if voxels.ndim != 3 or not voxels.size:
         raise InputError("voxels", f"have the shape {voxels.shape}", "Give one three-dimensional volume")
-    if not 0 <= strength <= 1:
-        raise InputError("strength", f"is {strength}", "Give a value from 0 to 1")
-    wanted = model.description.channels[1:]
-    if [extra.shape for extra in extras] != [voxels.shape] * len(wanted):
-        raise InputError(
-            f"model {model.description.name}",
-            f"takes PET and {', '.join(wanted) or 'nothing else'}",
-            "Give exactly those images, on the PET grid",
-        )
-    if not np.isfinite([voxels.min(), voxels.max()]).all():
-        raise InputError("voxels", "hold values that are not finite", "Replace NaN and infinity first")
+    if [extra.shape for extra in extras] != [voxels.shape] * len(model.description.channels[1:]):
+        raise other_channels(model, "Give exactly those images, on the PET grid")
+
+
+def other_channels(model: Model, remedy: str) -> InputError:
+    further = ", ".join(model.description.channels[1:]) or "nothing else"
+    return InputError(f"model {model.description.name}", f"takes PET and {further}", remedy)

@@ -4,22 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.boxes import Box
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import blur
 
 Mask = NDArray[np.bool_]
 Labels = NDArray[np.integer]
-Spacing = tuple[float, float, float]
-Box = tuple[slice, ...]
-
-FWHM_PER_SIGMA = 2.3548
 
 
-def smooth(voxels: Volume, spacing: ArrayLike, fwhm_mm: float) -> Volume:
-    """A Gaussian filter of this full width at half maximum. An axis of infinite spacing is left alone."""
-    return ndimage.gaussian_filter(voxels, fwhm_mm / FWHM_PER_SIGMA / np.asarray(spacing), output=np.float32)
-
-
-def tissue_level(smoothed: Volume) -> float:
+def tissue_median(smoothed: Volume) -> float:
     """The median value inside the patient, found without a mask and in any units; 0 for an empty image.
 
     Air holds little of the activity and hot organs little of the volume, so neither moves it much.
@@ -36,14 +29,8 @@ def tissue_level(smoothed: Volume) -> float:
 
 def body_mask(voxels: Volume, spacing: Spacing) -> Mask:
     """The outline of each axial slice's uptake, with its holes filled."""
-    smoothed = smooth(voxels, spacing, 8.0)
-    return np.stack([ndimage.binary_fill_holes(plane) for plane in smoothed > 0.25 * tissue_level(smoothed)])
-
-
-def grow_box(box: Box, spacing: Spacing, margin_mm: float) -> Box:
-    """A box with a margin on every side. Its ends may lie past the array, as slices may."""
-    margins = [int(np.ceil(margin_mm / step)) for step in spacing]
-    return tuple(slice(max(0, side.start - more), side.stop + more) for side, more in zip(box, margins, strict=True))
+    smoothed = blur(voxels, spacing, 8.0)
+    return np.stack([ndimage.binary_fill_holes(plane) for plane in smoothed > 0.25 * tissue_median(smoothed)])
 
 
 def bounding_box(mask: Mask) -> Box:
@@ -79,10 +66,3 @@ def ball_mean(voxels: Volume, centre: ArrayLike, diameter_mm: float, spacing: Ar
 def sphere_diameter_mm(volume_ml: float) -> float:
     """The diameter of the sphere with this volume."""
     return float((6000 * volume_ml / np.pi) ** (1 / 3))
-
-
-def enclosing(*boxes: Box) -> Box:
-    """The smallest box that holds all of these."""
-    return tuple(
-        slice(min(side.start for side in sides), max(side.stop for side in sides)) for sides in zip(*boxes, strict=True)
-    )

@@ -9,14 +9,16 @@ from petdenoise.denoising.body import body_box
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
-from petdenoise.evaluation.body import Box, Labels, Mask, Spacing, body_mask, bounding_box, enclosing
+from petdenoise.evaluation.body import Labels, Mask, body_mask, bounding_box
 from petdenoise.evaluation.fidelity import best_gaussian
-from petdenoise.evaluation.pairing import axial_grid, require_same_grid
+from petdenoise.evaluation.pairing import axial_affine_of
 from petdenoise.evaluation.regions import Regions
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, CaseFiles, Request
 from petdenoise.scans import SUV_UNITS, NoSuvError, Scan, ScanFiles, read_labels, read_scan, resample, suv_factor
+from petdenoise.scans.boxes import Box, affine_of, enclosing
 from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.resampling import require_same_grid
+from petdenoise.scans.scan import Affine, Spacing, Volume
 
 BODY_HU = -900
 # Factors between two images' totals: beyond the first a low dose was not scaled up, beyond the second the units differ.
@@ -51,7 +53,7 @@ class Case:
 
 def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) -> Case:
     whole, units, notes = read_images(files, request.match_scale)
-    grid = Scan(whole[REFERENCE], axial_grid(files.reference)[1])
+    grid = Scan(whole[REFERENCE], axial_affine_of(files.reference))
     _, spacing = as_axial(grid.voxels, grid.affine)
     for name, method in request.methods.items():
         if isinstance(method, Model):
@@ -68,11 +70,9 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     gaussian_mm = None
     if request.low:
         whole[GAUSSIAN], gaussian_mm = best_gaussian(whole[LOW], whole[REFERENCE], spacing, _uncrop(body, box, grid))
-    shift = np.eye(4)
-    shift[:3, 3] = [side.start for side in box]
     return Case(
         files=files,
-        affine=grid.affine @ shift,
+        affine=affine_of(box, grid.affine),
         spacing=spacing,
         units=units,
         images={name: np.ascontiguousarray(whole[name][box]) for name in (REFERENCE, *request.images)},

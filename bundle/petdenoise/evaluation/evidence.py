@@ -5,15 +5,18 @@ from the raw image alone: how far it rises there, in units of its own noise near
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
-from petdenoise.evaluation.body import Spacing, ball, smooth, tissue_level
+from petdenoise.evaluation.body import ball, tissue_median
 from petdenoise.evaluation.matching import overlap
-from petdenoise.evaluation.observer import Focus, Observation
+from petdenoise.evaluation.observer import Focus, find_foci
 from petdenoise.evaluation.texture import Texture
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import blur
+from petdenoise.threads import in_threads
 
 WELL_SUPPORTED = 6.5
 """The least support that noise alone seldom reaches anywhere in a scan."""
@@ -53,13 +56,14 @@ def weigh_foci(raw: Volume, denoised: Volume, spacing: Spacing) -> list[Evidence
 
     The volumes are in axial order. The best supported comes first.
     """
-    scales = [_Scale(raw, denoised, spacing, fwhm_mm) for fwhm_mm in _FILTERS_MM]
+    scales = in_threads(partial(_Scale, raw, denoised, spacing), _FILTERS_MM)
 
     def weigh(focus: Focus) -> Evidence:
         return max((scale.weigh(focus) for scale in scales), key=lambda evidence: evidence.support)
 
-    found = [weigh(focus) for focus in Observation(denoised, spacing).foci(strongest=0)]
-    for evidence in map(weigh, Observation(raw, spacing).foci()):
+    graded, raw_foci = in_threads(lambda job: find_foci(job[0], spacing, strongest=job[1]), [(denoised, 0), (raw, 100)])
+    found = [weigh(focus) for focus in graded]
+    for evidence in map(weigh, raw_foci):
         if evidence.weakened and not any(overlap(evidence.focus, other.focus, spacing) for other in found):
             found.append(evidence)
     return sorted(found, key=lambda evidence: -evidence.support)
@@ -79,8 +83,8 @@ class _Scale:
 
     def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing, fwhm_mm: float) -> None:
         self._spacing = np.asarray(spacing)
-        self._raw, self._denoised = (smooth(volume, spacing, fwhm_mm) for volume in (raw, denoised))
-        tissue = tissue_level(self._denoised) or 1.0
+        self._raw, self._denoised = (blur(volume, spacing, fwhm_mm) for volume in (raw, denoised))
+        tissue = tissue_median(self._denoised) or 1.0
         self._raw /= tissue
         self._denoised /= tissue
         # Wider filters make noise alike over longer distances, so its samples are taken farther apart.

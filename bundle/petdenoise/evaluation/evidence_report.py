@@ -5,38 +5,51 @@ from pathlib import Path
 
 import numpy as np
 
-from petdenoise.denoising.noise import relative_noise
-from petdenoise.evaluation.body import Spacing, ball
+from petdenoise.denoising.body import body_box
+from petdenoise.denoising.checks import Checks, compare, measure
+from petdenoise.evaluation.body import ball
 from petdenoise.evaluation.evidence import WEAKENED_SHARE, WELL_SUPPORTED, Evidence, support_map, weigh_foci
 from petdenoise.evaluation.gallery import TILE_MM, tiles
-from petdenoise.evaluation.page import Statement, plural, write_page
+from petdenoise.evaluation.page import Statement, write_page
 from petdenoise.evaluation.pictures import comparison_figure, data_uri, image_uri, save_figure
-from petdenoise.scans import Derivation, NoSuvError, Scan, to_suv, write_scan
-from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Volume
+from petdenoise.scans import Derivation, NoSuvError, Scan, suv_factor, write_scan
+from petdenoise.scans.boxes import affine_of, grow_box
+from petdenoise.scans.orientation import as_axial, axial_geometry
+from petdenoise.scans.scan import Affine, Spacing, Volume
 from petdenoise.tables import write_table
+from petdenoise.words import plural
 
 _COLUMNS = ("focus", "verdict", "support", "kept", "diameter_mm", "max_before", "max_after", "x_mm", "y_mm", "z_mm")
 _MOST_PICTURES = 60
+# Around the body, for the shells that a focus on the skin is measured against.
+_AIR_MM = 10.0
 
 
 def write_report(source: Scan, denoised: Scan, folder: Path) -> None:
     """Write `report.html`, `comparison.png`, `foci.csv` and `support.nii.gz`. A dynamic scan shows its last frame."""
-    units = source.units or ""
+    checks = compare(*([measure(scan.frames[-1], scan.affine)] for scan in (source, denoised)))
+    units, factors = source.units or "", np.ones(1)
     with suppress(NoSuvError):
-        source, denoised, units = to_suv(source), to_suv(denoised), "SUV"
-    before, after = (np.nan_to_num(scan.frames[-1], posinf=0.0, neginf=0.0) for scan in (source, denoised))
-    (raw, spacing), (result, _) = (as_axial(volume, source.affine) for volume in (before, after))
+        units, factors = "SUV", suv_factor(source).values
+    factor, spacing = as_axial(np.broadcast_to(factors.astype(np.float32), source.frames.shape)[-1], source.affine)
+    before, after = (_finite(as_axial(scan.frames[-1], source.affine)[0]) for scan in (source, denoised))
+    box = grow_box(body_box(before), spacing, _AIR_MM)
+    raw, result = (np.multiply(volume[box], factor[box], order="C") for volume in (before, after))
+    affine = affine_of(box, axial_geometry(source.frames.shape[1:], source.affine)[1])
     found = weigh_foci(raw, result, spacing)
-    rows = [{"focus": number} | _describe(each, raw, result, source) for number, each in enumerate(found, start=1)]
+    rows = [
+        {"focus": number} | _describe(each, raw, result, spacing, affine) for number, each in enumerate(found, start=1)
+    ]
 
     folder.mkdir()
     write_table(folder / "foci.csv", rows, _COLUMNS)
-    supports = np.zeros(before.shape, np.float32)
-    as_axial(supports, source.affine)[0][...] = support_map(found, raw.shape, spacing)
+    supports = np.zeros(source.frames.shape[1:], np.float32)
+    as_axial(supports, source.affine)[0][box] = support_map(found, raw.shape, spacing)
     derivation = Derivation("Support for foci", "standard deviations of the raw image's noise", denoised=True)
     write_scan(Scan(supports, source.affine, derivation=derivation), folder / "support.nii.gz")
-    figure = comparison_figure({"Before": raw, "After": result}, spacing, ("Before", "After"), units)
+    figure = comparison_figure(
+        {"Before": raw, "After": result}, spacing, [each.focus for each in found], units, difference=True
+    )
     save_figure(figure, folder / "comparison.png")
 
     # The foci that need a second look come first.
@@ -44,7 +57,7 @@ def write_report(source: Scan, denoised: Scan, folder: Path) -> None:
     write_page(
         "evidence.html",
         folder / "report.html",
-        statements=_statements(found, before, after, source),
+        statements=_statements(found, checks),
         picture=data_uri(figure),
         cards=[(row, _picture(each, raw, result, spacing)) for each, row in shown[:_MOST_PICTURES]],
         count=len(found),
@@ -56,13 +69,14 @@ def write_report(source: Scan, denoised: Scan, folder: Path) -> None:
     )
 
 
-def _describe(evidence: Evidence, raw: Volume, result: Volume, source: Scan) -> dict[str, object]:
-    focus, spacing = evidence.focus, as_axial(source.frames[-1], source.affine)[1]
+def _finite(voxels: Volume) -> Volume:
+    return voxels if np.isfinite(voxels).all() else np.nan_to_num(voxels, posinf=0.0, neginf=0.0)
+
+
+def _describe(evidence: Evidence, raw: Volume, result: Volume, spacing: Spacing, affine: Affine) -> dict[str, object]:
+    focus = evidence.focus
     box, shares = ball(focus.position, max(focus.diameter_mm, *spacing), spacing, raw.shape)
-    # Views of the source's indices in axial order turn a position back into the source's own.
-    grids = np.broadcast_arrays(*np.ix_(*map(np.arange, source.voxels.shape[-3:])))
-    index = [as_axial(grid, source.affine)[0][tuple(np.rint(focus.position).astype(int))] for grid in grids]
-    right, anterior, superior, _ = (source.affine @ (*index, 1)).tolist()
+    right, anterior, superior, _ = (affine @ (*np.rint(focus.position), 1)).tolist()
     return {
         "verdict": "weakened" if evidence.weakened else "well supported" if evidence.well_supported else "weak support",
         "support": round(evidence.support, 1),
@@ -82,10 +96,8 @@ def _picture(evidence: Evidence, raw: Volume, result: Volume, spacing: Spacing) 
     return image_uri(tiles([raw, result], spacing, focus.position, max(TILE_MM, 2.5 * focus.diameter_mm), top))
 
 
-def _statements(found: list[Evidence], before: Volume, after: Volume, source: Scan) -> list[Statement]:
+def _statements(found: list[Evidence], checks: Checks) -> list[Statement]:
     weak, weakened = sum(not each.well_supported for each in found), sum(each.weakened for each in found)
-    noise = [relative_noise(volume, source.affine) for volume in (before, after)]
-    change = after.sum(dtype=np.float64) / (before.sum(dtype=np.float64) or 1.0) - 1 if before.any() else 0.0
     statements = [
         Statement(
             "alarm",
@@ -103,7 +115,9 @@ def _statements(found: list[Evidence], before: Volume, after: Volume, source: Sc
             "Normal uptake, such as in the kidneys, counts too.",
         ),
         Statement(
-            "note", f"Noise went from {noise[0]:.1%} to {noise[1]:.1%}.", f"Total activity changed by {change:+.2%}."
+            "note",
+            f"Noise went from {checks.noise_before:.1%} to {checks.noise_after:.1%}.",
+            f"Total activity changed by {checks.total_change:+.2%}.",
         ),
     ]
     return [statement for statement, holds in zip(statements, (weakened, weak, True, True), strict=True) if holds]

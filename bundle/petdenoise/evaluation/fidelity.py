@@ -4,9 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage, optimize
 from skimage.feature import canny
+from skimage.metrics import structural_similarity
 
-from petdenoise.evaluation.body import Mask, Spacing, bounding_box, grow_box, smooth
-from petdenoise.scans.scan import Volume
+from petdenoise.denoising.noise import positive_mean
+from petdenoise.evaluation.body import Mask, bounding_box
+from petdenoise.scans.boxes import grow_box
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import blur
 
 SSIM_WINDOW = 7
 WIDEST_GAUSSIAN_MM = 30.0
@@ -30,13 +34,7 @@ def mse(reference: Volume, test: Volume) -> float:
 
 def ssim_map(reference: Volume, test: Volume, peak: float) -> Volume:
     """Wang's structural similarity about each voxel, with scikit-image's default window and constants."""
-    first, second = reference / np.float32(peak), test / np.float32(peak)
-    count = SSIM_WINDOW**reference.ndim
-    mean_first, mean_second = (ndimage.uniform_filter(image, SSIM_WINDOW) for image in (first, second))
-    squares, product = mean_first**2 + mean_second**2, mean_first * mean_second
-    variances = (ndimage.uniform_filter(first**2 + second**2, SSIM_WINDOW) - squares) * (count / (count - 1))
-    covariance = (ndimage.uniform_filter(first * second, SSIM_WINDOW) - product) * (count / (count - 1))
-    return (2 * product + 0.01**2) * (2 * covariance + 0.03**2) / ((squares + 0.01**2) * (variances + 0.03**2))
+    return np.asarray(structural_similarity(reference, test, win_size=SSIM_WINDOW, data_range=peak, full=True)[1])
 
 
 def volume_metrics(reference: Volume, test: Volume, mask: Mask, similarity: Volume | None = None) -> dict[str, float]:
@@ -69,7 +67,7 @@ def slice_metrics(reference: Volume, test: Volume) -> dict[str, float]:
     """
     trim = int(len(reference) * OUYANG_TRIM + 1e-9)
     used = [index for index in range(trim, len(reference) - trim) if reference[index].any()]
-    scales = [float(np.mean(image, where=image > 0)) if image.max() > 0 else 1.0 for image in (reference, test)]
+    scales = [positive_mean(image) for image in (reference, test)]
     inner = (slice(SSIM_WINDOW // 2, -(SSIM_WINDOW // 2)),) * 2
     rows = []
     for index in used[:: max(1, -(-len(used) // MOST_SLICES))]:
@@ -124,14 +122,14 @@ def best_gaussian(low: Volume, reference: Volume, spacing: Spacing, mask: Mask |
 
     def error(fwhm_mm: float) -> float:
         # Smoothing across slices as a matrix product yields just the slices that are judged.
-        mixing = smooth(np.eye(len(noisy), dtype=np.float32), (spacing[0], np.inf), fwhm_mm)[judged]
-        return mse(expected, smooth(np.tensordot(mixing, noisy, 1), (np.inf, *spacing[1:]), fwhm_mm)[inside])
+        mixing = blur(np.eye(len(noisy), dtype=np.float32), spacing[0], (fwhm_mm, 0))[judged]
+        return mse(expected, blur(np.tensordot(mixing, noisy, 1), spacing, (0, fwhm_mm, fwhm_mm))[inside])
 
     # A sampled Gaussian narrower than half a voxel does nothing, and the search would stall there.
     bounds = np.log([min(*spacing, WIDEST_GAUSSIAN_MM) / 2, WIDEST_GAUSSIAN_MM])
     best = optimize.minimize_scalar(lambda log: error(np.exp(log)), bounds=bounds, options={"xatol": 0.05})
     fwhm_mm = float(np.exp(best.x)) if best.fun < error(0.0) else 0.0
-    return smooth(low, spacing, fwhm_mm), fwhm_mm
+    return blur(low, spacing, fwhm_mm), fwhm_mm
 
 
 def _finite_mean(values: NDArray[np.floating]) -> float:

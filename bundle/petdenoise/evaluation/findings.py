@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from petdenoise.evaluation.cohort import Cohort
-from petdenoise.evaluation.page import Statement, interval, number, plural
+from petdenoise.evaluation.page import Statement, interval, number
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
 from petdenoise.evaluation.statistics import limits_of_agreement
 from petdenoise.evaluation.tallies import lesion_statement, patient_rates
+from petdenoise.words import plural
 
 NOTABLE_BIAS_PERCENT = 10.0
 NOTABLE_SHIFT_PERCENT = 5.0

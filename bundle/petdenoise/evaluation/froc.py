@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.evaluation.body import Labels, Spacing
+from petdenoise.evaluation.body import Labels
 from petdenoise.evaluation.matching import KEPT_SHARE, lesions_hit, match_foci
 from petdenoise.evaluation.observer import Focus
+from petdenoise.scans.scan import Spacing
 
 Scores = NDArray[np.float64]
 

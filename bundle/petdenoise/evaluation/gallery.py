@@ -8,14 +8,13 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from petdenoise.evaluation.body import Spacing
 from petdenoise.evaluation.case import Case
 from petdenoise.evaluation.lesions import Lesion
 from petdenoise.evaluation.measures import CaseResult
 from petdenoise.evaluation.observer import Position
 from petdenoise.evaluation.pictures import case_figure, data_uri, image_uri
 from petdenoise.evaluation.request import LOW, REFERENCE, Request
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
 
 TILE_PIXELS = 104
 TILE_MM = 100.0

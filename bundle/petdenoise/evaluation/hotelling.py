@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from scipy import ndimage, stats
 from scipy.spatial import KDTree
 
-from petdenoise.evaluation.body import FWHM_PER_SIGMA, Labels, Mask, Spacing, grow_box, sphere_diameter_mm
+from petdenoise.evaluation.body import Labels, Mask, sphere_diameter_mm
 from petdenoise.evaluation.statistics import NAN, Estimate, bootstrap
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.boxes import grow_box
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import FWHM_PER_SIGMA
 
 Rows = NDArray[np.float64]
 
@@ -95,8 +97,7 @@ def _area(patients: Sequence[Samples]) -> float:
     present, absent = np.concatenate([p.present for p in patients]), np.concatenate([p.absent for p in patients])
     if not (len(present) and len(absent)):
         return NAN
-    ranks = stats.rankdata(np.concatenate([present, absent]))[: len(present)]
-    return float((ranks.mean() - (len(present) + 1) / 2) / len(absent))
+    return float(stats.mannwhitneyu(present, absent, method="asymptotic").statistic) / (len(present) * len(absent))
 
 
 def _gaussian_means(voxels: Volume, centre: Rows, spacing: Spacing) -> Rows:

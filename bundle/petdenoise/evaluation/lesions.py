@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from petdenoise.evaluation.body import Box, Labels, Mask, ball, grow_box, sphere_diameter_mm
+from petdenoise.evaluation.body import Labels, Mask, ball, sphere_diameter_mm
 from petdenoise.evaluation.case import Case
 from petdenoise.evaluation.froc import Marks, mark
 from petdenoise.evaluation.masses import with_masses
@@ -15,6 +15,7 @@ from petdenoise.evaluation.observer import Certainty, Focus, Observation, Positi
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.evaluation.tallies import Finding
 from petdenoise.evaluation.uptake import SURROUND_MM, Uptake, measure_uptake
+from petdenoise.scans.boxes import Box, grow_box, relative_to
 
 SMALLEST_OUTLINE_MM = 8.0
 # The least contrast at which an image can be said to show an outlined lesion.
@@ -136,8 +137,7 @@ class LesionReview:
         tight, shares = ball(focus.position, max(focus.diameter_mm, SMALLEST_OUTLINE_MM), spacing, body.shape)
         box = grow_box(tight, spacing, SURROUND_MM[1])
         outline = np.zeros_like(body[box])
-        inner = tuple(slice(t.start - b.start, t.stop - b.start) for t, b in zip(tight, box, strict=True))
-        outline[inner] = shares >= shares.max() / 2
+        outline[relative_to(tight, box)] = shares >= shares.max() / 2
         return box, outline
 
     def _spheres(self, foci: Sequence[Focus]) -> Labels:

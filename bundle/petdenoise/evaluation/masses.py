@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import ndimage
 
-from petdenoise.evaluation.body import Box, Mask, grow_box
+from petdenoise.evaluation.body import Mask
 from petdenoise.evaluation.matching import Match, Outcome
 from petdenoise.evaluation.observer import CHANGE, Focus, Observation
 from petdenoise.evaluation.texture import Texture
+from petdenoise.scans.boxes import Box, grow_box
 
 SMALLEST_ML = 20.0
 # A mass is gone if under this share of its height is left.

@@ -11,8 +11,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from petdenoise.evaluation.body import Labels, Spacing
+from petdenoise.evaluation.body import Labels
 from petdenoise.evaluation.observer import Focus, Observation
+from petdenoise.scans.scan import Spacing
 
 Outcome = Literal["TP", "FP", "FN"]
 

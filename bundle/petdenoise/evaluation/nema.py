@@ -9,16 +9,15 @@ from numpy.typing import NDArray
 from scipy import ndimage, optimize
 from scipy.spatial.distance import cdist
 
-from petdenoise.evaluation.body import Spacing, ball, ball_mean, smooth
+from petdenoise.evaluation.body import ball, ball_mean
 from petdenoise.evaluation.observer import Focus, find_foci
 from petdenoise.evaluation.uptake import measure_uptake
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import blur
+from petdenoise.simulation.nema import DIAMETERS_MM, LUNG_DIAMETER_MM, RING_RADIUS_MM
 
 Points = NDArray[np.float64]
 
-DIAMETERS_MM = (10, 13, 17, 22, 28, 37)
-RING_RADIUS_MM = 57.2
-LUNG_DIAMETER_MM = 50.0
 BACKGROUND_REGIONS = 12
 BACKGROUND_SLICES_MM = (-20, -10, 0, 10, 20)
 _TOLERANCE_MM = 6.0
@@ -83,7 +82,7 @@ def find_phantom(voxels: Volume, spacing: Spacing, foci: Sequence[Focus] | None 
         return None
     centres = ring / spacing
     level = round(centres[:, 0].mean())
-    plane = smooth(voxels[max(0, level - 2) : level + 3], spacing, 8.0).mean(axis=0)
+    plane = blur(voxels[max(0, level - 2) : level + 3], spacing, 8.0).mean(axis=0)
     between = (centres + np.roll(centres, 1, axis=0))[:, 1:] / 2
     water = float(np.median(ndimage.map_coordinates(plane, between.T, order=1)))
     if water <= 0:

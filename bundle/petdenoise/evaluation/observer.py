@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from petdenoise.evaluation.body import Spacing, smooth, sphere_diameter_mm, tissue_level
+from petdenoise.evaluation.body import sphere_diameter_mm, tissue_median
 from petdenoise.evaluation.texture import Texture
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import blur
 
 Certainty = Literal["definite", "suspicious"]
 Position = tuple[float, float, float]
@@ -81,18 +82,25 @@ class Observation:
 
     Args:
         reference: The observation whose noise sets the thresholds; by default this one.
+        smoothing_mm: The width of the eye's filter. The grades are calibrated for the default.
 
     Attributes:
         image: Smoothed, in tissue levels, at every `stride`-th voxel; its voxels are `spacing` apart.
         tissue: The tissue level, in the image's units.
     """
 
-    def __init__(self, voxels: Volume, spacing: Spacing, reference: "Observation | None" = None) -> None:
+    def __init__(
+        self,
+        voxels: Volume,
+        spacing: Spacing,
+        reference: "Observation | None" = None,
+        smoothing_mm: float = SMOOTHING_MM,
+    ) -> None:
         # After smoothing, samples a third of the filter's width apart lose nothing.
-        self.stride = np.maximum(1, SMOOTHING_MM / 2.9 // np.asarray(spacing)).astype(int)
+        self.stride = np.maximum(1, smoothing_mm / 2.9 // np.asarray(spacing)).astype(int)
         self.spacing = np.asarray(spacing) * self.stride
-        image = smooth(voxels, spacing, SMOOTHING_MM)[tuple(slice(None, None, step) for step in self.stride)]
-        self.tissue: float = (_level_like(reference, image) if reference else tissue_level(image)) or 1.0
+        image = blur(voxels, spacing, smoothing_mm)[tuple(slice(None, None, step) for step in self.stride)]
+        self.tissue: float = (_level_like(reference, image) if reference else tissue_median(image)) or 1.0
         self._padded = np.pad(np.ascontiguousarray(image / np.float32(self.tissue)), 1, constant_values=-np.inf)
         self.image = self._padded[1:-1, 1:-1, 1:-1]
         self._measured: dict[int, Focus] = {}
@@ -211,7 +219,7 @@ def _level_like(reference: Observation, image: Volume) -> float:
     body = expected > 0.25
     ratios = found[body] / expected[body]
     level = float(np.median(ratios)) if ratios.size else 0.0
-    return level if level > 0 else tissue_level(image)
+    return level if level > 0 else tissue_median(image)
 
 
 def _score(height: ArrayLike, background: ArrayLike) -> NDArray[np.floating]:

@@ -50,10 +50,6 @@ def interval(estimate: Estimate, digits: int | None = None, signed: bool = False
     return f"{value}{unit}" if math.isnan(estimate.low) else f"{value}{unit} ({low} to {high})"
 
 
-def plural(count: int, noun: str, nouns: str = "") -> str:
-    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
-
-
 def write_page(template: str, path: Path, **context: object) -> None:
     """Fill a file of `templates`. All text is escaped, and the page is written piece by piece."""
     environment = jinja2.Environment(

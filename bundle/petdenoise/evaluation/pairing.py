@@ -7,18 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from petdenoise.errors import InputError
-from petdenoise.scans import DicomSource, ScanFiles, find_scans
+from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.names import image_stem, named_as_not_pet
-from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.notes import dicom_text
+from petdenoise.scans.orientation import axial_geometry
 from petdenoise.scans.scan import Affine
 
 Kind = Literal["PET", "mask", "CT"]
 
 FEWEST_VOXELS = 8
-_GRID_TOLERANCE = 0.2
 # Words that say what an image is, and not whose.
 _ROLE_WORDS = re.compile(
     r"full|standard|low|quarter|dose|ref|reference|test|input|output|denoised|pred|ai|fd|ld|pet|pt|suv|image|"
@@ -40,9 +38,9 @@ class Listing:
 
     def public_name(self, scan: ScanFiles) -> str:
         """The name, or the series' UID if the name repeats the patient's name or ID from the headers."""
-        identity = _words(f"{_tag(scan, 'PatientName')} {_tag(scan, 'PatientID')}")
+        identity = _words(f"{dicom_text(scan, 'PatientName')} {dicom_text(scan, 'PatientID')}")
         name = self.name(scan)
-        return _tag(scan, "SeriesInstanceUID") if any(word in name.casefold() for word in identity) else name
+        return dicom_text(scan, "SeriesInstanceUID") if any(word in name.casefold() for word in identity) else name
 
     def short_names(self) -> list[str]:
         """The names without words such as `full` or `mask`, nor any that all of them share."""
@@ -60,7 +58,7 @@ def list_scans(path: Path, kind: Kind = "PET") -> Listing:
     scans = found.scans
     if kind != "PET":
         word = "mask" if kind == "mask" else "CT or MR"
-        scans = [scan for scan in scans if named_as_not_pet(scan.path) == word or _tag(scan, "Modality") == kind]
+        scans = [scan for scan in scans if named_as_not_pet(scan.path) == word or dicom_text(scan, "Modality") == kind]
     return Listing(path, scans or found.scans)
 
 
@@ -71,46 +69,30 @@ def pair(reference: Listing, other: Listing, extras_allowed: bool = False) -> li
     else:
         partners = _by_keys(reference, other, extras_allowed)
     for ours, theirs in zip(reference.scans, partners, strict=True):
-        if len({_tag(ours, "PatientID"), _tag(theirs, "PatientID")} - {""}) > 1:
+        if len({dicom_text(ours, "PatientID"), dicom_text(theirs, "PatientID")} - {""}) > 1:
             raise InputError(theirs.path, f"has another patient ID than {ours.path}", "Give scans of the same patient")
     return partners
 
 
-def axial_grid(scan: ScanFiles) -> tuple[tuple[int, ...], Affine]:
-    """The shape and affine that the scan has in axial order."""
+def require_volume(scan: ScanFiles) -> None:
     if len(scan.shape) > 3:
         raise InputError(scan.path, "is dynamic or gated", "Give one frame, or the frames' sum")
     if min(scan.shape) < FEWEST_VOXELS:
         raise InputError(scan.path, f"is under {FEWEST_VOXELS} voxels thick", "Give a whole 3D scan")
-    indices = [as_axial(np.broadcast_to(i, scan.shape), scan.affine)[0] for i in np.indices(scan.shape, sparse=True)]
-    reorder = np.eye(4)
-    for row, index in enumerate(indices):
-        origin = index[0, 0, 0]
-        reorder[row] = (index[1, 0, 0] - origin, index[0, 1, 0] - origin, index[0, 0, 1] - origin, origin)
-    return indices[0].shape, scan.affine @ reorder
 
 
-def require_same_grid(reference: ScanFiles, other: ScanFiles) -> None:
-    """Refuse voxels that lie elsewhere: resampling would smooth one image. The order of axes may differ."""
-    (shape, affine), (other_shape, other_affine) = axial_grid(reference), axial_grid(other)
-    apart_mm = float((np.abs(affine - other_affine)[:3] @ (*np.subtract(shape, 1), 1)).max())
-    if shape != other_shape:
-        sizes = [" × ".join(map(str, size[::-1])) for size in (other_shape, shape)]
-        difference = f"{sizes[0]} voxels, not {sizes[1]}"
-    elif apart_mm > _GRID_TOLERANCE * reference.spacing.min():
-        difference = f"the same size, but voxels up to {apart_mm:.1f} mm apart"
-    else:
-        return
-    remedy = "Reconstruct or export both with the same matrix, voxel size and position"
-    raise InputError(other.path, f"is on another grid than {reference.path} ({difference})", remedy)
+def axial_affine_of(scan: ScanFiles) -> Affine:
+    """The affine that the scan has in axial order."""
+    require_volume(scan)
+    return axial_geometry(scan.shape, scan.affine)[1]
 
 
 def _by_keys(reference: Listing, other: Listing, extras_allowed: bool) -> list[ScanFiles]:
     def identities(listing: Listing) -> list[str]:
-        return [" ".join(_words(_tag(scan, "PatientID") or listing.name(scan))) for scan in listing.scans]
+        return [" ".join(_words(dicom_text(scan, "PatientID") or listing.name(scan))) for scan in listing.scans]
 
     ways: Sequence[Callable[[Listing], list[str]]] = (
-        lambda listing: [_tag(scan, "StudyInstanceUID") or str(scan.path) for scan in listing.scans],
+        lambda listing: [dicom_text(scan, "StudyInstanceUID") or str(scan.path) for scan in listing.scans],
         identities,
         lambda listing: [listing.name(scan) for scan in listing.scans],
         Listing.short_names,
@@ -133,10 +115,6 @@ def _by_keys(reference: Listing, other: Listing, extras_allowed: bool) -> list[S
 def _is_cohort(listing: Listing) -> bool:
     """Whether the path is a folder of scans, and not one scan's own file or folder."""
     return listing.scans[0].path != listing.root
-
-
-def _tag(scan: ScanFiles, keyword: str) -> str:
-    return scan.source.header.text(keyword) if isinstance(scan.source, DicomSource) else ""
 
 
 def _words(text: str) -> list[str]:

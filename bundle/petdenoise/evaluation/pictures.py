@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy import ndimage
 
-from petdenoise.evaluation.body import Spacing, bounding_box, grow_box, tissue_level
-from petdenoise.evaluation.observer import Position, find_foci
-from petdenoise.scans.scan import Volume
+from petdenoise.evaluation.body import bounding_box, tissue_median
+from petdenoise.evaluation.observer import Focus, Position
+from petdenoise.scans.boxes import Box, grow_box
+from petdenoise.scans.scan import Spacing, Volume
 
 View = Literal["axial", "coronal", "sagittal"]
 
@@ -33,7 +34,7 @@ def projection(voxels: Volume, view: View = "coronal") -> Volume:
 
 def window_top(plane: Volume) -> float:
     """The value to show as black: four times the typical tissue in the plane, so hot organs do not hide the rest."""
-    return min(4 * tissue_level(plane[None]), float(plane.max())) or 1.0
+    return min(4 * tissue_median(plane[None]), float(plane.max())) or 1.0
 
 
 def show(axes: Axes, plane: Volume, spacing: Spacing, view: View, top: float, signed: bool = False) -> AxesImage:
@@ -55,26 +56,28 @@ def show(axes: Axes, plane: Volume, spacing: Spacing, view: View, top: float, si
     )
 
 
-def point_of_interest(voxels: Volume, spacing: Spacing) -> tuple[int, ...]:
-    """The voxel to cut slices through: the clearest small focus, or else the middle."""
-    small = [focus for focus in find_foci(voxels, spacing, strongest=0) if focus.diameter_mm < 20]
-    position = max(small, key=lambda focus: focus.snr).position if small else np.divide(voxels.shape, 2) - 0.5
-    return tuple(round(index) for index in position)
+def _point_of_interest(foci: Sequence[Focus], box: Box, shape: tuple[int, ...]) -> NDArray[np.int_]:
+    """The voxel of `box` to cut slices through: the clearest small focus, or else the middle."""
+    small = [focus for focus in foci if focus.diameter_mm < 20]
+    if not small:
+        return np.array(shape) // 2
+    position = np.rint(max(small, key=lambda focus: focus.snr).position).astype(int)
+    return np.clip(position - [side.start for side in box], 0, np.array(shape) - 1)
 
 
 def comparison_figure(
-    images: Mapping[str, Volume], spacing: Spacing, difference: tuple[str, str] | None = None, units: str = ""
+    images: Mapping[str, Volume], spacing: Spacing, foci: Sequence[Focus], units: str, difference: bool = False
 ) -> Figure:
-    """Titled images side by side on one grey scale: projections above, a slice through a small focus below.
+    """Titled images side by side on one grey scale: projections above, a slice through one of the foci below.
 
     Args:
-        difference: Two titles (before, after). Adds a column of after − before, in a coronal and the axial slice.
+        difference: Add a column of the last image less the first, in a coronal and the axial slice.
     """
     guide = ndimage.uniform_filter(list(images.values())[-1], 3)
-    box = grow_box(bounding_box(guide > 0.3 * tissue_level(guide)), spacing, 10.0)
+    box = grow_box(bounding_box(guide > 0.3 * tissue_median(guide)), spacing, 10.0)
     images, guide = {title: voxels[box] for title, voxels in images.items()}, guide[box]
-    level, depth, _ = point_of_interest(guide, spacing)
-    figure, grid = _grid(guide.shape, spacing, len(images) + (difference is not None), slices=1)
+    level, depth, _ = _point_of_interest(foci, box, guide.shape)
+    figure, grid = _grid(guide.shape, spacing, len(images) + difference, slices=1)
     top = max(window_top(projection(guide)), window_top(guide[level]))
     for (above, below), (title, voxels) in zip(grid.T, images.items(), strict=False):
         show(above, projection(voxels), spacing, "coronal", top)
@@ -83,10 +86,10 @@ def comparison_figure(
     grid[0, 0].set_ylabel("Projection")
     grid[1, 0].set_ylabel("Axial slice")
     figure.colorbar(drawn, ax=grid[:, : len(images)], label=units, location="bottom", shrink=0.4, aspect=30)
-    if difference is not None:
-        change = images[difference[1]] - images[difference[0]]
-        show(grid[0, -1], change[:, depth], spacing, "coronal", top / 3, signed=True)
-        drawn = show(grid[1, -1], change[level], spacing, "axial", top / 3, signed=True)
+    if difference:
+        first, *_, last = images.values()
+        show(grid[0, -1], last[:, depth] - first[:, depth], spacing, "coronal", top / 3, signed=True)
+        drawn = show(grid[1, -1], last[level] - first[level], spacing, "axial", top / 3, signed=True)
         grid[0, -1].set_title("Difference", fontsize=10)
         figure.colorbar(drawn, ax=grid[:, -1], label=units, location="bottom", shrink=0.9, aspect=18)
     return figure

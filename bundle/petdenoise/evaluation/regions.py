@@ -10,7 +10,8 @@ import numpy as np
 from scipy import ndimage
 
 from petdenoise.errors import InputError
-from petdenoise.evaluation.body import Box, Labels, Mask, enclosing
+from petdenoise.evaluation.body import Labels, Mask
+from petdenoise.scans.boxes import Box, enclosing
 from petdenoise.tables import normalise, read_table
 
 NO_REGION = "elsewhere"

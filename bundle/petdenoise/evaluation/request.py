@@ -6,9 +6,10 @@ from pathlib import Path
 
 from petdenoise.denoising.model import Model
 from petdenoise.errors import InputError
-from petdenoise.evaluation.pairing import Kind, axial_grid, list_scans, pair, require_same_grid
+from petdenoise.evaluation.pairing import Kind, list_scans, pair, require_volume
 from petdenoise.evaluation.regions import FREESURFER_NAMES, read_region_names
 from petdenoise.scans import ScanFiles
+from petdenoise.scans.resampling import require_same_grid
 
 REFERENCE, LOW, GAUSSIAN = "Reference", "Low dose", "Best Gaussian"
 
@@ -100,9 +101,9 @@ def find_cases(request: Request) -> list[CaseFiles]:
     )
     cases = []
     for index, scan in enumerate(reference.scans):
-        axial_grid(scan)
-        for scans in others.values():
-            require_same_grid(scan, scans[index])
+        for each in (scan, *(scans[index] for scans in others.values())):
+            require_volume(each)
+            require_same_grid(scan, each)
         cases.append(
             CaseFiles(
                 number=index + 1,

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from petdenoise.evaluation.matching import Outcome
 from petdenoise.evaluation.observer import Certainty
-from petdenoise.evaluation.page import Statement, Table, number, plural
+from petdenoise.evaluation.page import Statement, Table, number
 from petdenoise.evaluation.statistics import Proportion, mcnemar
+from petdenoise.words import plural
 
 OVERALL = "Overall"
 # Each group's name and its largest number of lesions in the reference.

@@ -7,17 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, signal
 
-from petdenoise.evaluation.body import (
-    Labels,
-    Mask,
-    Spacing,
-    ball,
-    bounding_box,
-    grow_box,
-    smooth,
-    sphere_diameter_mm,
-)
-from petdenoise.scans.scan import Volume
+from petdenoise.evaluation.body import Labels, Mask, ball, bounding_box, sphere_diameter_mm
+from petdenoise.scans.boxes import grow_box
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.smoothing import blur
 
 PEAK_SPHERE_MM = sphere_diameter_mm(1.0)
 LIVER_SPHERE_MM = 30.0
@@ -81,7 +74,7 @@ def lesion_uptakes(voxels: Volume, lesions: Labels, spacing: Spacing) -> dict[in
 def liver_sphere(reference: Volume, liver: Mask, spacing: Spacing) -> Mask:
     """The 3 cm sphere, as in Loft 2023, that lies deepest in the liver and away from anything hot or cold."""
     box = grow_box(bounding_box(liver), spacing, 1.0)
-    smoothed = smooth(reference[box], spacing, 12.0)
+    smoothed = blur(reference[box], spacing, 12.0)
     usual = np.median(smoothed[liver[box]])
     plain = liver[box] & (np.abs(smoothed - usual) <= 0.3 * usual)
     depth = ndimage.distance_transform_edt(np.pad(plain, 1), sampling=spacing)[1:-1, 1:-1, 1:-1]

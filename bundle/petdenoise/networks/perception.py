@@ -1,37 +1,18 @@
 """Frozen networks whose features the perceptual losses compare."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 
 from petdenoise.errors import InputError
 from petdenoise.networks.slices import as_slices
+from petdenoise.networks.weights import load_weights, read_weights
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")
 _VGG_BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512))
 _IMAGENET_MEAN, _IMAGENET_SD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _WHITE = 4.0  # Shown to VGG as white, in units of the scan's positive mean.
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """A flat state dict, from a PyTorch or safetensors file. No code in the file is run."""
-    if not path.is_file():
-        raise InputError(path, "is not a file", "Give the path of a network's weights")
-    try:
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (UnpicklingError, RuntimeError, EOFError, TypeError, ValueError) as error:
-        raise InputError(path, "holds no weights that can be read", "Copy the file again") from error
-
-
-def load_weights(network: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
-    try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(source, "holds another network's weights", "Declare the network that they are for") from error
 
 
 class Perception(nn.Module):

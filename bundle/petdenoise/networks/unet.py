@@ -75,7 +75,7 @@ class CompactUNet(Generator):
     ) -> None:
         super().__init__()
         half, quarter, eighth = widths
-        self.tiling = Tiling(multiple=(8, 8, 8), halo=(24, 24, 24), voxels=9_000_000)
+        self.tiling = Tiling(multiple=(8, 8, 8), halo=(16, 16, 16), voxels=6_000_000)
         self.stem = nn.Parameter(torch.randn(half, in_channels, 4, 4, 4) / 8)
         self.before, self.after = (nn.Sequential(*(ResidualBlock(half) for _ in range(count))) for count in blocks[0])
         self.coarser = Level(half, quarter, blocks[1], Level(quarter, eighth, blocks[2], None))
@@ -83,6 +83,9 @@ class CompactUNet(Generator):
         self.gate = nn.Conv3d(half, 1, 1, bias=False)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.gate.weight)
+        halves = torch.tensor([[0.25, 0.75, 0.0], [0.0, 0.75, 0.25]])
+        kernels = torch.einsum("az,by,cx->abczyx", halves, halves, halves).reshape(8, 1, 3, 3, 3)
+        self.trilinear = nn.Buffer(kernels, persistent=False)
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
@@ -97,10 +100,12 @@ class CompactUNet(Generator):
         level = _signed_root(functional.avg_pool3d(_padded(functional.avg_pool3d(pet, 2)), 3, stride=1))
         opening = self.gate(features).float()
         kept = torch.sigmoid(8 * opening / (level.abs() + opening.abs() + 1e-20) - 1)
-        # Without a channel axis, compiled runtimes vectorise the work at full resolution.
-        root = _doubled(level, "trilinear") + 0.15 * self.head(features).flatten(1)
+        # Libraries are slow on layers that yield one channel, so each cube's eight voxels are channels to the last.
+        detail = functional.conv3d(features, 0.15 * self.head.weight.flatten(1).T[:, :, None, None, None])
+        root = _unpacked(functional.conv3d(_padded(level), self.trilinear) + detail.float())
         estimate = root * root.abs()
-        return (estimate + _doubled(kept, "nearest") * (pet.flatten(1) - estimate)).reshape(pet.shape)
+        kept = functional.interpolate(kept, scale_factor=2.0).flatten(1)
+        return (estimate + kept * (pet.flatten(1) - estimate)).reshape(pet.shape)
 
 
 def _signed_root(volumes: Tensor) -> Tensor:
@@ -111,5 +116,7 @@ def _padded(volumes: Tensor) -> Tensor:
     return functional.pad(volumes, [1] * 6, mode="replicate")
 
 
-def _doubled(volumes: Tensor, mode: str) -> Tensor:
-    return functional.interpolate(volumes, scale_factor=2.0, mode=mode).flatten(1)
+def _unpacked(cubes: Tensor) -> Tensor:
+    """Eight channels as the voxels of a volume of twice the size, flattened: runtimes then keep its layout."""
+    _, _, slices, rows, columns = cubes.shape
+    return cubes.reshape(-1, 2, 2, 2, slices, rows, columns).permute(0, 4, 1, 5, 2, 6, 3).flatten(1)

@@ -7,7 +7,7 @@ from pydicom import dcmread
 
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.series import denoise_scan
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, out_of_memory
 from petdenoise.node.audit import without_values
 from petdenoise.node.delivery import postpone
 from petdenoise.node.entries import Series
@@ -58,7 +58,7 @@ class Processor:
         except OSError as error:
             postpone(self._spool, series, f"the spool cannot be used ({error.strerror})")
         except MemoryError:
-            self._fail(series, "does not fit into this computer's memory")
+            self._fail(series, out_of_memory(series.uid).cause)
         except Exception as error:
             self._fail(series, f"a fault in petdenoise: {without_values(error)}")
         return True

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, require_known_format
 from petdenoise.node.audit import AuditLog, private_opener
 from petdenoise.node.entries import Image, Series, State
 
@@ -66,8 +66,7 @@ class Spool:
         try:
             self._queue = sqlite3.connect(queue, timeout=60, isolation_level=None, check_same_thread=False)
             (found,) = self._queue.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                raise InputError(root, "was written by a newer petdenoise", "Upgrade petdenoise")
+            require_known_format(root, found, FORMAT)
             self._queue.executescript(("" if found else _SCHEMA) + "PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
         except sqlite3.Error as error:
             remedy = "Run as the node's user. If it is damaged, send the files under series/ to a new spool"

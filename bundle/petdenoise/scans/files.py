@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, out_of_memory
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.dicom.writer import write_series
 from petdenoise.scans.image_file import ImageFile
@@ -27,7 +27,7 @@ def read_scan(path: Path | str | ScanFiles, *, pet_only: bool = True) -> Scan:
     try:
         voxels = files.source.read_voxels()
     except MemoryError as error:
-        raise InputError(files.path, "does not fit into this computer's memory", "Use a larger one") from error
+        raise out_of_memory(files.path) from error
     return Scan(voxels.reshape(files.shape), files.affine, files.units, files.source, files.derivation)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from petdenoise.errors import InputError
 from petdenoise.scans.scan import Affine, Derivation, Volume
+from petdenoise.words import plural
 
 _PACKED = (".zip", ".tar", ".tgz", ".7z")
 
@@ -66,7 +67,7 @@ class Inventory:
     @property
     def skipped_summary(self) -> str:
         """For example `267 CT files, 1 DICOMDIR file`."""
-        return ", ".join(f"{count} {kind} file{'s' * (count > 1)}" for kind, count in self.skipped_kinds.items())
+        return ", ".join(plural(count, f"{kind} file") for kind, count in self.skipped_kinds.items())
 
     def require_any(self, path: Path) -> None:
         """Refuse an inventory in which no scan was found, good or bad."""

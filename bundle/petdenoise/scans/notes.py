@@ -41,3 +41,8 @@ def notes_on(scan: Scan | ScanFiles) -> list[str]:
     if is_lossy(source.header):
         notes.append("the series has been compressed with loss")
     return notes
+
+
+def dicom_text(files: ScanFiles, keyword: str) -> str:
+    """An attribute of a series; empty for a scan in another format."""
+    return files.source.header.text(keyword) if isinstance(files.source, DicomSource) else ""

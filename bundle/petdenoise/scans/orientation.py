@@ -1,11 +1,12 @@
 """One axis order for everything that looks at anatomy."""
 
+from itertools import permutations
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.scans.scan import Affine
+from petdenoise.scans.scan import Affine, Spacing
 
 Value = TypeVar("Value", bound=np.generic)
 
@@ -13,23 +14,35 @@ Value = TypeVar("Value", bound=np.generic)
 _AXIAL_DIRECTIONS = np.array([[0.0, 0.0, -1.0], [0.0, -1.0, 0.0], [1.0, 0.0, 0.0]])
 
 
-def axial_affine(spacing: tuple[float, float, float]) -> Affine:
+def axial_affine(spacing: Spacing) -> Affine:
     """The affine of a volume in axial order whose first voxel is at the origin."""
     affine = np.eye(4)
     affine[:3, :3] = _AXIAL_DIRECTIONS * spacing
     return affine
 
 
-def as_axial(voxels: NDArray[Value], affine: Affine) -> tuple[NDArray[Value], tuple[float, float, float]]:
+def as_axial(voxels: NDArray[Value], affine: Affine) -> tuple[NDArray[Value], Spacing]:
     """A view whose last three axes run to the head, the back and the patient's left, and its spacing.
 
     Writing to the view writes to `voxels`. An oblique grid takes the nearest such order.
     """
-    spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    cosines = _AXIAL_DIRECTIONS.T @ (affine[:3, :3] / spacing)
-    orders = [(0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)]
-    order = max(orders, key=lambda axes: np.abs(cosines[(0, 1, 2), axes]).sum())
+    order, flipped = _axial_axes(affine)
     view = np.moveaxis(voxels, [axis - 3 for axis in order], [-3, -2, -1])
-    view = np.flip(view, tuple(new - 3 for new, old in enumerate(order) if cosines[new, old] < 0))
-    z, y, x = (float(spacing[axis]) for axis in order)
-    return view, (z, y, x)
+    z, y, x = np.linalg.norm(affine[:3, order], axis=0).tolist()
+    return np.flip(view, tuple(axis - 3 for axis in flipped)), (z, y, x)
+
+
+def axial_geometry(shape: tuple[int, ...], affine: Affine) -> tuple[tuple[int, ...], Affine]:
+    """The shape and the affine of the view that `as_axial` gives of a volume."""
+    order, flipped = _axial_axes(affine)
+    reorder = np.diag([0.0, 0.0, 0.0, 1.0])
+    for new, old in enumerate(order):
+        reorder[old, [new, 3]] = (-1, shape[old] - 1) if new in flipped else (1, 0)
+    return tuple(shape[old] for old in order), affine @ reorder
+
+
+def _axial_axes(affine: Affine) -> tuple[tuple[int, ...], list[int]]:
+    """The volume's axis that each axial one is, and the axial ones that run the wrong way."""
+    cosines = _AXIAL_DIRECTIONS.T @ (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
+    order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[(0, 1, 2), axes]).sum())
+    return order, [new for new, old in enumerate(order) if cosines[new, old] < 0]

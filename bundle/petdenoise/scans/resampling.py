@@ -4,14 +4,40 @@ from typing import Literal
 
 import numpy as np
 
-from petdenoise.scans.scan import Scan
+from petdenoise.errors import InputError
+from petdenoise.scans.inventory import ScanFiles
+from petdenoise.scans.orientation import axial_geometry
+from petdenoise.scans.scan import Affine, Scan
+
+# In voxels. Exports round positions.
+_PAIR_TOLERANCE = 0.2
 
 
 def same_grid(one: Scan, other: Scan) -> bool:
     """Whether the voxels of both lie at the same patient coordinates, within a hundredth of a voxel."""
     shape = one.voxels.shape[-3:]
-    apart = np.abs(one.affine - other.affine)[:3] @ (*shape, 1)
-    return shape == other.voxels.shape[-3:] and bool(apart.max() < 0.01 * one.spacing.min())
+    return shape == other.voxels.shape[-3:] and _apart_mm(shape, one.affine, other.affine) < 0.01 * min(one.spacing)
+
+
+def require_same_grid(reference: ScanFiles, other: ScanFiles) -> None:
+    """Refuse voxels that lie elsewhere: resampling would smooth one image. The order of axes may differ."""
+    (shape, affine), (other_shape, other_affine) = (
+        axial_geometry(scan.shape[-3:], scan.affine) for scan in (reference, other)
+    )
+    if shape != other_shape:
+        sizes = [" × ".join(map(str, size[::-1])) for size in (other_shape, shape)]
+        difference = f"{sizes[0]} voxels, not {sizes[1]}"
+    elif (apart := _apart_mm(shape, affine, other_affine)) > _PAIR_TOLERANCE * reference.spacing.min():
+        difference = f"the same size, but voxels up to {apart:.1f} mm apart"
+    else:
+        return
+    remedy = "Reconstruct or export both with the same matrix, voxel size and position"
+    raise InputError(other.path, f"is on another grid than {reference.path} ({difference})", remedy)
+
+
+def _apart_mm(shape: tuple[int, ...], one: Affine, other: Affine) -> float:
+    """A bound on how far two affines put the same voxel apart."""
+    return float((np.abs(one - other)[:3] @ (*np.subtract(shape, 1), 1)).max())
 
 
 def resample(scan: Scan, onto: Scan, *, interpolation: Literal["linear", "nearest"] = "linear") -> Scan:

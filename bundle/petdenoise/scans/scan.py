@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Volume = NDArray[np.float32]
 Affine = NDArray[np.float64]
+Spacing = tuple[float, float, float]
 
 # The units of a scan in body-weight SUV. DICOM's GML may also be SUV by lean body mass.
 SUV_UNITS = "SUVBW"

@@ -13,9 +13,10 @@ from petdenoise.scans import Derivation, Scan, read_scan, write_labels, write_sc
 from petdenoise.scans.names import image_suffix
 from petdenoise.scans.orientation import as_axial
 from petdenoise.scans.scan import Volume
-from petdenoise.simulation.fields import Triple, blur
+from petdenoise.scans.smoothing import blur
+from petdenoise.simulation.fields import Triple
 from petdenoise.simulation.lesions import LesionKind, insert_lesions, interior
-from petdenoise.simulation.lower_dose import insert_noise, require_dose
+from petdenoise.simulation.lower_dose import require_dose, with_lower_dose
 from petdenoise.simulation.phantom import Labels
 from petdenoise.staging import staged
 from petdenoise.tables import write_table
@@ -35,15 +36,16 @@ def write_degraded(source: Path, folder: Path, *, dose: float, lesions: int, kin
                 raise InputError(job.files.path, "has several frames or missing values", "Give whole static scans")
             place = job.output.relative_to(draft / "low")
             place = place if place.name else Path(job.files.path.resolve().name)
-            row = {"patient": place.as_posix().removesuffix(image_suffix(place) or ""), "low": Path("low", place)}
+            row = {"patient": place.as_posix().removesuffix(image_suffix(place)), "low": Path("low", place)}
             row["full"] = Path("full", place) if lesions else job.files.path.resolve()
             if lesions:
                 scan, labels = _with_lesions(scan, rng, lesions, kind, seed)
                 row["lesions"] = Path("lesions", f"{row['patient']}.nii.gz")
                 write_scan(scan, draft / row["full"])
                 write_labels(labels, scan.affine, draft / row["lesions"])
+            details = f"noise inserted, seed {seed}" + (f"; {scan.derivation.details}" if scan.derivation else "")
             try:
-                write_scan(_with_noise(scan, rng, dose, seed), draft / row["low"])
+                write_scan(with_lower_dose(scan, dose, rng, details), draft / row["low"])
             except InputError as error:
                 raise InputError(job.files.path, error.cause, error.remedy) from error
             rows.append(row)
@@ -58,15 +60,6 @@ def _with_lesions(scan: Scan, rng: np.random.Generator, count: int, kind: Lesion
     axial[...], as_axial(labels, scan.affine)[0][...] = insert_lesions(axial, spacing, rng, count, kind, places)
     derivation = Derivation("Simulated lesions", f"{labels.max()} lesions inserted, {kind}, seed {seed}")
     return replace(scan, voxels=voxels, derivation=derivation), labels
-
-
-def _with_noise(scan: Scan, rng: np.random.Generator, dose: float, seed: int) -> Scan:
-    voxels = scan.voxels.copy()
-    axial, spacing = as_axial(voxels, scan.affine)
-    axial[...] = insert_noise(axial, spacing, dose, rng)
-    label = f"Simulated {100 * dose:g}% dose{' and lesions' if scan.derivation else ''}"
-    earlier = f"; {scan.derivation.details}" if scan.derivation else ""
-    return replace(scan, voxels=voxels, derivation=Derivation(label, f"noise inserted, seed {seed}{earlier}"))
 
 
 def _plain_tissue(voxels: Volume, spacing: Triple) -> np.ndarray:

@@ -1,22 +1,13 @@
-"""Blurs, random fields and coordinates, in millimetres."""
+"""Random fields and coordinates, in millimetres."""
 
 import math
 
 import numpy as np
-from scipy import ndimage
 
 from petdenoise.scans.scan import Volume
 
 Triple = tuple[float, float, float]
 Shape = tuple[int, ...]
-
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
-
-
-def blur(volume: Volume, spacing: Triple, fwhm_mm: float | Triple) -> Volume:
-    """A Gaussian filter."""
-    sigma = np.divide(fwhm_mm, spacing) / FWHM_PER_SIGMA
-    return np.asarray(ndimage.gaussian_filter(volume, sigma, truncate=3.0), np.float32)
 
 
 def random_field(rng: np.random.Generator, shape: Shape, spacing: Triple, scale_mm: float | Triple) -> Volume:

@@ -8,8 +8,10 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.errors import InputError
+from petdenoise.scans.boxes import Box
 from petdenoise.scans.scan import Volume
-from petdenoise.simulation.fields import Shape, Triple, blur, coordinates, log_uniform, random_field
+from petdenoise.scans.smoothing import blur
+from petdenoise.simulation.fields import Shape, Triple, coordinates, log_uniform, random_field
 from petdenoise.simulation.phantom import Labels, Phantom
 
 _GAP_MM = 22.0
@@ -56,7 +58,7 @@ def lesion_shape(rng: np.random.Generator, diameter_mm: float, spacing: Triple, 
     return (filled * (np.pi / 6 * diameter_mm**3 / np.prod(spacing) / filled.sum())).astype(np.float32)
 
 
-def overlap(shape: Shape, centre: NDArray[np.intp], small: Shape) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+def overlap(shape: Shape, centre: NDArray[np.intp], small: Shape) -> tuple[Box, Box]:
     """Indices into a volume and into a small array that is centred on `centre`, for the part that they share."""
     start = centre - np.array(small) // 2
     first, last = np.maximum(start, 0), np.minimum(start + small, shape)

@@ -12,8 +12,10 @@ import numpy as np
 from petdenoise.denoising.body import body_box, tissue_level
 from petdenoise.denoising.noise import noise_at_lags, noise_lags
 from petdenoise.errors import InputError
-from petdenoise.scans.scan import Volume
-from petdenoise.simulation.fields import Triple, blur
+from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.scan import Derivation, Scan, Volume
+from petdenoise.scans.smoothing import blur
+from petdenoise.simulation.fields import Triple
 from petdenoise.simulation.phantom import WATER_PER_MM
 from petdenoise.simulation.scanner import Acquisition, Scanner
 
@@ -41,6 +43,14 @@ def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Ge
         uptake, spacing, replace(scanner, counts=scanner.counts * dose / (1 - dose)), rng
     )
     return np.maximum(result, min(float(voxels.min()), 0.0))
+
+
+def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: str) -> Scan:
+    """A static scan in any axis order with noise inserted, and marked so. `details` go into its headers."""
+    voxels = scan.voxels.copy()
+    axial, spacing = as_axial(voxels, scan.affine)
+    axial[...] = insert_noise(axial.copy(), spacing, dose, rng)
+    return replace(scan, voxels=voxels, derivation=Derivation(f"Simulated {100 * dose:g}% dose", details))
 
 
 def scanner_noise(uptake: Volume, spacing: Triple, scanner: Scanner, rng: np.random.Generator) -> Volume:

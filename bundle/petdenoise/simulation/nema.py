@@ -7,9 +7,9 @@ from petdenoise.scans.scan import Volume
 from petdenoise.simulation.fields import Shape, Triple, coordinates
 from petdenoise.simulation.phantom import AIR_HU, Phantom
 
-SPHERES_MM = (10.0, 13.0, 17.0, 22.0, 28.0, 37.0)
-_RING_MM = 57.2
-_LUNG_RADIUS_MM = 25.0
+DIAMETERS_MM = (10, 13, 17, 22, 28, 37)
+RING_RADIUS_MM = 57.2
+LUNG_DIAMETER_MM = 50.0
 _LUNG_HU = -700.0
 _LENGTH_MM = 180.0
 _SPHERE_PLANE_MM = 20.0
@@ -27,11 +27,11 @@ def nema_phantom(*, shape: Shape = (72, 128, 160), spacing: Triple = (2.8, 2.1, 
     behind = y - 35
     outline = np.where(behind < 0, 147 - np.hypot(behind, x), 77 - np.hypot(behind, np.maximum(abs(x) - 70, 0)))
     tank = share(np.minimum(outline, _LENGTH_MM / 2 - abs(z)))
-    lung = tank * share(_LUNG_RADIUS_MM - np.hypot(y, x))
+    lung = tank * share(LUNG_DIAMETER_MM / 2 - np.hypot(y, x))
     activity, lesions = tank - lung, np.zeros(shape, np.uint16)
-    for label, diameter in enumerate(SPHERES_MM, start=1):
+    for label, diameter in enumerate(DIAMETERS_MM, start=1):
         angle = np.radians(60 * label)
-        across = np.hypot(y - _RING_MM * np.sin(angle), x - _RING_MM * np.cos(angle))
+        across = np.hypot(y - RING_RADIUS_MM * np.sin(angle), x - RING_RADIUS_MM * np.cos(angle))
         sphere = share(diameter / 2 - np.hypot(z - _SPHERE_PLANE_MM, across))
         activity += (contrast - 1) * sphere
         lesions[sphere >= 0.5] = label

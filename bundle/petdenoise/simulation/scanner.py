@@ -8,7 +8,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from petdenoise.scans.scan import Volume
-from petdenoise.simulation.fields import FWHM_PER_SIGMA, Triple, blur
+from petdenoise.scans.smoothing import FWHM_PER_SIGMA, blur
+from petdenoise.simulation.fields import Triple
 from petdenoise.simulation.phantom import Phantom
 from petdenoise.simulation.projector import Projector
 

@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.scans.scan import Volume
+from petdenoise.scans.smoothing import blur
 from petdenoise.simulation.fields import Shape, Triple, coordinates, log_uniform, random_field, warped_coordinates
 from petdenoise.simulation.lesions import overlap
 from petdenoise.simulation.scanner import Scanner
@@ -127,3 +128,18 @@ def random_view(
     centre = inside[rng.integers(len(inside))] * (1, 0.35, 0.35) + inside.mean(axis=0) * (0, 0.65, 0.65)
     offset = centre - matrix @ (np.array(shape) - 1) / 2
     return np.asarray(ndimage.affine_transform(source, matrix, offset, shape, np.float32, order=order, mode="mirror"))
+
+
+def random_strands(rng: np.random.Generator, shape: Shape, spacing: Triple, count: int, width_mm: Triple) -> Volume:
+    """Long, gently bent tubes like ribs, vessels and ureters, each at about 1 along its middle."""
+    step_mm, lines = min(spacing) / 2, np.zeros(shape, np.float32)
+    for _ in range(count):
+        reach_mm = log_uniform(rng, 35, 150)
+        along_mm = np.arange(-reach_mm, reach_mm, step_mm)[:, None]
+        ahead, aside, _ = Rotation.random(rng=rng).as_matrix()
+        radius = log_uniform(rng, 40, 400)
+        path_mm = radius * (np.sin(along_mm / radius) * ahead + (1 - np.cos(along_mm / radius)) * aside)
+        points = np.rint(path_mm / spacing + rng.uniform(0, shape)).astype(int)
+        np.add.at(lines, tuple(points[((points >= 0) & (points < shape)).all(axis=1)].T), rng.uniform(0.6, 1.2))
+    tubes = blur(lines, spacing, width_mm)
+    return tubes / np.median(tubes[lines > 0]) if lines.any() else tubes

@@ -5,16 +5,23 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from monai.transforms import Randomizable, Transform
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from petdenoise.simulation.fields import blur, log_uniform
+from petdenoise.scans.scan import Volume
+from petdenoise.scans.smoothing import blur
+from petdenoise.simulation.fields import Triple, log_uniform
 from petdenoise.simulation.lesions import lesion_shape, overlap
+from petdenoise.simulation.varied import random_strands
 
 _TISSUE = 0.15
 """Values above this, in a scan divided by its mean, are taken to be inside the body."""
 _FEWEST_VOXELS = 1000
 _MOST_CONTRAST = 25
+_WITH_STRANDS = 0.7
+"""The share of patches that get strands."""
+_STRETCH_MM, _LABELLED_STRETCHES = 14.0, 0.5
 _RESOLUTION_MM = 7.0
 """The blur of an inserted lesion, where a scan's own is not known."""
 
@@ -46,22 +53,25 @@ class InsertLesions(_Random):
     """Add lesions at the edge of what the patch's noise allows one to see, and label them in `lesions`.
 
     One more goes into air or cold tissue, if there is any, so that a lone focus is not taken for a stray count.
+    Faint strands go in too, so that a noisy rib or vessel is not taken for a string of lesions.
 
     Args:
         per_litre: How many, on average, in a litre of tissue.
         snr: The range of their signal-to-noise ratios for an ideal observer.
         diameter_mm: The range of their sizes.
+        strands: How many, on average, in a patch that is 100 mm across.
     """
 
     def __init__(
         self,
         *,
-        per_litre: float = 1.0,
-        snr: tuple[float, float] = (4.0, 16.0),
+        per_litre: float = 2.2,
+        snr: tuple[float, float] = (4.0, 14.0),
         diameter_mm: tuple[float, float] = (6.0, 20.0),
+        strands: float = 3.5,
     ) -> None:
         super().__init__()
-        self.per_litre, self.snr, self.diameter_mm = per_litre, snr, diameter_mm
+        self.per_litre, self.snr, self.diameter_mm, self.strands = per_litre, snr, diameter_mm, strands
 
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         rng, spacing = self._generator(), tuple(patch["spacing"].tolist())
@@ -69,6 +79,8 @@ class InsertLesions(_Random):
         lesions = patch.get("lesions", torch.zeros_like(patch["label"]))[0].numpy().copy()
         resolution = tuple(patch["resolution"].tolist()) if "resolution" in patch else _RESOLUTION_MM
         power = _noise_power(patch)
+        if rng.random() < _WITH_STRANDS:
+            self._add_strands(rng, label, noise, lesions, spacing, resolution)
         for centre in self._centres(rng, label, np.prod(spacing) / 1e6):
             level = float(label[tuple(centre)])
             in_tissue = level > _TISSUE
@@ -91,11 +103,33 @@ class InsertLesions(_Random):
         volumes = {"image": image, "label": label, "lesions": lesions}
         return dict(patch) | {key: torch.from_numpy(volume)[None] for key, volume in volumes.items()}
 
+    def _add_strands(
+        self,
+        rng: np.random.Generator,
+        label: Volume,
+        noise: Volume,
+        lesions: Volume,
+        spacing: Triple,
+        resolution: ArrayLike,
+    ) -> None:
+        """Some stretches are labelled, so that the loss minds a bead on a strand as it minds a lost lesion."""
+        count = rng.poisson(self.strands * np.mean(np.multiply(label.shape, spacing)) / 100)
+        width_mm = np.hypot(resolution, log_uniform(rng, 3, 11) * rng.uniform(0.7, 1.4, 3))
+        strands = random_strands(rng, label.shape, spacing, count, width_mm)
+        gain = 1 + np.float32(log_uniform(rng, 0.2, 2.0)) * strands
+        label *= gain
+        noise *= gain ** np.float32(rng.uniform(0.45, 0.8))
+        cores = np.nonzero((strands > 0.6) & (label > _TISSUE) & (lesions == 0))
+        cells = (np.transpose(cores) * spacing // _STRETCH_MM) @ (1e6, 1e3, 1)
+        names, stretches = np.unique(cells, return_inverse=True)
+        weighted = rng.random(len(names)) < _LABELLED_STRETCHES
+        lesions[cores] = (lesions.max() + np.cumsum(weighted))[stretches] * weighted[stretches]
+
     def _centres(self, rng: np.random.Generator, label: np.ndarray, voxel_litres: float) -> np.ndarray:
         tissue, cold = np.flatnonzero(label > _TISSUE), np.flatnonzero(label < _TISSUE / 3)
         if tissue.size < _FEWEST_VOXELS:
             return np.empty((0, 3), int)
-        count = rng.poisson(np.clip(self.per_litre * tissue.size * voxel_litres, 1, 12))
+        count = rng.poisson(np.clip(self.per_litre * tissue.size * voxel_litres, 2, 24))
         places = np.concatenate([rng.choice(tissue, count), rng.choice(cold, int(cold.size >= _FEWEST_VOXELS))])
         return np.transpose(np.unravel_index(places, label.shape))
 
@@ -117,7 +151,7 @@ class KeepGrain(Transform):
     network learns to leave clean scans and intense tumours nearly alone.
     """
 
-    def __init__(self, *, grain: float = 0.025) -> None:
+    def __init__(self, *, grain: float = 0.016) -> None:
         self.grain = grain
 
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:

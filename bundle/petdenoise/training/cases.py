@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from petdenoise.errors import InputError
-from petdenoise.scans import DicomSource, ScanFiles, find_scans
+from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.names import image_stem
+from petdenoise.scans.notes import dicom_text
 from petdenoise.tables import Row, normalise, read_table
 
 PET = ("low", "full")
@@ -71,10 +72,6 @@ def find_cases(source: Path, problems: list[InputError]) -> list[Case]:
     return cases
 
 
-def patient_id(scan: ScanFiles) -> str:
-    return scan.source.header.text("PatientID") if isinstance(scan.source, DicomSource) else ""
-
-
 class _Named(NamedTuple):
     """A scan, the kind of image that its path says it is, and the rest of that path."""
 
@@ -100,8 +97,12 @@ class _Named(NamedTuple):
         subject = re.search(r"\bsub-[^\W_]+", "/".join(self.parts))
         return normalise(subject[0] if subject else self.parts[0])
 
+    @property
+    def patient_id(self) -> str:
+        return dicom_text(self.scan, "PatientID")
+
     def case(self, images: dict[str, ScanFiles], patient: str = "", status: float | None = None) -> Case:
-        known = {f"name {self.patient}", f"ID {patient_id(self.scan)}"} - {"ID "}
+        known = {f"name {self.patient}", f"ID {self.patient_id}"} - {"ID "}
         return Case(self.name, frozenset({f"name {patient.casefold()}"} if patient else known), images, status)
 
     def closest(self, others: Collection["_Named"]) -> list["_Named"]:
@@ -109,7 +110,7 @@ class _Named(NamedTuple):
 
         def same_patient(other: _Named) -> bool:
             short, long = sorted((f"{self.patient}_", f"{other.patient}_"), key=len)
-            return long.startswith(short) or "" != patient_id(self.scan) == patient_id(other.scan)
+            return long.startswith(short) or "" != self.patient_id == other.patient_id
 
         def shared(other: _Named) -> int:
             words = zip(*([*normalise(each.name).split("_"), ""] for each in (self, other)), strict=False)
@@ -127,7 +128,7 @@ def _pair_by_name(folder: Path, problems: list[InputError]) -> Iterator[Case]:
     lows = [each for each in named if each.kind == "low"]
     fulls = [each for each in named if each.kind in ("full", None)]
     others = [_Named.of(scan, folder) for scan in find_scans(folder, pet_only=False).scans]
-    others = [each._replace(kind="ct") if _is_ct(each.scan) else each for each in others]
+    others = [each._replace(kind="ct") if dicom_text(each.scan, "Modality") == "CT" else each for each in others]
 
     paired: dict[ScanFiles, list[ScanFiles]] = {full.scan: [] for full in fulls}
     for low in lows:
@@ -147,10 +148,6 @@ def _pair_by_name(folder: Path, problems: list[InputError]) -> Iterator[Case]:
                 cause = f"matches {len(partners)} {kind} images"
                 problems.append(InputError(full.scan.path, cause, "Keep one, or list the scans in a CSV table"))
         yield from [full.case(images | {"low": low}) for low in paired[full.scan]] or [full.case(images)]
-
-
-def _is_ct(scan: ScanFiles) -> bool:
-    return isinstance(scan.source, DicomSource) and scan.source.header.text("Modality") == "CT"
 
 
 class _Entry(Row):

@@ -1,21 +1,20 @@
 """Checking a whole cohort before training starts."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from petdenoise.denoising.body import block_means
 from petdenoise.denoising.noise import relative_noise
 from petdenoise.errors import InputError
-from petdenoise.scans import ScanFiles, read_labels, read_scan, resample
+from petdenoise.scans import read_labels, read_scan, resample
 from petdenoise.scans.orientation import as_axial
+from petdenoise.scans.resampling import require_same_grid
 from petdenoise.training.cases import ANATOMY, PET, Case, find_cases
 from petdenoise.training.loading import read_pair
+from petdenoise.words import plural
 
 # Low-dose over full-dose activity. Reconstruction from very few counts has a positive bias.
 _TOTAL_RATIO = (0.85, 1.5)
@@ -56,7 +55,7 @@ def checked_cases(
             problems.append(error)
     if lines := list(dict.fromkeys(map(str, problems))):
         listed = "".join(f"\n  {line}" for line in lines).removesuffix(".")
-        raise InputError(path, f"has {len(lines)} problem{'s' * (len(lines) > 1)}:{listed}", "Nothing was trained")
+        raise InputError(path, f"has {plural(len(lines), 'problem')}:{listed}", "Nothing was trained")
     if not cases:
         raise InputError(path, "holds no full-dose scan", "See docs/training.md for the layouts")
     return cases
@@ -67,9 +66,8 @@ def _problems_of(case: Case) -> Iterator[InputError]:
     if dynamic := [files for files in images.values() if len(files.shape) != 3]:
         yield InputError(dynamic[0].path, "has several frames", "Give each frame as a scan of its own")
         return
-    if "low" in images and not _same_voxels(images["low"], images["full"]):
-        yield InputError(images["low"].path, f"is not on the grid of {images['full'].path}", "Reconstruct both alike")
-        return
+    if "low" in images:
+        require_same_grid(images["full"], images["low"])
     pair = read_pair(case)
     for kind in pair.keys() & PET:
         if not np.isfinite(pair[kind].voxels).all():
@@ -94,14 +92,3 @@ def _problems_of(case: Case) -> Iterator[InputError]:
         yield InputError(path, f"does not show the anatomy of {partner}", "Check the pairing and the alignment")
     elif np.array_equal(low, full) or noise["low"] < 0.9 * noise["full"]:
         yield InputError(path, f"is no noisier than {partner}", "Check that they are not swapped or the same")
-
-
-def _same_voxels(one: ScanFiles, other: ScanFiles) -> bool:
-    """Whether both sample the same points, in whatever axis order."""
-    distances, _ = KDTree(_corners(one)).query(_corners(other))
-    return sorted(one.shape) == sorted(other.shape) and bool(distances.max() < 0.05 * one.spacing.min())
-
-
-def _corners(files: ScanFiles) -> NDArray[np.float64]:
-    indices = np.array(list(itertools.product(*[(0, size - 1) for size in files.shape])))
-    return np.asarray(indices @ files.affine[:3, :3].T + files.affine[:3, 3])

@@ -10,7 +10,7 @@ import torch
 
 from petdenoise.errors import InputError
 from petdenoise.networks.classifier import AmyloidClassifier, vote
-from petdenoise.networks.perception import load_weights, read_weights
+from petdenoise.networks.weights import load_weights, read_weights
 from petdenoise.tables import write_table
 from petdenoise.training.cohort import Cohort, read_roles
 from petdenoise.training.export import flat_weights

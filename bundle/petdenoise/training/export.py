@@ -16,7 +16,7 @@ from petdenoise.denoising.description import Description, Domain
 from petdenoise.denoising.model import model_folder
 from petdenoise.denoising.noise import relative_noise
 from petdenoise.networks.generator import Generator
-from petdenoise.networks.perception import load_weights, read_weights
+from petdenoise.networks.weights import load_weights, read_weights
 from petdenoise.scans.orientation import axial_affine
 from petdenoise.staging import staged
 from petdenoise.training.runs import discard
@@ -35,14 +35,21 @@ def export_model(
     name: str,
     domain: Domain,
     channels: Sequence[str] = ("pet",),
+    bfloat16: bool = False,
 ) -> None:
     """Write `model.pt`, `model.onnx` and `model.json` to `folder`, which must be free.
 
     Args:
         declaration: The network's `_target_` and arguments.
+        bfloat16: See `Description`.
     """
     description = Description(
-        name=name, network=declaration, tiling=network.tiling, domain=domain, channels=list(channels)
+        name=name,
+        network=declaration,
+        tiling=network.tiling,
+        domain=domain,
+        channels=list(channels),
+        bfloat16=bfloat16,
     )
     with staged(Path(folder)) as partial:
         partial.mkdir()

@@ -12,7 +12,7 @@ from ignite.engine import Engine, Events
 from ignite.handlers import DiskSaver, ProgressBar
 from torch.utils.tensorboard import SummaryWriter
 
-from petdenoise.errors import InputError
+from petdenoise.errors import require_known_format
 from petdenoise.training.trainer import Trainer, Validator
 
 CHECKPOINT = "checkpoint.pt"
@@ -41,8 +41,7 @@ class Checkpoints:
         if not self.path.exists():
             return
         checkpoint = torch.load(self.path, map_location="cpu", weights_only=True)
-        if checkpoint["format"] > FORMAT:
-            raise InputError(self.path, "was written by a newer petdenoise", "Upgrade petdenoise")
+        require_known_format(self.path, checkpoint["format"], FORMAT)
         for name, part in trainer.parts.items():
             if checkpoint[name]:
                 part.load_state_dict(checkpoint[name])

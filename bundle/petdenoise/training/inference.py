@@ -22,10 +22,12 @@ from petdenoise.denoising.jobs import plan_jobs
 from petdenoise.denoising.model import IDENTITY, Model, load_network
 from petdenoise.denoising.runtime import torch_predictor
 from petdenoise.denoising.series import denoise_scan
-from petdenoise.errors import InputError
-from petdenoise.networks.perception import load_weights, read_weights
+from petdenoise.denoising.volume import require_strength
+from petdenoise.errors import InputError, cause_behind
+from petdenoise.networks.weights import load_weights, read_weights
 from petdenoise.scans import read_scan
 from petdenoise.scans.scan import Volume, reverse_axes
+from petdenoise.training.precision import use_channels_last
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +49,11 @@ def trained_network(network: nn.Module, model: Model, is_own: bool) -> nn.Module
     """The bundle's own network with its weights, or the network that another model's folder declares."""
     if model.folder is None:
         return nn.Identity()
-    if not is_own:
-        return load_network(model.folder)
-    load_weights(network, read_weights(model.folder / "model.pt"), model.folder / "model.pt")
+    if is_own:
+        load_weights(network, read_weights(model.folder / "model.pt"), model.folder / "model.pt")
+    else:
+        network = load_network(model.folder)
+    use_channels_last(network)
     return network
 
 
@@ -74,12 +78,11 @@ class ScanInferer(Inferer):
     """
 
     def __init__(self, model: Model, strength: float = 1.0) -> None:
-        if not 0 <= strength <= 1:
-            raise InputError("strength", f"is {strength}", "Give a value from 0 to 1")
+        require_strength(strength)
         self.model, self.strength = model, strength
 
     def __call__(self, inputs: MetaTensor, network: nn.Module) -> MetaTensor:  # type: ignore[override]
-        model = self.model if self.model is IDENTITY else replace(self.model, predict=torch_predictor(network))
+        model = self.model if self.model is IDENTITY else self.model.with_predictor(torch_predictor(network))
         scan = inputs.meta["scan"].with_voxels(_as_frames(inputs))
         denoised = denoise_scan(scan, model, self.strength)
         return MetaTensor(_as_image(denoised.scan.frames)[None], meta=inputs.meta | {"denoised": denoised})
@@ -161,11 +164,7 @@ class ScanEvaluator(Evaluator):
             self.state.output = item | {"pred": self.inferer(item["image"][None], self.network)[0]}
             self.fire_event(IterationEvents.MODEL_COMPLETED)
         except Exception as error:
-            # MONAI wraps whatever a transform raises.
-            cause: BaseException | None = error
-            while cause is not None and not isinstance(cause, InputError | OSError):
-                cause = cause.__cause__
-            if cause is None:
+            if (cause := cause_behind(error, InputError, OSError)) is None:
                 raise
             self.on_error(cause)
             return {}
@@ -182,7 +181,6 @@ class Summary:
         item: Any = engine.state.output
         if "job" in item:
             denoised = item["pred"].meta["denoised"]
-            before, after, change, *_ = denoised.checks
-            figures = f"noise {before:.1%} before, {after:.1%} after; total activity {change:+.2%}"
             warnings = [f"OUT OF THE MODEL'S RANGE: {reason}" for reason in denoised.out_of_range]
-            logger.info("wrote %s: %s", item["job"].output, "; ".join([figures, *denoised.notes, *warnings]))
+            remarks = [*denoised.checks.summary, *denoised.notes, *warnings]
+            logger.info("wrote %s: %s", item["job"].output, "; ".join(remarks))

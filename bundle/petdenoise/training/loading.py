@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,8 +17,8 @@ from petdenoise.denoising.body import body_box
 from petdenoise.denoising.noise import positive_mean
 from petdenoise.scans import NoSuvError, Scan, read_labels, read_scan, resample, suv_factor
 from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Derivation, Volume
-from petdenoise.simulation import insert_noise
+from petdenoise.scans.scan import Volume
+from petdenoise.simulation.lower_dose import with_lower_dose
 from petdenoise.training.cases import PET, Case
 
 
@@ -104,8 +104,4 @@ class Sample:
         if self.dose is None or self.dose == 1:
             return full
         name = int(hashlib.sha256(self.case.name.encode()).hexdigest(), 16)
-        voxels = full.voxels.copy()
-        axial, spacing = as_axial(voxels, full.affine)
-        axial[:] = insert_noise(axial.copy(), spacing, self.dose, np.random.default_rng([name, self.realisation]))
-        label = f"Simulated {self.dose:.0%} dose"
-        return replace(full.with_voxels(voxels), derivation=Derivation(label, f"{label}, by noise insertion."))
+        return with_lower_dose(full, self.dose, np.random.default_rng([name, self.realisation]), "noise inserted")

@@ -9,6 +9,8 @@ from monai.transforms import Randomizable, Transform
 from numpy.typing import NDArray
 from torch import Tensor
 
+from petdenoise.scans.boxes import Box
+
 _TRIES = 100
 _TYPICAL_BECQUERELS = 2500.0
 
@@ -74,7 +76,7 @@ class RandomPatch(Randomizable, Transform):
         voxels = np.flatnonzero(lesions.astype(bool, copy=False))
         return np.array(np.unravel_index(self.R.choice(voxels), lesions.shape)) if voxels.size else None
 
-    def _box(self, corner: NDArray[np.int64]) -> tuple[slice, ...]:
+    def _box(self, corner: NDArray[np.int64]) -> Box:
         return tuple(slice(max(start, 0), start + size) for start, size in zip(corner, self.size, strict=True))
 
     def _cut(self, volume: Tensor, corner: NDArray[np.int64]) -> Tensor:

@@ -10,7 +10,7 @@ import ignite.distributed as idist
 from petdenoise.errors import InputError
 from petdenoise.staging import require_free
 from petdenoise.training.handlers import CHECKPOINT
-from petdenoise.training.settings import running_config
+from petdenoise.training.settings import RUN_RECORD, recorded_config, running_config
 
 FORMAT = 1
 
@@ -26,13 +26,13 @@ def open_run(output_dir: Path | str) -> Path:
     """Create the folder, or reopen it if it holds a run with the same settings."""
     folder = Path(str(output_dir))
     config = json.loads(json.dumps(running_config().get(), default=str))
-    record = folder / "run.json"
+    record = folder / RUN_RECORD
     with idist.one_rank_first():
         if idist.get_rank() == 0:
             if not record.is_file():
                 require_free(folder)
             elif any(folder.rglob(CHECKPOINT)):
-                _require_same(folder, json.loads(record.read_bytes())["config"], config)
+                _require_same(folder, recorded_config(record), config)
             folder.mkdir(parents=True, exist_ok=True)
             record.write_text(json.dumps({"format": FORMAT, "config": config}, indent=2), encoding="utf-8")
     return folder
@@ -57,5 +57,5 @@ def _require_same(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> 
         raise InputError(
             folder,
             f"holds a run with another {', '.join(changed[:4])}",
-            "Repeat its settings to resume it, or choose another output_dir",
+            f"Resume it with --method {folder / RUN_RECORD}, or choose another output_dir",
         )

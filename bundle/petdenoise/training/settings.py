@@ -16,9 +16,11 @@ import torch
 from monai.bundle import ConfigComponent, ConfigParser
 from yaml import YAMLError
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, cause_behind
 from petdenoise.resources import CONFIGS
 from petdenoise.training.methods import METHODS, method_names
+
+RUN_RECORD = "run.json"
 
 _SECTIONS = ("train", "validate")
 _READ_BY_MONAI = {"_meta_", "finalize", "save_execute_config"}
@@ -104,7 +106,7 @@ def _shorten_input_errors() -> None:
     """End `monai.bundle run` with the message of a user's mistake, in place of MONAI's tracebacks around it."""
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        if mistake := input_error_behind(error):
+        if mistake := cause_behind(error, InputError):
             print(f"petdenoise: error: {mistake}", file=sys.stderr)
         else:
             sys.__excepthook__(kind, error, traceback)
@@ -142,7 +144,12 @@ def _as_meant(value: Any) -> Any:
 
 
 def read_config(overlays: Sequence[Path | str] = ()) -> dict[str, Any]:
-    """`train.yaml` with overlays: files, or names in `configs/methods`. `ouyang/chen_pet` brings `ouyang` along."""
+    """`train.yaml` with overlays: files, or names in `configs/methods`. `ouyang/chen_pet` brings `ouyang` along.
+
+    A run's `run.json` stands for all the settings that it recorded.
+    """
+    if len(overlays) == 1 and Path(overlays[0]).name == RUN_RECORD:
+        return recorded_config(Path(overlays[0]))
     files = [CONFIGS / "train.yaml"]
     for overlay in map(Path, overlays):
         names = (*overlay.parents[:-1], overlay)
@@ -153,6 +160,13 @@ def read_config(overlays: Sequence[Path | str] = ()) -> dict[str, Any]:
         return ConfigParser.load_config_files(list(dict.fromkeys(files)))
     except (YAMLError, ValueError, KeyError, AttributeError) as error:
         raise InputError(", ".join(map(str, overlays)), f"is not a valid overlay ({error})", "Correct it") from error
+
+
+def recorded_config(record: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(record.read_bytes())["config"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(record, "is not the record of a run", "Give one that training wrote") from error
 
 
 def run_config(config: Mapping[str, Any], overrides: Mapping[str, Any], run_id: str = "training") -> ConfigParser:
@@ -169,12 +183,5 @@ def run_config(config: Mapping[str, Any], overrides: Mapping[str, Any], run_id: 
                 for step in range(len(parser.get(section, []))):
                     parser.get_parsed_content(f"{section}::{step}")
     except RuntimeError as error:
-        raise input_error_behind(error) or error from None
+        raise cause_behind(error, InputError) or error from None
     return parser
-
-
-def input_error_behind(error: BaseException | None) -> InputError | None:
-    """MONAI wraps whatever a component raises. This is the user's mistake inside, if that is what it was."""
-    while error is not None and not isinstance(error, InputError):
-        error = error.__cause__
-    return error

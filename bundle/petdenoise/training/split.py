@@ -7,6 +7,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from petdenoise.errors import InputError
 from petdenoise.training.cases import Case
+from petdenoise.words import plural
 
 TRAINING, VALIDATION, HELD_OUT = "training", "validation", "held_out"
 
@@ -37,7 +38,7 @@ def assign_roles(
     groups = group_by_patient(cases)
     if len(groups) < (needed := 2 if fold is None else max(folds, 3) + (folds == 2)):
         remedy = f"Give {needed} or more. If several patients share a name or ID, list them in a CSV table"
-        raise InputError("dataset_dir", f"holds {len(groups)} patient{'s' * (len(groups) > 1)}", remedy)
+        raise InputError("dataset_dir", f"holds {plural(len(groups), 'patient')}", remedy)
     shuffled = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
     shuffled.sort(key=lambda group: cases[group[0]].status or 0)
     rest = [group for place, group in enumerate(shuffled) if place % folds != fold]

@@ -16,8 +16,9 @@ from petdenoise.denoising.noise import positive_mean
 from petdenoise.scans import read_scan
 from petdenoise.scans.orientation import as_axial
 from petdenoise.scans.scan import Volume
+from petdenoise.scans.smoothing import blur
 from petdenoise.simulation import Acquisition, LesionKind, Scanner, brain_phantom, varied
-from petdenoise.simulation.fields import Triple, blur, log_uniform, random_field
+from petdenoise.simulation.fields import Triple, log_uniform, random_field
 from petdenoise.simulation.heads import read_head
 from petdenoise.simulation.lesions import draw_lesions
 from petdenoise.simulation.lower_dose import scanner_noise
@@ -125,12 +126,13 @@ class SimulatedScans(_Pairs):
 
 @dataclass(frozen=True)
 class SharpBrains(SimulatedScans):
-    """Parts of brains on fine grids, often with little noise. Without these, gyri are taken for coarse noise."""
+    """Parts of brains on fine grids, from nearly clean to 1% dose. Without these, gyri are taken for coarse noise."""
 
     def _protocol(self, rng: np.random.Generator, spacing: Triple) -> tuple[Scanner, float]:
         width, resolution = rng.uniform(0, 3.5), rng.uniform(1.5, 4.5)
         scanner = replace(varied.random_scanner(rng, spacing), resolution_mm=resolution, modelled_mm=0.0)
-        return replace(scanner, filter_mm=width, axial_filter_mm=width), log_uniform(rng, 0.005, 0.7)
+        noise = log_uniform(rng, 0.005, 0.7) if rng.random() < 0.75 else log_uniform(rng, 0.7, 5.0)
+        return replace(scanner, filter_mm=width, axial_filter_mm=width), noise
 
     def _object(self, rng: np.random.Generator) -> tuple[Volume, Volume, Triple]:
         head, spacing = _head(rng.choice(self.heads)), varied.random_spacing(rng, 0.8, 1.7)
@@ -188,8 +190,8 @@ def _wiener(scan: Volume, spacing: Triple) -> Volume:
     """Shrink fine detail where it is no stronger than counting noise. Edges and hot spots keep theirs."""
     smooth = blur(scan, spacing, 11.0)
     power = blur(np.square(scan - smooth), spacing, 16.0) / np.maximum(smooth, 0.05) + 1e-9
-    share = np.clip(1 - 2.2 * np.median(power[smooth > 0.5]) / power, 0.3, 1)
-    hot = np.clip((smooth / np.maximum(blur(scan, spacing, 45.0), 0.05) - 1.1) / 0.2, 0, 1)
+    share = np.clip(1 - 2.2 * np.median(power[smooth > 0.5]) / power, 0.25, 1)
+    hot = np.clip((smooth / np.maximum(blur(scan, spacing, 45.0), 0.05) - 1.15) / 0.2, 0, 1)
     share = np.maximum(share, blur(ndimage.maximum_filter(hot, 3), spacing, 6.0))
     return np.asarray(smooth + share * (scan - smooth), np.float32)
 

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 
 from petdenoise.errors import InputError
-from petdenoise.evaluation.page import Statement, Table, plural, write_page
+from petdenoise.evaluation.page import Statement, Table, write_page
 from petdenoise.evaluation.statistics import mcnemar
 from petdenoise.evaluation.study import results
 from petdenoise.evaluation.study.create import READERS_FOLDER
@@ -15,6 +15,7 @@ from petdenoise.evaluation.study.sheets import read_sheets
 from petdenoise.evaluation.tallies import lesion_statement
 from petdenoise.staging import staged
 from petdenoise.tables import normalise, write_table
+from petdenoise.words import plural
 
 _IDENTITY = ("reader", "case", "scan", "arm")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from petdenoise.errors import InputError
 from petdenoise.evaluation.case import read_images
 from petdenoise.evaluation.page import write_page
-from petdenoise.evaluation.pairing import axial_grid
+from petdenoise.evaluation.pairing import axial_affine_of
 from petdenoise.evaluation.request import REFERENCE, CaseFiles, Request, find_cases
 from petdenoise.evaluation.study.blinding import write_ct, write_pet
 from petdenoise.evaluation.study.key import KEY_NAME, Entry, plan, write_key
@@ -59,10 +59,10 @@ def create_study(
 def _write_series(case: CaseFiles, entry: Entry, folder: Path, match_scale: bool, dicom: bool) -> None:
     shown = replace(case, others={arm: files for arm, files in case.others.items() if arm == entry.arm})
     images, units, _ = read_images(shown, match_scale)
-    write_pet(images[entry.arm], axial_grid(case.reference)[1], units == "SUV", entry.series, folder, dicom)
+    write_pet(images[entry.arm], axial_affine_of(case.reference), units == "SUV", entry.series, folder, dicom)
     if case.ct:
         voxels, _ = as_axial(read_scan(case.ct, pet_only=False).voxels, case.ct.affine)
-        write_ct(voxels, axial_grid(case.ct)[1], entry.series, folder, dicom)
+        write_ct(voxels, axial_affine_of(case.ct), entry.series, folder, dicom)
 
 
 def _write_papers(entries: Sequence[Entry], readers: int, folder: Path) -> None:

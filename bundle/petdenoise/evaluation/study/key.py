@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from petdenoise.errors import InputError
+from petdenoise.errors import require_known_format
 from petdenoise.tables import read_table, write_table
 
 FORMAT = 1
@@ -74,8 +74,7 @@ def write_key(entries: Sequence[Entry], path: Path) -> None:
 def read_key(path: Path) -> list[Entry]:
     entries = []
     for row in read_table(path, _COLUMNS):
-        if (row.number("format") or 0) > FORMAT:
-            raise InputError(path, "was written by a newer petdenoise", "Upgrade petdenoise")
+        require_known_format(path, row.number("format") or 0, FORMAT)
         number, case, repeat = row.number("round"), row.number("case"), row.choice("repeat", {"yes": True, "no": False})
         if not (number and case and row.text("series") and row.text("arm")) or repeat is None:
             raise row.error("has an empty cell", "Use the key as `study create` wrote it")

@@ -1,6 +1,7 @@
 """From a series' files to a volume: order, frames, geometry, and what is missing."""
 
 import hashlib
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from petdenoise.scans.dicom.plane import Plane, planes_of
 from petdenoise.scans.dicom.times import acquisition_time
 from petdenoise.scans.limits import require_geometry, require_size
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume
+from petdenoise.threads import in_threads
 
 _SAME_POSITION_MM = 0.02
 # How far a step between slices may differ from the usual one, as a fraction of it.
@@ -95,13 +97,19 @@ class DicomSource:
     def read_voxels(self) -> Volume:
         planes = self.planes
         images = np.empty((len(planes), *self.shape[-2:]), np.float32)
-        for file, places in self.by_file().items():
+        places = self.by_file()
+
+        def read(file: DicomFile) -> None:
             for index, stored in enumerate(stored_images(file)):
-                if (place := places.get(index)) is not None:
-                    slope, intercept = planes[place].rescale
-                    np.multiply(stored, np.float32(slope), out=images[place], dtype=np.float32)
-                    if intercept:
-                        images[place] += intercept
+                place = places[file][index]
+                slope, intercept = planes[place].rescale
+                np.multiply(stored, np.float32(slope), out=images[place], dtype=np.float32)
+                if intercept:
+                    images[place] += intercept
+
+        # Threads that each silence warnings restore the filters in any order, so these are restored last.
+        with warnings.catch_warnings(action="ignore"):
+            in_threads(read, places)
         return images.reshape(self.shape)
 
 
