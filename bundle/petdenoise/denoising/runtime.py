@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -29,14 +30,18 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
+@cache
+def _core() -> Any:
+    return import_openvino().Core()
+
+
 def has_bfloat16() -> bool:
-    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
     """Run an exported network on the CPU, in single precision or with its inner layers in bfloat16."""
-    openvino = import_openvino()
-    core = openvino.Core()
+    openvino, core = import_openvino(), _core()
     graph, precision = core.read_model(onnx_file), openvino.Type.f32
     if bfloat16:
         _narrow_inner_layers(graph)
