@@ -140,6 +140,7 @@ domain:
 export:
   _target_: petdenoise.training.export.replace_model
   run_dir: "@run_dir"
+  started_from: "@finetune"
   name: "@name"
   network: "@network"
   declaration: $declaration('network_def')

@@ -38,5 +38,6 @@ optimizer#momentum: 0.9
 optimizer#weight_decay: 0.15
 max_epochs: 84
 steps_per_epoch: 500
+export#coarse_pass: true
 export#bfloat16: true  # A test holds its effect on each lesion's uptake.
 train#handlers#1#_disabled_: true  # Keep the last epoch.

@@ -61,6 +61,15 @@ def test_the_gyri_of_a_sharp_clean_brain_are_not_taken_for_noise(model, shared_d
     assert np.linalg.norm(denoise_volume(clean, axial_affine(fine), model) - clean) < 0.015 * np.linalg.norm(clean)
 
 
+def test_coarse_noise_on_a_fine_grid_is_not_taken_for_anatomy(model):
+    rng, fine = np.random.default_rng(0), (2.78, 1.17, 1.17)
+    brain = brain_phantom(rng, "amyloid", shape=(16, 176, 144), spacing=fine)
+    scan, head = Scanner(counts=100_000, angles=60).acquire(brain, rng), brain.regions > 0
+    low, truth = scan.reconstruct(0.02), scan.noise_free()
+    gaussian = psnr(truth, best_gaussian(low, truth, fine, head)[0], head)
+    assert psnr(truth, denoise_volume(low, axial_affine(fine), model), head) > gaussian + 2
+
+
 def test_a_lone_focus_beside_the_body_is_kept(model, body):
     focus = np.zeros((96, 96, 96), np.float32)
     focus[48, 78, 48] = 1
@@ -162,7 +171,7 @@ def copy(tmp_path):
 
 def test_a_model_of_the_first_format_opens_and_keeps_single_precision(copy):
     description = json.loads((copy / "model.json").read_bytes())
-    del description["bfloat16"]
+    del description["bfloat16"], description["coarse_pass"]
     (copy / "model.json").write_text(json.dumps(description | {"format": 1}))
     assert load_model(copy, "cpu").predict_quickly is None
     (copy / "model.json").write_text(json.dumps(description | {"format": 99, "unknown": 1}))

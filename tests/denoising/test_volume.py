@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from skimage.transform import downscale_local_mean
 
 from petdenoise.denoising.body import Body, body_box
 from petdenoise.denoising.description import Tiling
@@ -13,6 +14,7 @@ from petdenoise.denoising.tiling import plan_tiles
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.scans.boxes import shape_of
+from petdenoise.scans.orientation import axial_affine
 
 triples = lambda elements: st.tuples(elements, elements, elements)  # noqa: E731
 
@@ -55,6 +57,20 @@ def test_only_a_scan_of_several_tiles_takes_the_quick_predictor():
     model = replace(model_of(IDENTITY.predict, voxels=1000), predict_quickly=lambda tile, _: 2 * tile[0])
     assert denoise_volume(np.ones((10, 10, 10)), np.eye(4), model)[5, 5, 5] == 1
     assert denoise_volume(np.ones((20, 10, 10)), np.eye(4), model)[5, 5, 5] == 2
+
+
+@pytest.mark.parametrize(
+    ("spacing", "factors", "share"),
+    [((1.0, 1.2, 1.2), (2, 2, 2), 1), ((2.8, 1.65, 1.65), (1, 2, 2), 0.5), ((1.0, 4.0, 4.0), (1, 1, 1), 0)],
+)
+def test_a_fine_grid_takes_its_low_frequencies_from_a_binned_pass(spacing, factors, share):
+    def predict(tile, size):
+        return tile[0] * np.float32(1 if np.allclose(size, spacing) else 1.5)
+
+    voxels = np.random.default_rng(0).uniform(1, 2, (8, 12, 16)).astype(np.float32)
+    model = replace(IDENTITY, description=replace(IDENTITY.description, coarse_pass=True), predict=predict)
+    gain = ndimage.zoom(0.5 * downscale_local_mean(voxels, factors), factors, order=1, mode="nearest", grid_mode=True)
+    np.testing.assert_allclose(denoise_volume(voxels, axial_affine(spacing), model), voxels + share * gain, rtol=1e-5)
 
 
 def body_in_air():

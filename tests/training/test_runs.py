@@ -159,6 +159,8 @@ def test_fine_tuning_starts_from_the_shipped_weights(toy_cohort, tmp_path):
     assert main([*command, "--set", "steps_per_epoch=1", "--set", "batch_size=1"]) == 0
     shipped, tuned = torch.load(MODELS / "model.pt"), weights(tmp_path)
     assert 0 < max((shipped[name] - tuned[name]).abs().max() for name in shipped) < 0.005
+    description = load_model(tmp_path).description
+    assert description.coarse_pass and not description.bfloat16
 
 
 def test_with_no_data_the_bundle_trains_on_simulation(tmp_path):

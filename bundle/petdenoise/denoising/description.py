@@ -48,6 +48,7 @@ class Description:
         name: A short name for summaries and DICOM headers.
         network: The generator as a MONAI config: `_target_` and its arguments.
         channels: The network's input channels, `pet` first.
+        coarse_pass: The model knows coarser voxels too, so a fine grid gets the second pass of `denoising.coarse`.
         bfloat16: The model has been measured with its inner layers in bfloat16, so large scans may use that.
     """
 
@@ -56,6 +57,7 @@ class Description:
     tiling: Tiling
     domain: Domain
     channels: list[str] = field(default_factory=lambda: ["pet"])
+    coarse_pass: bool = False
     bfloat16: bool = False
 
     def save(self, path: Path) -> None:

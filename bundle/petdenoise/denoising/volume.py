@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from petdenoise.denoising.body import Body
+from petdenoise.denoising.coarse import CoarsePass
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise import positive_mean
-from petdenoise.denoising.tiling import plan_tiles
+from petdenoise.denoising.runtime import Predict
+from petdenoise.denoising.tiling import Tile, plan_tiles
 from petdenoise.errors import InputError
 from petdenoise.scans.boxes import Box, relative_to, shape_of
 from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.scan import Affine, Spacing, Volume
 from petdenoise.threads import in_threads
 
 
@@ -45,8 +47,8 @@ def denoise_volume(
     scales = [positive_mean(volume) for volume in (voxels, *extras)]
 
     body = Body(channels[0])
-    tiles = plan_tiles(body, model.description.tiling)
-    predict, changes = (len(tiles) > 1 and model.predict_quickly) or model.predict, []
+    tiles, predict = _plan(body, model, spacings[0])
+    changes = []
     for seen, kept in tiles:
         tile, inside = _network_input(channels, scales, seen), relative_to(kept, seen)
         changes.append((kept, predict(tile, spacings[0])[inside] - tile[0][inside]))
@@ -71,6 +73,14 @@ def denoise_volume(
 def require_strength(strength: float) -> None:
     if not 0 <= strength <= 1:
         raise InputError("strength", f"is {strength}", "Give a value from 0 to 1")
+
+
+def _plan(body: Body, model: Model, spacing: Spacing) -> tuple[list[Tile], Predict]:
+    """The tiles, and what to run on each."""
+    tiling, coarse = model.description.tiling, CoarsePass(spacing) if model.description.coarse_pass else None
+    tiles = plan_tiles(body, coarse.tiling(tiling) if coarse else tiling)
+    predict = (len(tiles) > 1 and model.predict_quickly) or model.predict
+    return tiles, coarse.added_to(predict) if coarse else predict
 
 
 def _network_input(channels: Sequence[Volume], scales: Sequence[float], box: Box) -> Volume:

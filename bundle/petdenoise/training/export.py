@@ -35,13 +35,13 @@ def export_model(
     name: str,
     domain: Domain,
     channels: Sequence[str] = ("pet",),
-    bfloat16: bool = False,
+    **traits: bool,
 ) -> None:
     """Write `model.pt`, `model.onnx` and `model.json` to `folder`, which must be free.
 
     Args:
         declaration: The network's `_target_` and arguments.
-        bfloat16: See `Description`.
+        traits: `coarse_pass` and `bfloat16`, which `Description` explains.
     """
     description = Description(
         name=name,
@@ -49,7 +49,7 @@ def export_model(
         tiling=network.tiling,
         domain=domain,
         channels=list(channels),
-        bfloat16=bfloat16,
+        **traits,
     )
     with staged(Path(folder)) as partial:
         partial.mkdir()
@@ -81,8 +81,14 @@ def _save_onnx(network: Generator, channels: int, path: Path) -> None:
         )
 
 
-def replace_model(*, run_dir: Path, **model: Any) -> None:
-    """Export to the run's `models` folder, in place of what an earlier, shorter leg of the run left."""
+def replace_model(*, run_dir: Path, started_from: Path | str | bool | None = None, **model: Any) -> None:
+    """Export to the run's `models` folder, in place of what an earlier, shorter leg of the run left.
+
+    Args:
+        started_from: The model that was fine-tuned, whose knowledge of coarser voxels this one has.
+    """
+    if started_from:
+        model.setdefault("coarse_pass", Description.load(_folder_of(started_from) / "model.json").coarse_pass)
     if idist.get_rank() == 0:
         discard(run_dir / "models")
         export_model(folder=run_dir / "models", **model)
@@ -103,6 +109,10 @@ def measure_domain(scans: Sequence[dict[str, Any]], anatomy: Literal["any", "bra
 def start_from(network: nn.Module, model: Path | str | bool | None) -> nn.Module:
     """Give the network the weights of a model: a shipped one by name, a folder, or True for the default."""
     if model:
-        path = model_folder("default" if model is True else str(model)) / "model.pt"
+        path = _folder_of(model) / "model.pt"
         load_weights(network, read_weights(path), path)
     return network
+
+
+def _folder_of(model: Path | str | bool) -> Path:
+    return model_folder("default" if model is True else str(model))

@@ -13,4 +13,5 @@ learning_rate: 0.00001
 pretrain_learning_rate: 0.0003
 optimizer: {_target_: torch.optim.Adam, params: $@network.to(@device).parameters(), lr: "@learning_rate", fused: true}
 generator#max_gradient_norm: 1.0  # Without it, one very hot patch silences the last ReLU for good.
+export#coarse_pass: false
 export#bfloat16: false

@@ -1,0 +1,58 @@
+"""A second pass at half the resolution, for grids that are much finer than the scanner's resolution.
+
+There a network's context spans few grains of the noise, so it takes coarse noise for anatomy. On a binned copy it
+sees twice as far. That pass corrects the low frequencies, and the detail stays that of the first.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.runtime import Predict
+from petdenoise.scans.scan import Spacing, Volume
+
+# The voxel sizes at which the correction is whole, and at which it has faded out.
+_WHOLE_MM, _NONE_MM = 1.3, 2.0
+
+
+class CoarsePass:
+    """The pass for one voxel size. It bins no axis if the grid is coarse enough."""
+
+    def __init__(self, spacing: Spacing) -> None:
+        self._share = float(np.interp(np.median(spacing), (_WHOLE_MM, _NONE_MM), (1, 0)))
+        # Positions are rounded in files, which must not turn a pass on.
+        self._axes = [axis for axis, size in enumerate(spacing) if size < _NONE_MM and self._share > 0.01]
+        self._factors = np.array([2 if axis in self._axes else 1 for axis in range(3)])
+
+    def tiling(self, fine: Tiling) -> Tiling:
+        """Tiles that suit the network when they are binned too."""
+        multiple, halo = (tuple((self._factors * sizes).tolist()) for sizes in (fine.multiple, fine.halo))
+        return replace(fine, multiple=multiple, halo=halo)
+
+    def added_to(self, predict: Predict) -> Predict:
+        def both(tile: Volume, spacing: Spacing) -> Volume:
+            fine = predict(tile, spacing)
+            correction = predict(self._binned(tile), tuple(self._factors * spacing)) - self._binned(fine)
+            correction *= np.float32(self._share)
+            for axis in reversed(self._axes):
+                correction = _doubled(correction, axis)
+            return fine + correction
+
+        return both if self._axes else predict
+
+    def _binned(self, volumes: Volume) -> Volume:
+        for axis in self._axes:
+            planes = np.moveaxis(volumes, axis - 3, 0)
+            volumes = np.moveaxis((planes[::2] + planes[1::2]) / 2, 0, axis - 3)
+        return np.ascontiguousarray(volumes)
+
+
+def _doubled(volume: Volume, axis: int) -> Volume:
+    """Linear interpolation to twice the length. SciPy's is ten times slower, and slow to import."""
+    result = np.repeat(0.75 * volume, 2, axis)
+    planes, quarters = np.moveaxis(result, axis, 0), np.moveaxis(0.25 * volume, axis, 0)
+    planes[2::2] += quarters[:-1]
+    planes[1:-1:2] += quarters[1:]
+    planes[[0, -1]] += quarters[[0, -1]]
+    return result
