@@ -8,6 +8,7 @@ from scipy import ndimage
 from skimage.transform import downscale_local_mean
 
 from petdenoise.denoising.body import Body, body_box
+from petdenoise.denoising.coarse import CoarsePass
 from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.denoising.tiling import plan_tiles
@@ -71,6 +72,12 @@ def test_a_fine_grid_takes_its_low_frequencies_from_a_binned_pass(spacing, facto
     model = replace(IDENTITY, description=replace(IDENTITY.description, coarse_pass=True), predict=predict)
     gain = ndimage.zoom(0.5 * downscale_local_mean(voxels, factors), factors, order=1, mode="nearest", grid_mode=True)
     np.testing.assert_allclose(denoise_volume(voxels, axial_affine(spacing), model), voxels + share * gain, rtol=1e-5)
+
+
+def test_heavy_noise_takes_the_binned_pass_to_coarser_grids():
+    tiling = Tiling(multiple=(8, 8, 8), halo=(0, 0, 0), voxels=1)
+    multiples = [CoarsePass((2.8, 2.0, 2.0), noise).tiling(tiling).multiple for noise in (0.2, 0.5, 1.0)]
+    assert multiples == [(8, 8, 8), (8, 16, 16), (16, 16, 16)]
 
 
 def body_in_air():

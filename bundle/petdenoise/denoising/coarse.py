@@ -1,4 +1,4 @@
-"""A second pass at half the resolution, for grids that are much finer than the scanner's resolution.
+"""A second pass at half the resolution, for grids that are much finer than what the counts can resolve.
 
 There a network's context spans few grains of the noise, so it takes coarse noise for anatomy. On a binned copy it
 sees twice as far. That pass corrects the low frequencies, and the detail stays that of the first.
@@ -12,17 +12,19 @@ from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.runtime import Predict
 from petdenoise.scans.scan import Spacing, Volume
 
-# The voxel sizes at which the correction is whole, and at which it has faded out.
-_WHOLE_MM, _NONE_MM = 1.3, 2.0
+# The correction is whole up to one voxel size, and fades out at another, which grows with the relative noise.
+_WHOLE_MM = 1.3
+_NOISES, _NONE_MM = (0.3, 0.9), (2.0, 3.2)
+_LEAST_SHARE = 0.02
 
 
 class CoarsePass:
-    """The pass for one voxel size. It bins no axis if the grid is coarse enough."""
+    """The pass for one scan. It bins no axis if the grid is coarse enough."""
 
-    def __init__(self, spacing: Spacing) -> None:
-        self._share = float(np.interp(np.median(spacing), (_WHOLE_MM, _NONE_MM), (1, 0)))
-        # Positions are rounded in files, which must not turn a pass on.
-        self._axes = [axis for axis, size in enumerate(spacing) if size < _NONE_MM and self._share > 0.01]
+    def __init__(self, spacing: Spacing, noise: float) -> None:
+        none_mm = np.interp(noise, _NOISES, _NONE_MM)
+        self._share = float(np.interp(np.median(spacing), (_WHOLE_MM, none_mm), (1, 0)))
+        self._axes = [axis for axis, size in enumerate(spacing) if size < none_mm and self._share > _LEAST_SHARE]
         self._factors = np.array([2 if axis in self._axes else 1 for axis in range(3)])
 
     def tiling(self, fine: Tiling) -> Tiling:

@@ -7,13 +7,13 @@ import numpy as np
 from petdenoise.denoising.body import Body
 from petdenoise.denoising.coarse import CoarsePass
 from petdenoise.denoising.model import Model
-from petdenoise.denoising.noise import positive_mean
+from petdenoise.denoising.noise import positive_mean, relative_noise
 from petdenoise.denoising.runtime import Predict
 from petdenoise.denoising.tiling import Tile, plan_tiles
 from petdenoise.errors import InputError
 from petdenoise.scans.boxes import Box, relative_to, shape_of
 from petdenoise.scans.orientation import as_axial
-from petdenoise.scans.scan import Affine, Spacing, Volume
+from petdenoise.scans.scan import Affine, Volume
 from petdenoise.threads import in_threads
 
 
@@ -47,7 +47,8 @@ def denoise_volume(
     scales = [positive_mean(volume) for volume in (voxels, *extras)]
 
     body = Body(channels[0])
-    tiles, predict = _plan(body, model, spacings[0])
+    coarse = CoarsePass(spacings[0], relative_noise(voxels, affine)) if model.description.coarse_pass else None
+    tiles, predict = _plan(body, model, coarse)
     changes = []
     for seen, kept in tiles:
         tile, inside = _network_input(channels, scales, seen), relative_to(kept, seen)
@@ -75,9 +76,9 @@ def require_strength(strength: float) -> None:
         raise InputError("strength", f"is {strength}", "Give a value from 0 to 1")
 
 
-def _plan(body: Body, model: Model, spacing: Spacing) -> tuple[list[Tile], Predict]:
+def _plan(body: Body, model: Model, coarse: CoarsePass | None) -> tuple[list[Tile], Predict]:
     """The tiles, and what to run on each."""
-    tiling, coarse = model.description.tiling, CoarsePass(spacing) if model.description.coarse_pass else None
+    tiling = model.description.tiling
     tiles = plan_tiles(body, coarse.tiling(tiling) if coarse else tiling)
     predict = (len(tiles) > 1 and model.predict_quickly) or model.predict
     return tiles, coarse.added_to(predict) if coarse else predict
