@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint model
 
 setup: .venv/installed
 
@@ -15,6 +15,11 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Trains the default model again, into runs/default. The same command resumes.
+model: setup
+	$(BIN)/petdenoise train --method shipped --out runs/first --cache runs/cache
+	$(BIN)/petdenoise train --method shipped/finish --finetune-from runs/first --out runs/default --cache runs/cache
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-# The default model: simulated scans, and public ones with noise added. docs/model.md has the command.
+# The default model's first stage: simulated scans, and public ones with noise added. `make model` runs both stages.
 name: default
 public_data: ../shared/data
 whole_body: $@public_data + '/whole_body_fdg'

@@ -66,8 +66,9 @@ def test_coarse_noise_on_a_fine_grid_is_not_taken_for_anatomy(model):
     brain = brain_phantom(rng, "amyloid", shape=(16, 176, 144), spacing=fine)
     scan, head = Scanner(counts=100_000, angles=60).acquire(brain, rng), brain.regions > 0
     low, truth = scan.reconstruct(0.02), scan.noise_free()
-    gaussian = psnr(truth, best_gaussian(low, truth, fine, head)[0], head)
-    assert psnr(truth, denoise_volume(low, axial_affine(fine), model), head) > gaussian + 2
+    one_pass = replace(model, description=replace(model.description, coarse_pass=False))
+    both, alone = (psnr(truth, denoise_volume(low, axial_affine(fine), each), head) for each in (model, one_pass))
+    assert both > max(alone, psnr(truth, best_gaussian(low, truth, fine, head)[0], head)) + 0.5
 
 
 def test_a_lone_focus_beside_the_body_is_kept(model, body):

@@ -29,8 +29,7 @@ class CoarsePass:
 
     def tiling(self, fine: Tiling) -> Tiling:
         """Tiles that suit the network when they are binned too."""
-        multiple, halo = (tuple((self._factors * sizes).tolist()) for sizes in (fine.multiple, fine.halo))
-        return replace(fine, multiple=multiple, halo=halo)
+        return replace(fine, multiple=tuple((self._factors * fine.multiple).tolist()))
 
     def added_to(self, predict: Predict) -> Predict:
         def both(tile: Volume, spacing: Spacing) -> Volume:

@@ -16,7 +16,7 @@ _MEDIAN_ABS_NORMAL = 0.6745
 def positive_mean(voxels: Volume) -> float:
     """The mean of the positive voxels, by which a network's input is divided; 1 if there are none."""
     planes = in_threads(lambda plane: (np.maximum(plane, 0).sum(), np.count_nonzero(plane > 0)), voxels)
-    total, count = np.sum(planes, axis=0, dtype=np.float64)
+    total, count = np.array(planes, np.float64).sum(axis=0).tolist()
     return float(total / count) if count else 1.0
 
 

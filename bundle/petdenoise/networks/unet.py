@@ -75,7 +75,7 @@ class CompactUNet(Generator):
     ) -> None:
         super().__init__()
         half, quarter, eighth = widths
-        self.tiling = Tiling(multiple=(8, 8, 8), halo=(16, 16, 16), voxels=6_000_000)
+        self.tiling = Tiling(multiple=(8, 8, 8), halo=(24, 24, 24), voxels=6_000_000)
         self.stem = nn.Parameter(torch.randn(half, in_channels, 4, 4, 4) / 8)
         self.before, self.after = (nn.Sequential(*(ResidualBlock(half) for _ in range(count))) for count in blocks[0])
         self.coarser = Level(half, quarter, blocks[1], Level(quarter, eighth, blocks[2], None))

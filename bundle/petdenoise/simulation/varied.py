@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -130,7 +131,7 @@ def random_view(
     return np.asarray(ndimage.affine_transform(source, matrix, offset, shape, np.float32, order=order, mode="mirror"))
 
 
-def random_strands(rng: np.random.Generator, shape: Shape, spacing: Triple, count: int, width_mm: Triple) -> Volume:
+def random_strands(rng: np.random.Generator, shape: Shape, spacing: Triple, count: int, width_mm: ArrayLike) -> Volume:
     """Long, gently bent tubes like ribs, vessels and ureters, each at about 1 along its middle."""
     step_mm, lines = min(spacing) / 2, np.zeros(shape, np.float32)
     for _ in range(count):
