@@ -109,11 +109,12 @@ def test_tiny_and_empty_volumes_pass(model, shape, value):
     np.testing.assert_allclose(result, value, rtol=0.03)
 
 
-def test_the_exported_network_is_the_trained_one(model, body):
+@pytest.mark.parametrize("affine", [AFFINE, axial_affine((2.8, 1.2, 1.2))], ids=["one pass", "two passes"])
+def test_the_exported_network_is_the_trained_one(model, body, affine):
     low = body[1][:40]
     in_torch = model.with_predictor(torch_predictor(load_network(MODELS)))
     np.testing.assert_allclose(
-        denoise_volume(low, AFFINE, model), denoise_volume(low, AFFINE, in_torch), atol=1e-4 * low.max()
+        denoise_volume(low, affine, model), denoise_volume(low, affine, in_torch), atol=1e-4 * low.max()
     )
 
 

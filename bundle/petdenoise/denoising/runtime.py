@@ -88,7 +88,8 @@ def torch_predictor(network: "nn.Module") -> Predict:
         network.eval()
         try:
             with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                output = network(torch.from_numpy(tile)[None].to(device), torch.tensor([spacing], device=device))
+                image = torch.from_numpy(tile)[None].to(device)
+                output = network(image, image.new_tensor([spacing]))
         finally:
             network.train(was_training)
         return np.asarray(output[0, 0].float().cpu().numpy())
