@@ -54,7 +54,7 @@ def test_a_local_filter_gives_the_same_in_tiles_and_strength_scales_it():
     np.testing.assert_allclose(voxels, expected, rtol=1e-5)
 
 
-def test_only_a_scan_of_several_tiles_takes_the_quick_predictor():
+def test_only_a_scan_larger_than_one_tile_takes_the_quick_predictor():
     model = replace(model_of(IDENTITY.predict, voxels=1000), predict_quickly=lambda tile, _: 2 * tile[0])
     assert denoise_volume(np.ones((10, 10, 10)), np.eye(4), model)[5, 5, 5] == 1
     assert denoise_volume(np.ones((20, 10, 10)), np.eye(4), model)[5, 5, 5] == 2

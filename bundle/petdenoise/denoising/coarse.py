@@ -50,7 +50,7 @@ class CoarsePass:
 
 
 def _doubled(volume: Volume, axis: int) -> Volume:
-    """Linear interpolation to twice the length. SciPy's is ten times slower, and slow to import."""
+    """Linear interpolation to twice the length. Importing SciPy for it would slow the command's start."""
     result = np.repeat(0.75 * volume, 2, axis)
     planes, quarters = np.moveaxis(result, axis, 0), np.moveaxis(0.25 * volume, axis, 0)
     planes[2::2] += quarters[:-1]

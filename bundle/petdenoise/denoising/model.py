@@ -24,7 +24,7 @@ class Model:
     Attributes:
         sha256: The hash of `model.pt`, which identifies the weights in records and headers.
         folder: Where the model's files are, if it has any.
-        predict_quickly: The same in lower precision. Only scans of several tiles use it, as only they gain much.
+        predict_quickly: The same in lower precision. Only scans larger than one tile use it, as only they gain much.
     """
 
     description: Description

@@ -35,16 +35,16 @@ def plan_tiles(body: Body, tiling: Tiling) -> list[Tile]:
             best = tiles
         elif max(map(len, slabs)) == 1 and not _cost(best, tiling)[0]:
             break
-    return sorted(best, key=_size, reverse=True)
+    return sorted(best, key=voxels_seen, reverse=True)
 
 
-def _size(tile: Tile) -> int:
+def voxels_seen(tile: Tile) -> int:
     return math.prod(shape_of(tile.seen))
 
 
 def _cost(tiles: list[Tile], tiling: Tiling) -> tuple[int, int]:
     """By how many voxels the largest tile passes the limit, and the voxels of all."""
-    sizes = [_size(tile) for tile in tiles]
+    sizes = [voxels_seen(tile) for tile in tiles]
     return max(max(sizes) - tiling.voxels, 0), sum(sizes)
 
 

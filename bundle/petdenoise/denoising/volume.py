@@ -9,7 +9,7 @@ from petdenoise.denoising.coarse import CoarsePass
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise import positive_mean, relative_noise
 from petdenoise.denoising.runtime import Predict
-from petdenoise.denoising.tiling import Tile, plan_tiles
+from petdenoise.denoising.tiling import Tile, plan_tiles, voxels_seen
 from petdenoise.errors import InputError
 from petdenoise.scans.boxes import Box, relative_to, shape_of
 from petdenoise.scans.orientation import as_axial
@@ -80,7 +80,8 @@ def _plan(body: Body, model: Model, coarse: CoarsePass | None) -> tuple[list[Til
     """The tiles, and what to run on each."""
     tiling = model.description.tiling
     tiles = plan_tiles(body, coarse.tiling(tiling) if coarse else tiling)
-    predict = (len(tiles) > 1 and model.predict_quickly) or model.predict
+    is_large = sum(map(voxels_seen, tiles)) > tiling.voxels
+    predict = (is_large and model.predict_quickly) or model.predict
     return tiles, coarse.added_to(predict) if coarse else predict
 
 
