@@ -9,9 +9,6 @@ from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.orientation import axial_geometry
 from petdenoise.scans.scan import Affine, Scan
 
-# In voxels. Exports round positions.
-_PAIR_TOLERANCE = 0.2
-
 
 def same_grid(one: Scan, other: Scan) -> bool:
     """Whether the voxels of both lie at the same patient coordinates, within a hundredth of a voxel."""
@@ -19,7 +16,7 @@ def same_grid(one: Scan, other: Scan) -> bool:
     return shape == other.voxels.shape[-3:] and _apart_mm(shape, one.affine, other.affine) < 0.01 * min(one.spacing)
 
 
-def require_same_grid(reference: ScanFiles, other: ScanFiles) -> None:
+def require_same_grid(reference: ScanFiles, other: ScanFiles, within_voxels: float = 0.2) -> None:
     """Refuse voxels that lie elsewhere: resampling would smooth one image. The order of axes may differ."""
     (shape, affine), (other_shape, other_affine) = (
         axial_geometry(scan.shape[-3:], scan.affine) for scan in (reference, other)
@@ -27,7 +24,7 @@ def require_same_grid(reference: ScanFiles, other: ScanFiles) -> None:
     if shape != other_shape:
         sizes = [" × ".join(map(str, size[::-1])) for size in (other_shape, shape)]
         difference = f"{sizes[0]} voxels, not {sizes[1]}"
-    elif (apart := _apart_mm(shape, affine, other_affine)) > _PAIR_TOLERANCE * reference.spacing.min():
+    elif (apart := _apart_mm(shape, affine, other_affine)) > within_voxels * reference.spacing.min():
         difference = f"the same size, but voxels up to {apart:.1f} mm apart"
     else:
         return

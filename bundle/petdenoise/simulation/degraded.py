@@ -44,8 +44,9 @@ def write_degraded(source: Path, folder: Path, *, dose: float, lesions: int, kin
                 write_scan(scan, draft / row["full"])
                 write_labels(labels, scan.affine, draft / row["lesions"])
             details = f"noise inserted, seed {seed}" + (f"; {scan.derivation.details}" if scan.derivation else "")
+            also = " and lesions" if scan.derivation else ""
             try:
-                write_scan(with_lower_dose(scan, dose, rng, details), draft / row["low"])
+                write_scan(with_lower_dose(scan, dose, rng, details, also), draft / row["low"])
             except InputError as error:
                 raise InputError(job.files.path, error.cause, error.remedy) from error
             rows.append(row)

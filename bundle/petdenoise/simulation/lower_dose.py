@@ -45,12 +45,12 @@ def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Ge
     return np.maximum(result, min(float(voxels.min()), 0.0))
 
 
-def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: str) -> Scan:
-    """A static scan in any axis order with noise inserted, and marked so. `details` go into its headers."""
+def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: str, also: str = "") -> Scan:
+    """A static scan in any axis order with noise inserted, and marked so. `also` ends its label."""
     voxels = scan.voxels.copy()
     axial, spacing = as_axial(voxels, scan.affine)
     axial[...] = insert_noise(axial.copy(), spacing, dose, rng)
-    return replace(scan, voxels=voxels, derivation=Derivation(f"Simulated {100 * dose:g}% dose", details))
+    return replace(scan, voxels=voxels, derivation=Derivation(f"Simulated {100 * dose:g}% dose{also}", details))
 
 
 def scanner_noise(uptake: Volume, spacing: Triple, scanner: Scanner, rng: np.random.Generator) -> Volume:

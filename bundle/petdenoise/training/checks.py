@@ -67,7 +67,7 @@ def _problems_of(case: Case) -> Iterator[InputError]:
         yield InputError(dynamic[0].path, "has several frames", "Give each frame as a scan of its own")
         return
     if "low" in images:
-        require_same_grid(images["full"], images["low"])
+        require_same_grid(images["full"], images["low"], within_voxels=0.05)
     pair = read_pair(case)
     for kind in pair.keys() & PET:
         if not np.isfinite(pair[kind].voxels).all():
