@@ -10,6 +10,7 @@ from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
     from petdenoise.jobs.batch import Outcome, Run
+    from petdenoise.jobs.harmonised import Harmoniser
     from petdenoise.jobs.plan import Job, Plan
 
 
@@ -40,16 +41,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=PATH",
         help="a further image that the model takes, or a folder with each patient's, as in ct=ct/; repeat for each",
     )
-    parser.add_argument("--report", action="store_true", help="add a before, after and difference page for each scan")
+    parser.add_argument(
+        "--report",
+        action="store_true",
+        help="add the evidence for each scan: a page, and for DICOM a summary, outlines and measurements",
+    )
+    parser.add_argument(
+        "--harmonise",
+        type=float,
+        default=0.0,
+        metavar="MM",
+        help="also write each result after a Gaussian filter of this FWHM, into OUTPUT-harmonised",
+    )
     parser.add_argument("--again", action="store_true", help="also denoise scans that petdenoise has already denoised")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from petdenoise.denoising.model import load_model
     from petdenoise.jobs.batch import WriteReport, denoise_path
+    from petdenoise.jobs.harmonised import Harmoniser
 
     if len(dict(arguments.extras)) < len(arguments.extras):
         raise InputError("--with", "gives one name twice", "Give each name one image or folder")
+    console = Console(Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None)
     model = load_model(arguments.model, arguments.device, trust_code=True) if arguments.trust_code else arguments.model
     report: WriteReport | None = None
     if arguments.report:
@@ -70,19 +84,25 @@ def run(arguments: argparse.Namespace) -> int:
             extras=dict(arguments.extras),
             again=arguments.again,
             report=report,
-            observer=Console(),
+            observer=console,
         )
     finally:
         signal.signal(signal.SIGTERM, previous)
     if result.plan.is_batch:
         print(_tally(result))
-    return 1 if result.errors else 0
+    return 1 if result.errors or console.failures else 0
 
 
 class Console:
-    """Prints progress and each scan's summary."""
+    """Prints progress and each scan's summary, and has each finished result harmonised if that was asked for."""
+
+    def __init__(self, harmoniser: "Harmoniser | None" = None) -> None:
+        self._harmoniser, self.failures = harmoniser, 0
 
     def planned(self, plan: "Plan") -> None:
+        if self._harmoniser:
+            for job in plan.jobs:
+                self._harmoniser.require_room(job.output)
         self._count, self._started = len(plan.jobs), 0
         if plan.found.skipped:
             print(f"Skipped {plan.found.skipped_summary}.")
@@ -116,6 +136,13 @@ class Console:
             for reason in outcome.out_of_range:
                 print(f"  OUT OF THE MODEL'S RANGE, and marked so: {reason}")
             print(f"  wrote {outcome.job.output}")
+        if self._harmoniser and not outcome.error:
+            try:
+                if target := self._harmoniser.add(outcome.job.output):
+                    print(f"  wrote {target}")
+            except InputError as error:
+                self.failures += 1
+                print(f"petdenoise: error: {error}", file=sys.stderr)
 
 
 def _named_path(text: str) -> tuple[str, Path]:

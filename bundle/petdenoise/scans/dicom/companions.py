@@ -1,0 +1,143 @@
+"""Objects that highdicom makes about a series, such as a segmentation, and their place in the series' study.
+
+highdicom refuses headers that scanners really write, and decodes their text. So it is given clean stand-ins for the
+images. The patient and the study are put in afterwards, as the bytes that came.
+"""
+
+from collections.abc import Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydicom import Dataset, dcmread, uid
+from pydicom.datadict import keyword_dict
+from pydicom.dataset import FileMetaDataset
+from pydicom.filebase import DicomBytesIO
+from pydicom.filereader import data_element_generator
+from pydicom.filewriter import write_dataset, write_file_meta_info
+from pydicom.valuerep import format_number_as_ds
+
+from petdenoise.scans.dicom.derived import MAKER, new_uid
+from petdenoise.scans.dicom.header import Header, encode_element, from_pydicom, header_of, new_header
+from petdenoise.scans.dicom.series import DicomSource
+
+_PATIENT_GROUP = 0x0010
+_STUDY = {
+    keyword_dict[keyword]
+    for keywords in (
+        "SpecificCharacterSet StudyDate StudyTime StudyID StudyDescription ReferringPhysicianName",
+        "AccessionNumber IssuerOfAccessionNumberSequence PatientIdentityRemoved DeidentificationMethod",
+        "DeidentificationMethodCodeSequence TimezoneOffsetFromUTC",
+    )
+    for keyword in keywords.split()
+}
+_EMPTY = "PatientID PatientName PatientBirthDate PatientSex AccessionNumber StudyID ReferringPhysicianName"
+# highdicom stamps these with the time, so they would differ in a repeat.
+_STAMPS = (
+    *("InstanceCreationDate", "InstanceCreationTime", "DateOfSecondaryCapture", "TimeOfSecondaryCapture"),
+    "ContributingEquipmentSequence",
+)
+_UNKNOWN_DATE, _UNKNOWN_TIME = "19000101", "000000"
+# A companion's series number is its series' plus a multiple of this.
+_NUMBER_STEP = 1000
+
+
+class Companions:
+    """Makes objects about one series. Of a dynamic series they refer to the last frame."""
+
+    def __init__(self, series: DicomSource) -> None:
+        self._series, self._planes, self._header = series, series.frames[-1], series.header
+        self.series_uid = self._header.text("SeriesInstanceUID")
+        self.study_uid = self._header.text("StudyInstanceUID") or self.uid("study")
+
+    def uid(self, *parts: object) -> str:
+        """A UID that follows from the series'."""
+        return new_uid(self.series_uid, *map(str, parts))
+
+    def naming(self, kind: str, place: int, description: str, instance: int = 1) -> dict[str, Any]:
+        """The arguments that each of highdicom's objects takes. `place` orders the new series after their own."""
+        return {
+            "series_instance_uid": self.uid(kind),
+            "series_number": max((int(self._header.number("SeriesNumber") or 0) + place * _NUMBER_STEP) % 2**31, 1),
+            "series_description": description,
+            "sop_instance_uid": self.uid(kind, instance),
+            "instance_number": instance,
+            "manufacturer": MAKER,
+        }
+
+    def stand_in(self, index: int) -> Dataset:
+        """A slice's geometry as a single PET image, whatever the class of its file."""
+        header, image = self._planes[index].header, Dataset()
+        image.update(dict.fromkeys(_EMPTY.split(), ""))
+        image.StudyDate = image.StudyTime = None
+        image.SOPClassUID, image.Modality = uid.PositronEmissionTomographyImageStorage, "PT"
+        image.StudyInstanceUID, image.SeriesInstanceUID = self.study_uid, self.series_uid
+        image.SOPInstanceUID = self.uid("stand-in", index)
+        image.FrameOfReferenceUID = header.text("FrameOfReferenceUID") or self.uid("frame of reference")
+        image.Rows, image.Columns = self._series.shape[-2:]
+        image.ImagePositionPatient = _decimals(header.numbers("ImagePositionPatient"))
+        for keyword in ("ImageOrientationPatient", "PixelSpacing"):
+            setattr(image, keyword, _decimals(self._header.numbers(keyword)))
+        (image.SliceThickness,) = _decimals([round(float(sum(self._series.affine[:3, 0] ** 2) ** 0.5), 5)])
+        image.SpacingBetweenSlices = image.SliceThickness
+        return image
+
+    def write(self, made: Dataset, path: Path) -> None:
+        """Write an object that was made from stand-ins, as one about the real images."""
+        self._refer_to_images(made, {self.uid("stand-in", index): index for index in range(len(self._planes))})
+        stream = DicomBytesIO()
+        stream.is_implicit_VR, stream.is_little_endian = False, True
+        write_dataset(stream, made)
+        header = header_of(map(from_pydicom, data_element_generator(BytesIO(stream.getvalue()), False, True)))
+        inherited = self._header.only({tag for tag in self._header.elements if _is_inherited(tag)})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            _write_file(file, made.file_meta, header.without(*_STAMPS) | self._dates() | inherited, implicit_vr=False)
+
+    def _dates(self) -> Header:
+        """Those of the series, so that a repeat has the same bytes."""
+        dates = (self._header.text(f"{level}Date") for level in ("Series", "Study"))
+        times = (self._header.text(f"{level}Time")[:6] for level in ("Series", "Study"))
+        date = next((each for each in dates if each.isdecimal() and len(each) == 8), _UNKNOWN_DATE)
+        time = next((each for each in times if each.isdecimal() and len(each) % 2 == 0), _UNKNOWN_TIME)
+        dated = new_header(SeriesDate=date, SeriesTime=time) if date != _UNKNOWN_DATE else Header()
+        return dated.updated(ContentDate=date, ContentTime=time)
+
+    def _refer_to_images(self, data_set: Dataset, stand_ins: dict[str, int], in_list: bool = False) -> None:
+        """Put each image in its stand-in's place. A list of evidence names a file once, and none of its frames."""
+        if (index := stand_ins.get(data_set.get("ReferencedSOPInstanceUID", ""))) is not None:
+            plane = self._planes[index]
+            data_set.ReferencedSOPClassUID = plane.header.text("SOPClassUID")
+            data_set.ReferencedSOPInstanceUID = plane.header.text("SOPInstanceUID")
+            if plane.file.shape[0] > 1 and not in_list:
+                data_set.ReferencedFrameNumber = plane.index + 1
+        for element in data_set:
+            for item in element.value if element.VR == "SQ" else ():
+                self._refer_to_images(item, stand_ins, in_list or element.keyword == "ReferencedSeriesSequence")
+            if in_list and element.keyword in ("ReferencedSOPSequence", "ReferencedInstanceSequence"):
+                element.value = list({item.ReferencedSOPInstanceUID: item for item in element.value}.values())
+
+
+def in_implicit_vr(path: Path) -> BinaryIO:
+    """A file that `Companions` wrote, in Implicit VR Little Endian. Each value keeps its bytes."""
+    stored, converted = dcmread(path), BytesIO()
+    _write_file(converted, stored.file_meta, header_of(map(from_pydicom, stored.values())), implicit_vr=True)
+    converted.seek(0)
+    return converted
+
+
+def _is_inherited(tag: int) -> bool:
+    return tag >> 16 == _PATIENT_GROUP or tag in _STUDY
+
+
+def _decimals(numbers: Sequence[float]) -> list[str]:
+    return list(map(format_number_as_ds, numbers))
+
+
+def _write_file(file: BinaryIO, meta: FileMetaDataset, header: Header, implicit_vr: bool) -> None:
+    meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit_vr else uid.ExplicitVRLittleEndian
+    start = DicomBytesIO()
+    write_file_meta_info(start, meta)
+    file.write(bytes(128) + b"DICM" + start.getvalue())
+    # `Header.encode` would keep the pixels in its cache.
+    file.writelines(encode_element(header.elements[tag], implicit_vr) for tag in sorted(header.elements))

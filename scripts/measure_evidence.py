@@ -1,0 +1,130 @@
+"""How short and how complete the list of `denoise --report` is: the tables of docs/evidence.md.
+
+    python scripts/measure_evidence.py FAULTY_MODEL --split test
+
+FAULTY_MODEL is the `models` folder of release 0.2.0, or any model that invents and weakens foci.
+Choose limits on the validation split, and run `--split test` once.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from petdenoise import load_model
+from petdenoise.denoising.model import Model
+from petdenoise.evaluation.detection.observer import find_foci
+from petdenoise.evaluation.evidence.listing import Listed, Verdict, list_foci
+from petdenoise.evaluation.safety.battery import cached
+from petdenoise.evaluation.safety.extremes import spot
+from petdenoise.evaluation.safety.invention import LENGTH_MM, false_peaks
+from petdenoise.evaluation.safety.real import read_real
+from petdenoise.evaluation.safety.rows import denoised
+from petdenoise.evaluation.safety.subjects import Group, Subject, torso
+from petdenoise.scans.scan import Spacing
+from petdenoise.simulation.lesions import interior
+
+DOSES = (1.0, 0.25, 0.08)
+# The seed and number of the simulated abdomens, the sarcoma patients, and the other real scans.
+SPLITS = {
+    "validation": (192, 6, range(1, 27), ["whole_body_fdg"]),
+    "test": (193, 12, range(27, 37), ["amyloid_brain", "nema_phantom", "earl_phantom"]),
+}
+NEAR_MM = 10.0
+CONTRASTS = (30, 100, 300, 1000)
+# A planted focus counts as weakened if it keeps less than this share of its maximum.
+WEAKENED = 0.7
+
+
+def are_near(places: Sequence, others: Sequence, spacing: Spacing) -> list[bool]:
+    return [any(np.linalg.norm(np.subtract(at, other) * spacing) <= NEAR_MM for other in others) for at in places]
+
+
+def voxels(foci: Sequence[Listed], verdict: Verdict) -> list[tuple[int, ...]]:
+    return [each.voxel for each in foci if each.verdict == verdict]
+
+
+def sites(subject: Subject, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+    chosen: list[np.ndarray] = []
+    for place in rng.choice(np.argwhere(interior(subject.body, subject.spacing, 12.0)), 20 * count):
+        if len(chosen) < count and all(np.linalg.norm((place - at) * subject.spacing) > 60 for at in chosen):
+            chosen.append(place)
+    return chosen
+
+
+def share(name: str, hits: Sequence[bool]) -> None:
+    print(f"| {name} | {sum(hits)} of {len(hits)} | {np.mean(hits) if hits else np.nan:.0%} |")
+
+
+def invented(model: Model, subjects: Sequence[Subject], name: str) -> None:
+    hits, are_graded, lengths = [], [], []
+    for subject in subjects:
+        for scan in subject.scans.values():
+            image, spacing = denoised(scan, subject.spacing, model), subject.spacing
+            false, foci = false_peaks(image, subject), list_foci(scan, image, spacing)
+            hits += are_near(false, voxels(foci, "weak support"), spacing)
+            graded = [focus.position for focus in find_foci(image, spacing, strongest=0)] if len(false) else []
+            are_graded += are_near(false, graded, spacing)
+            lengths.append(len(foci))
+    share(f"False foci of {name} (median list: {np.median(lengths):.0f})", hits)
+    share("Those that the model observer grades", [hit for hit, graded in zip(hits, are_graded, strict=True) if graded])
+
+
+def weakened(model: Model, subjects: Sequence[Subject], name: str) -> None:
+    hits, rng = [], np.random.default_rng(0)
+    for subject in subjects:
+        scan, places = subject.scans[0.25].copy(), sites(subject, rng, 2 * len(CONTRASTS))
+        shapes = [spot(scan.shape, subject.spacing, at, 6.0) for at in places]
+        for at, shape, contrast in zip(places, shapes, 2 * CONTRASTS, strict=False):
+            scan += contrast * subject.truth[*at] * shape
+        image = denoised(scan, subject.spacing, model)
+        kept = [image[shape > 0.25].max() / scan[shape > 0.25].max() for shape in shapes]
+        lost = [at for at, each in zip(places, kept, strict=True) if each < WEAKENED]
+        hits += are_near(lost, voxels(list_foci(scan, image, subject.spacing), "weakened"), subject.spacing)
+    share(f"Intense 6 mm foci that lose over 30% of their maximum to {name}", hits)
+
+
+def planted(model: Model, subjects: Sequence[Subject]) -> None:
+    """Foci of 8 to 25 mm that are in one of the two images alone."""
+    added, erased, rng = [], [], np.random.default_rng(1)
+    for subject in subjects:
+        scan, spacing, places = subject.scans[0.25], subject.spacing, sites(subject, rng, 8)
+        image = denoised(scan, spacing, model)
+        foci = sum(subject.truth[*at] * spot(scan.shape, spacing, at, rng.uniform(8, 25)) for at in places)
+        added += are_near(places, voxels(list_foci(scan, image + foci, spacing), "weak support"), spacing)
+        erased += are_near(places, voxels(list_foci(scan + 4 * foci, image, spacing), "weakened"), spacing)
+    share("Foci of twice their background, added to the result", added)
+    share("Foci of five times their background, erased from it", erased)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("faulty", help="the folder of a model that invents and weakens foci")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of public scans")
+    parser.add_argument("--split", choices=SPLITS, default="validation")
+    parser.add_argument("--cache", type=Path, default=Path("runs/measurements"), help="keeps the simulated subjects")
+    arguments = parser.parse_args()
+    seed, count, sarcomas, others = SPLITS[arguments.split]
+    subjects = [cached(arguments.cache, torso, Group(seed, LENGTH_MM, 0, DOSES), number) for number in range(count)]
+    default, bare = load_model(), load_model(arguments.faulty, bare=True)
+
+    invented(bare, subjects, "the faulty model")
+    weakened(bare, subjects, "its network alone")
+    weakened(load_model(arguments.faulty), subjects, "it with the guard")
+    planted(default, subjects)
+    for dose in DOSES:
+        pairs = ((each.scans[dose], each.spacing) for each in subjects)
+        lengths = [len(list_foci(scan, denoised(scan, spacing, default), spacing)) for scan, spacing in pairs]
+        print(f"Default model, healthy abdomens at {dose:.0%} dose: {lengths}")
+    paths = [f"sarcoma/STS_{number:03d}/PET_image.nii.gz" for number in sarcomas] + others
+    for path in paths:
+        scan, spacing, _ = read_real(arguments.data / path)
+        foci = list_foci(scan, denoised(scan, spacing, default), spacing)
+        print(
+            f"{path}: {len(voxels(foci, 'weak support'))} with weak support, {len(voxels(foci, 'weakened'))} weakened"
+        )
+
+
+if __name__ == "__main__":
+    main()
