@@ -21,12 +21,15 @@ from urllib.parse import urlencode
 import nibabel
 import numpy as np
 
+from petdenoise.evaluation.evidence.report import write_report
 from petdenoise.jobs.batch import denoise_path
-from petdenoise.scans import read_scan, write_scan
+from petdenoise.scans import read_labels, read_scan, write_scan
+from petdenoise.scans.formats.names import REPORT_NAME, companion
 
 LOOPBACK = "127.0.0.1"
 TOLERANCE = 0.005
-REQUESTS = {"a plain request": {}, "a request for integers, as from Slicer": {"result_dtype": "uint8"}}
+# What the plug-in of 3D Slicer asks for. That of OHIF differs in the type alone.
+AS_SLICER = {"result_dtype": "uint8", "result_extension": ".nrrd"}
 
 
 def make_environment(folder: Path) -> None:
@@ -66,13 +69,20 @@ def agrees(served_file: Path, expected_file: Path) -> bool:
     return bool(served.get_data_dtype() == np.float32 and difference < TOLERANCE and shift < 1e-3)
 
 
+def marks_the_foci(served_file: Path, report: Path) -> bool:
+    supports = read_scan(report / "support.nii.gz", pet_only=False)
+    served, expected = read_labels(served_file, onto=supports), supports.voxels > 0
+    print(f"  labels {np.unique(served)}; {served.sum()} voxels against the command's {expected.sum()}")
+    return bool(np.count_nonzero(served != expected) <= 0.1 * expected.sum())
+
+
 def check(bundle: Path, scan: Path, environment: Path, folder: Path) -> bool:
     app, image, expected = folder / "app", folder / "studies" / "scan.nii.gz", folder / "expected.nii.gz"
     shutil.copytree(environment / "monailabel" / "sample-apps" / "monaibundle", app)
     shutil.unpack_archive(bundle, app / "model")
     (unpacked,) = (app / "model").iterdir()
     write_scan(read_scan(scan), image)
-    denoise_path(image, expected, model=unpacked)
+    (outcome,) = denoise_path(image, expected, model=unpacked, report=write_report).outcomes
 
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
@@ -85,13 +95,16 @@ def check(bundle: Path, scan: Path, environment: Path, folder: Path) -> bool:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
         wait_until_up(server, port)
-        verdicts = []
-        for name, params in REQUESTS.items():
-            started = time.monotonic()
-            answer = ask(port, f"/infer/{unpacked.name}?image=scan&output=image", params)
-            print(f"{name}: {time.monotonic() - started:.1f} s")
-            (folder / "served.nii.gz").write_bytes(answer)
-            verdicts.append(agrees(folder / "served.nii.gz", expected))
+        infer = f"/infer/{unpacked.name}?image=scan&output="
+        (folder / "served.nii.gz").write_bytes(ask(port, infer + "image", {}))
+        (folder / "served.nrrd").write_bytes(ask(port, infer + "image", AS_SLICER))
+        answer = json.loads(ask(port, infer + "json", {}))
+        print({key: answer[key] for key in ("out_of_range", "foci", "label_names")})
+        verdicts = [
+            agrees(folder / "served.nii.gz", expected),
+            marks_the_foci(folder / "served.nrrd", companion(expected, REPORT_NAME)),
+            answer["out_of_range"] == outcome.out_of_range,
+        ]
         return all(verdicts)
     except RuntimeError as error:
         raise SystemExit(f"{(folder / 'log').read_text()}\n{error}") from error

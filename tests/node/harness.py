@@ -87,12 +87,13 @@ class Archive:
         self.port, self.images, self.answers, self._server = free_port(), [], [], None
         self.address = f"ARCHIVE@{LOOPBACK}:{self.port}"
 
-    def start(self, syntaxes=(EXPLICIT, IMPLICIT), tls=None):
+    def start(self, syntaxes=(EXPLICIT, IMPLICIT), tls=None, also=()):
         self.stop()
+        kinds = (PetImage, pydicom.uid.EnhancedPETImageStorage, *also)
         self._server = AE("ARCHIVE").start_server(
             (LOOPBACK, self.port),
             block=False,
-            contexts=[build_context(kind, list(syntaxes)) for kind in (PetImage, pydicom.uid.EnhancedPETImageStorage)],
+            contexts=[build_context(kind, list(syntaxes)) for kind in kinds],
             evt_handlers=[(evt.EVT_C_STORE, self._store)],
             ssl_context=tls,
         )

@@ -5,16 +5,16 @@ import json
 import logging
 import os
 import signal
+import sys
 import threading
 import warnings
 from contextlib import closing
 from dataclasses import MISSING, fields
 from pathlib import Path
 
-from petdenoise.node import upkeep
+from petdenoise.errors import InputError
 from petdenoise.node.audit import LOG
 from petdenoise.node.settings import Settings, load_settings
-from petdenoise.node.spool import Spool
 
 _OPTIONS = [option for option in fields(Settings) if option.metadata]
 
@@ -22,25 +22,40 @@ _OPTIONS = [option for option in fields(Settings) if option.metadata]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="YAML", help="a file with any of these options, and rules")
     for option in _OPTIONS:
-        default = "" if option.default in (MISSING, None, ()) else f" (default: {option.default})"
-        parser.add_argument(
-            f"--{option.name.replace('_', '-')}",
-            action="append" if option.default == () else "store",
-            metavar=option.metadata["metavar"],
-            help=option.metadata["help"] + default,
-        )
+        name, summary = f"--{option.name.replace('_', '-')}", option.metadata["help"]
+        if option.default is False:
+            parser.add_argument(name, action="store_const", const="true", help=summary)
+            continue
+        default = "" if option.default in (MISSING, None, (), 0) else f" (default: {option.default})"
+        action = "append" if option.default == () else "store"
+        parser.add_argument(name, action=action, metavar=option.metadata["metavar"], help=summary + default)
     group = parser.add_argument_group("instead of serving")
     actions = group.add_mutually_exclusive_group()
     actions.add_argument("--status", action="store_true", help="show what is waiting, done and failed")
+    actions.add_argument("--dry-run", type=Path, metavar="DIR", help="show what each series of a folder would get")
     actions.add_argument("--retry", nargs="?", const="", metavar="UID", help="take up a series, or all in trouble")
     actions.add_argument("--accept", metavar="UID", help="take a series as whole, such as a cropped one")
     actions.add_argument("--discard", metavar="UID", help="delete a series now, and end its delivery")
-    group.add_argument("--json", action="store_true", help="give the status as JSON")
+    group.add_argument("--json", action="store_true", help="give the status or the dry run as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
     given = {option.name: getattr(arguments, option.name) for option in _OPTIONS}
-    settings = load_settings(arguments.config, {name: value for name, value in given.items() if value is not None})
+    options = {name: value for name, value in given.items() if value is not None}
+    if arguments.dry_run:
+        from petdenoise.node.dry_run import dry_run_rows, dry_run_text
+
+        settings, folder = load_settings(arguments.config, {"spool": "unused"} | options), arguments.dry_run
+        print(
+            json.dumps(dry_run_rows(settings, folder), indent=2) if arguments.json else dry_run_text(settings, folder)
+        )
+        return 0
+    if sys.platform == "win32":
+        raise InputError("serve", "cannot keep its spool safe on Windows", "Run the node on Linux")
+    from petdenoise.node import upkeep
+    from petdenoise.node.spool import Spool
+
+    settings = load_settings(arguments.config, options)
     if not (arguments.status or arguments.json) and {arguments.retry, arguments.accept, arguments.discard} == {None}:
         return _serve(settings)
     with closing(Spool(settings.spool)) as spool:

@@ -29,9 +29,10 @@ def harmonised(result: Scan, fwhm_mm: float, derivation: Derivation) -> Scan:
 
     for frame in result.frames:
         is_finite = np.isfinite(frame)
-        np.copyto(
-            frame, blur(frame if is_finite.all() else only_finite(frame), result.spacing, fwhm_mm), where=is_finite
-        )
+        filtered = blur(frame if is_finite.all() else only_finite(frame), result.spacing, fwhm_mm)
+        # A value that is missing stays so, and does not dim its neighbours.
+        shares = 1 if is_finite.all() else blur(is_finite.astype(np.float32), result.spacing, fwhm_mm)
+        np.divide(filtered, shares, out=frame, where=is_finite)
     details = f"Harmonised by a 3D Gaussian filter of {fwhm_mm:g} mm FWHM. {derivation.details}"
     return replace(result, derivation=replace(derivation, label=f"Harmonised {fwhm_mm:g} mm", details=details))
 

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import traceback
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,8 +27,10 @@ class AuditLog:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.counts: Counter[str] = Counter()
 
     def __call__(self, event: str, **facts: object) -> None:
+        self.counts[event] += 1
         line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="seconds"), "event": event, **facts})
         brief = (f"{name}={json.dumps(fact)}" for name, fact in facts.items() if not isinstance(fact, dict))
         LOG.info("%s %s", event, " ".join(brief))

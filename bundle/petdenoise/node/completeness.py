@@ -6,12 +6,19 @@ from pathlib import Path
 from petdenoise.errors import InputError
 from petdenoise.node.entries import Series
 from petdenoise.scans import Derivation, DicomSource, ScanFiles, find_scans
-from petdenoise.scans.dicom.file import FileReader
-from petdenoise.scans.dicom.kinds import series_type
+from petdenoise.scans.dicom.file import DicomFile, FileReader
+from petdenoise.scans.dicom.kinds import announced_images, series_type
 from petdenoise.words import plural
 
 _PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientWeight")
 _REMEDY = "Send the whole series again or, if it is whole as it is, use --accept"
+
+
+def declared_files(file: DicomFile) -> int | None:
+    """How many files the series has, unless its files hold several images or it does not count its frames."""
+    images = announced_images(file.header)
+    has_frames = series_type(file.header) in ("DYNAMIC", "GATED")
+    return None if file.shape[0] > 1 or (has_frames and images == file.header.number("NumberOfSlices")) else images
 
 
 def whole_scan(series: Series, folder: Path, *, outdated: int, may_be_cropped: bool) -> ScanFiles:

@@ -2,11 +2,23 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from petdenoise.scans.dicom.header import Header
 
 State = Literal["waiting", "denoising", "sending", "done", "skipped", "failed"]
+# What the status calls them. A series that was delivered with a mark is `marked`, not `done`.
+SHOWN_STATES = ("waiting", "denoising", "sending", "done", "marked", "skipped", "failed")
 # How an image differs from one that is held under its UID. With nothing usable held, it is new.
 Change = Literal["new", "none", "headers", "pixels"]
+_LONGEST_TEXT = 128
+
+
+def shown_text(header: "Header", keyword: str) -> str:
+    """An attribute as one line that cannot steer a terminal."""
+    text = header.raw(keyword).decode(header.codec, "replace")[:_LONGEST_TEXT]
+    return "".join(character if character.isprintable() else " " for character in text).strip()
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,8 @@ class Image:
         study, series, instance: Its UIDs.
         declared: The number of images that it announces for its series.
         digest: A hash of its bytes.
+        description, accession: Its series' description and accession number. They reach the status, and no log.
+        sender: As `AET@ADDRESS`.
     """
 
     study: str
@@ -24,6 +38,9 @@ class Image:
     instance: str
     declared: int | None
     digest: str
+    description: str
+    accession: str
+    sender: str
 
     @property
     def name(self) -> str:
@@ -48,6 +65,9 @@ class Series:
         transfer: Goes up each time that a sender begins the series again.
         corrected_in: The last transfer that changed an image. Images of earlier ones are outdated.
         accepted: Whether the operator has said that the series is whole as it is.
+        rule: The number of the rule that it was treated by, if any.
+        marks: One on each line: what its result is marked with, and which evidence the archive did not get.
+        foci: How many its evidence lists, if there is any.
     """
 
     name: str
@@ -67,8 +87,40 @@ class Series:
     transfer: int
     corrected_in: int
     accepted: bool
+    description: str
+    accession: str
+    sender: str
+    rule: int | None
+    model: str
+    marks: str
+    foci: int | None
+
+    @property
+    def shown_state(self) -> str:
+        return "marked" if self.state == "done" and self.marks else self.state
 
     @property
     def counted(self) -> bool:
         """Whether exactly the declared number of images has come."""
         return self.images == self.declared
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is remembered of a denoised series for the trends.
+
+    Attributes:
+        source: A hash of its UIDs, so that a repeat or a correction takes the earlier reading's place.
+        protocol: A hash of its tracer and description.
+        seconds: How long it took to denoise.
+        activity_kept: Its total activity after denoising, over that before.
+    """
+
+    source: str
+    time: float
+    scanner: str
+    protocol: str
+    seconds: float
+    noise: float
+    tissue_suv: float | None
+    activity_kept: float

@@ -4,24 +4,21 @@ import shutil
 import threading
 import time
 from dataclasses import replace
-from pathlib import Path
-
-from pydicom import dcmread
 
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.node.audit import without_values
+from petdenoise.node.choice import Choice, choose, slice_header
 from petdenoise.node.completeness import is_known_whole, marked_incomplete, whole_scan
-from petdenoise.node.delivery import postpone
+from petdenoise.node.delivery import NOT_TAKEN, postpone
 from petdenoise.node.entries import Series
-from petdenoise.node.settings import Rule, Settings
-from petdenoise.node.spool import Spool, sync
-from petdenoise.scans import DicomSource, ScanFiles, read_scan, write_scan
-from petdenoise.scans.dicom import kinds
-from petdenoise.scans.dicom.derived import read_derivation
-from petdenoise.scans.dicom.file import FileReader, is_volume_image
-from petdenoise.scans.dicom.header import Header
+from petdenoise.node.history import reading_of
+from petdenoise.node.outputs import write_outputs
+from petdenoise.node.settings import Settings
+from petdenoise.node.spool import Spool
+from petdenoise.scans import DicomSource, ScanFiles, read_scan
+from petdenoise.scans.dicom.file import FileReader
 
 # Even the declared count waits this long, in case the scanner counts by bed position and more follow.
 SETTLE_S, SETTLE_UNRELEASED_S = 2.0, 10.0
@@ -42,8 +39,7 @@ class Processor:
 
     def __init__(self, settings: Settings, spool: Spool, stopping: threading.Event | None = None) -> None:
         self._settings, self._spool, self._stopping = settings, spool, stopping or threading.Event()
-        names = dict.fromkeys(rule.model or settings.model for rule in (Rule(), *settings.rules))
-        self._models = {name: load_model(name, settings.device) for name in names}
+        self._models = {name: load_model(name, settings.device) for name in settings.models}
         for name, model in self._models.items():
             if len(model.description.channels) > 1:
                 raise InputError(name, "needs other images beside the PET", "Give the node a model for PET alone")
@@ -83,10 +79,6 @@ class Processor:
         if self._spool.move(series, "skipped", reason):
             self._spool.audit("skipped", series=series.uid, reason=reason)
 
-    def _rule_for(self, header: Header) -> Rule:
-        tracer, description = kinds.tracer_name(header), kinds.series_description(header)
-        return next((rule for rule in self._settings.rules if rule.matches(tracer, description)), Rule())
-
     def _process(self, series: Series) -> None:
         if series.starts >= MAX_STARTS:
             cause = f"the node died {MAX_STARTS} times while denoising it"
@@ -98,65 +90,52 @@ class Processor:
         if series.counted:
             self._spool.drop_outdated(series)
         outdated = self._spool.outdated(series)
-        header = self._slice_header(series, outdated)
-        rule = self._rule_for(header)
-        if reason := _why_not_wanted(header) or (rule.skip and "a rule skips it"):
-            self._skip(series, reason)
+        received = self._spool.received(series)
+        paths = set(received.iterdir()).difference(outdated)
+        choice = choose(self._settings, slice_header(map(FileReader().read, paths)))
+        model = "" if choice.skip else self._models[choice.model].description.name
+        self._spool.update(series, rule=choice.rule, model=model)
+        if choice.skip:
+            self._skip(series, choice.skip)
         else:
-            files = whole_scan(
-                series, self._spool.received(series), outdated=len(outdated), may_be_cropped=rule.cropped
-            )
-            self._denoise(series, files, rule)
-
-    def _slice_header(self, series: Series, outdated: list[Path]) -> Header:
-        """The header of a PET slice or, if the series has none, of any of its files."""
-        reader, header = FileReader(), Header()
-        for path in set(self._spool.received(series).iterdir()).difference(outdated):
-            header = file.header if (file := reader.read(path)) else header
-            if is_volume_image(header, pet_only=True) and not kinds.why_not_a_volume(header):
-                break
-        return header
+            files = whole_scan(series, received, outdated=len(outdated), may_be_cropped=choice.cropped)
+            self._denoise(series, files, choice)
 
     def _stop_if_asked(self, share: float) -> None:
         if self._stopping.is_set():
             raise InterruptedError
 
-    def _denoise(self, series: Series, files: ScanFiles, rule: Rule) -> None:
-        model = self._models[rule.model or self._settings.model]
-        strength = self._settings.strength if rule.strength is None else rule.strength
-        grain = self._settings.grain if rule.grain is None else rule.grain
-        scan = read_scan(files)
-        denoised = denoise_scan(scan, model, strength, grain=grain, reuse_memory=True, progress=self._stop_if_asked)
-        scan = denoised.scan
+    def _denoise(self, series: Series, files: ScanFiles, choice: Choice) -> None:
+        started, source = time.monotonic(), read_scan(files)
+        denoised = denoise_scan(
+            source,
+            self._models[choice.model],
+            choice.strength,
+            grain=choice.grain,
+            reuse_memory=not choice.evidence,
+            progress=self._stop_if_asked,
+        )
+        scan, marks = denoised.scan, [f"out of the model's range: {reason}" for reason in denoised.out_of_range]
         assert scan.derivation and isinstance(files.source, DicomSource)
         if not (whole := is_known_whole(series, files.source)):
             scan = replace(scan, derivation=marked_incomplete(scan.derivation, files.source))
+            marks.append("may be incomplete: nothing confirms its count of images")
 
         outgoing = self._spool.outgoing(series)
         for earlier in outgoing.parent.glob("result-*"):
             shutil.rmtree(earlier)
-        write_scan(scan, outgoing)
-        written = list(outgoing.iterdir())
-        for path in (*written, outgoing, outgoing.parent):
-            sync(path)
-        result = str(dcmread(written[0], specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID)
+        result, foci, fault = write_outputs(source, scan, choice, outgoing)
+        if fault:
+            marks.append(f"its evidence could not be made: {fault}")
+            self._spool.audit("warning", series=series.uid, reason=marks[-1])
 
         earlier_result = {"supersedes": series.result} if series.result not in ("", result) else {}
         record = {key: value for key, value in denoised.record.items() if key != "source"}
         facts = {"images": series.images, "may_be_incomplete": not whole, "result": result, **earlier_result}
+        facts |= {"rule": choice.rule, "harmonise": choice.harmonise, "foci": foci}
         self._spool.audit("denoised", series=series.uid, **facts, record=record)
-        if result == series.delivered:
+        self._spool.add_reading(reading_of(series, denoised, time.time(), time.monotonic() - started))
+        if is_repeat := result == series.delivered:
             shutil.rmtree(outgoing)
-        self._spool.move(series, "done" if result == series.delivered else "sending", result=result)
-
-
-def _why_not_wanted(header: Header) -> str | None:
-    if not is_volume_image(header, pet_only=True):
-        return f"not PET ({kinds.other_kind(header)})"
-    if kind := kinds.why_not_a_volume(header):
-        return f"not a PET volume ({kind})"
-    if read_derivation(header):
-        return "already denoised by petdenoise"
-    if kinds.is_attenuation_corrected(header) is False:
-        return "not corrected for attenuation"
-    return None
+            marks += [mark for mark in series.marks.splitlines() if mark.startswith(NOT_TAKEN)]
+        self._spool.move(series, "done" if is_repeat else "sending", result=result, marks="\n".join(marks), foci=foci)

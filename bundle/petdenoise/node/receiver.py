@@ -20,15 +20,15 @@ from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
 from petdenoise.errors import InputError
+from petdenoise.node.completeness import declared_files
 from petdenoise.node.connections import TIMEOUT_S, acknowledge_at_once, cut, end_if_never_requested, tune_socket
-from petdenoise.node.entries import Image
+from petdenoise.node.entries import Image, shown_text
 from petdenoise.node.repeats import change_from
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.node.syntaxes import syntaxes_for
 from petdenoise.node.tls import tls_context
-from petdenoise.scans.dicom.file import DicomFile, FileReader
-from petdenoise.scans.dicom.kinds import announced_images, series_type
+from petdenoise.scans.dicom.file import FileReader
 
 SUCCESS, DUPLICATE, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0111, 0xA700, 0xC000
 MAX_IMAGE_BYTES = 4 * 2**30
@@ -168,8 +168,10 @@ class _AssociationHandler:
             if not all(0 < len(each) <= 128 for each in uids):
                 return self._refuse(CANNOT_UNDERSTAND, "the image lacks a study, series or instance UID")
             study, series, instance = map(_printable, uids)
-            declared = _declared_files(file)
-            image = Image(study, series, instance, declared, hashlib.sha256(content).hexdigest())
+            declared = declared_files(file)
+            description, accession = (shown_text(file.header, key) for key in ("SeriesDescription", "AccessionNumber"))
+            digest = hashlib.sha256(content).hexdigest()
+            image = Image(study, series, instance, declared, digest, description, accession, self._sender)
             begun = next(iter(self._spool.series_of(image)), None)
             if shutil.disk_usage(self._spool.root).free < self._settings.min_free_gb * 1e9:
                 if begun:
@@ -203,13 +205,6 @@ class _AssociationHandler:
         # After a refusal, even an orderly end does not mean that a series is whole.
         for name, images in () if self._refused else self._brought.items():
             self._spool.mark_released(name, images)
-
-
-def _declared_files(file: DicomFile) -> int | None:
-    """How many files the series has, unless its files hold several images or it does not count its frames."""
-    images = announced_images(file.header)
-    has_frames = series_type(file.header) in ("DYNAMIC", "GATED")
-    return None if file.shape[0] > 1 or (has_frames and images == file.header.number("NumberOfSlices")) else images
 
 
 def _printable(text: str) -> str:

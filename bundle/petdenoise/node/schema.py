@@ -1,9 +1,10 @@
 """The tables of the spool's queue. A new queue is made in format 1 and upgraded, as a stored one is."""
 
 import sqlite3
+from itertools import chain
 from pathlib import Path
 
-FORMAT = 2
+FORMAT = 3
 
 _FORMAT_1 = (
     """CREATE TABLE series (
@@ -31,12 +32,22 @@ _FORMAT_2 = (
     # Format 1 acknowledged a correction and delivered nothing. If that may have happened, a repeat counts as one.
     "UPDATE images SET digest = '' WHERE series IN (SELECT name FROM series WHERE state='done' AND revision > images)",
 )
+_FORMAT_3 = (
+    *(f"ALTER TABLE series ADD COLUMN {name} TEXT DEFAULT ''" for name in ("description", "accession", "sender")),
+    "ALTER TABLE series ADD COLUMN rule INTEGER",
+    *(f"ALTER TABLE series ADD COLUMN {name} TEXT DEFAULT ''" for name in ("model", "marks")),
+    "ALTER TABLE series ADD COLUMN foci INTEGER",
+    """CREATE TABLE readings (
+        source TEXT PRIMARY KEY, time REAL, scanner TEXT, protocol TEXT, seconds REAL,
+        noise REAL, tissue_suv REAL, activity_kept REAL
+    )""",
+)
 
 
 def upgrade(queue: sqlite3.Connection, root: Path) -> None:
     """Bring the queue of the spool at `root` to the present format, in the caller's transaction."""
     (found,) = queue.execute("PRAGMA user_version").fetchone()
-    for statement in (_FORMAT_1 if found < 1 else ()) + (_FORMAT_2 if found < 2 else ()):
+    for statement in chain(*(_FORMAT_1, _FORMAT_2, _FORMAT_3)[found:]):
         queue.execute(statement)
     if found == 1:
         sending = queue.execute("SELECT name, revision, result FROM series WHERE state='sending'").fetchall()

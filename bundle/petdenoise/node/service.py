@@ -1,4 +1,4 @@
-"""The running node: a listener, and a thread each for denoising, delivery and deletion."""
+"""The running node: a listener, the status page, and a thread each for denoising, delivery and deletion."""
 
 import threading
 import time
@@ -8,10 +8,12 @@ from contextlib import ExitStack, closing, contextmanager
 from petdenoise import __version__
 from petdenoise.node.audit import LOG, without_values
 from petdenoise.node.delivery import Courier
+from petdenoise.node.monitor import Monitor
 from petdenoise.node.processing import Processor
 from petdenoise.node.receiver import listening
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
+from petdenoise.node.web import serving
 
 _IDLE_S, _AFTER_FAULT_S = 0.2, 10.0
 # When the node stops, the archive gets this long to answer for the image that is on its way.
@@ -26,19 +28,23 @@ def running(settings: Settings) -> Iterator[Spool]:
         spool = stack.enter_context(closing(Spool(settings.spool, create=True)))
         stack.enter_context(spool.claimed())
         courier, processor = Courier(settings, spool, stopping), Processor(settings, spool, stopping)
+        faults: dict[str, str] = {}
+        if settings.status_port:
+            stack.enter_context(serving(settings, Monitor(settings, spool, faults)))
         stack.enter_context(listening(settings, spool))
         address = f"{settings.ae_title}@{settings.host}:{settings.port}"
         spool.audit("started", listening=address, archive=str(archive), version=__version__, models=processor.weights)
         stack.callback(spool.audit, "stopped")
-        for step in (processor.process_next, lambda: _delete_expired(settings, spool)):
-            stack.callback(_start(step, stopping).join)
-        stack.callback(_end_delivery, courier, _start(courier.deliver_next, stopping))
+        steps = {"denoising": processor.process_next, "deletion": lambda: _delete_expired(settings, spool)}
+        for job, step in steps.items():
+            stack.callback(_start(job, step, stopping, faults).join)
+        stack.callback(_end_delivery, courier, _start("delivery", courier.deliver_next, stopping, faults))
         stack.callback(stopping.set)
         yield spool
 
 
-def _start(step: Callable[[], bool], stopping: threading.Event) -> threading.Thread:
-    thread = threading.Thread(target=_repeat, args=(step, stopping), daemon=True)
+def _start(job: str, step: Callable[[], bool], stopping: threading.Event, faults: dict[str, str]) -> threading.Thread:
+    thread = threading.Thread(target=_repeat, args=(job, step, stopping, faults), daemon=True)
     thread.start()
     return thread
 
@@ -50,14 +56,17 @@ def _end_delivery(courier: Courier, thread: threading.Thread) -> None:
     thread.join(_LAST_ANSWER_S)
 
 
-def _repeat(step: Callable[[], bool], stopping: threading.Event) -> None:
+def _repeat(job: str, step: Callable[[], bool], stopping: threading.Event, faults: dict[str, str]) -> None:
     """Take a step whenever there is one. No fault ends the thread, as the node would go on acknowledging."""
     while not stopping.is_set():
         try:
-            if not step():
+            is_busy = step()
+            faults.pop(job, None)
+            if not is_busy:
                 stopping.wait(_IDLE_S)
         except Exception as error:
-            LOG.error("Trying again after %s", without_values(error))
+            faults[job] = without_values(error)
+            LOG.error("Trying again after %s", faults[job])
             stopping.wait(_AFTER_FAULT_S)
 
 

@@ -14,6 +14,7 @@ import yaml
 
 from petdenoise.errors import InputError
 from petdenoise.node.addresses import Address, Destination, Sender, parse_address, parse_port, parse_title
+from petdenoise.node.tracers import is_tracer
 
 
 def _option(parse: Callable[[Any], Any], metavar: str, summary: str, default: Any = MISSING) -> Any:
@@ -42,24 +43,37 @@ def _one_of(choices: Mapping[str, Any]) -> Callable[[str], Any]:
     return parse
 
 
-_YES_OR_NO = _one_of({"true": True, "yes": True, "false": False, "no": False})
+_YES_OR_NO = _one_of({"true": True, "yes": True, "false": False, "no": False, "on": True, "off": False})
+_LOOPBACK = ipaddress.ip_address("127.0.0.1")
+
+
+def _filter_width(text: str) -> float:
+    from petdenoise.jobs.harmonised import WIDEST_FILTER_MM
+
+    return _number(WIDEST_FILTER_MM)(text.lower().removesuffix("mm"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """What to do with the series whose tracer and description each hold one of the given words."""
+    """What to do with the series whose tracer and description each fit one of the given words."""
 
-    tracer: tuple[str, ...] = _option(str.casefold, "WORD", "part of the tracer's name", ())
+    tracer: tuple[str, ...] = _option(
+        str.casefold, "WORD", "the tracer's name, a part of it, its class or its code", ()
+    )
     description: tuple[str, ...] = _option(str.casefold, "WORD", "part of the series description", ())
     model: str | None = _option(str, "NAME_OR_DIR", "the model", None)
     strength: float | None = _option(_number(1), "S", "the strength", None)
     grain: float | None = _option(_number(1), "G", "the grain", None)
+    harmonise: float | None = _option(_filter_width, "MM", "the filter of a second series", None)
+    evidence: bool | None = _option(_YES_OR_NO, "", "send the evidence", None)
     skip: bool = _option(_YES_OR_NO, "", "leave it", False)
     cropped: bool = _option(_YES_OR_NO, "", "take it even if it is short of its declared count", False)
 
-    def matches(self, tracer: str, description: str) -> bool:
-        conditions = ((self.tracer, tracer), (self.description, description))
-        return all(not words or any(word in text.casefold() for word in words) for words, text in conditions)
+    def matches(self, tracer: str, description: str, coded_tracer: str = "") -> bool:
+        fits_tracer = not self.tracer or any(is_tracer(word, tracer, coded_tracer) for word in self.tracer)
+        return fits_tracer and (
+            not self.description or any(word in description.casefold() for word in self.description)
+        )
 
 
 _TLS = {"listen": ("listen",), "forward": ("forward",), "both": ("listen", "forward")}
@@ -72,7 +86,7 @@ class Settings:
     spool: Path = _option(Path, "DIR", "the private folder that holds images, the queue and the audit log")
     forward: Destination | None = _option(Destination.parse, "AET@HOST:PORT", "the archive", None)
     port: int = _option(parse_port, "N", "the port to listen on", 11112)
-    host: Address = _option(parse_address, "ADDRESS", "the address to listen on", ipaddress.ip_address("127.0.0.1"))
+    host: Address = _option(parse_address, "ADDRESS", "the address to listen on", _LOOPBACK)
     ae_title: str = _option(parse_title, "AET", "the node's AE title", "PETDENOISE")
     allow: tuple[Sender, ...] = _option(
         Sender.parse, "[AET@]ADDRESS[/BITS]", "an allowed sender, repeatable; required unless on loopback", ()
@@ -80,6 +94,8 @@ class Settings:
     model: str = _option(str, "NAME_OR_DIR", "the model; given here, it overrides the rules", "default")
     strength: float = _option(_number(1), "S", "how much noise to remove, from 0 to 1; likewise", 1.0)
     grain: float | None = _option(_number(1), "G", "how much texture to keep (default: the model's); likewise", None)
+    harmonise: float = _option(_filter_width, "MM", "also send each result after this Gaussian filter; likewise", 0.0)
+    evidence: bool = _option(_YES_OR_NO, "", "also send a summary, outlines and measurements; likewise", False)
     device: str = _option(str, "DEVICE", "auto, cpu or cuda", "auto")
     quiet_seconds: float = _option(_number(), "N", "silence that ends a series short of a declared count", 60.0)
     keep_hours: float = _option(_number(), "N", "time until a delivered or skipped series is deleted", 24.0)
@@ -88,7 +104,14 @@ class Settings:
     tls_certificate: Path | None = _option(Path, "PEM", "the node's certificate", None)
     tls_key: Path | None = _option(Path, "PEM", "its private key, unless in the same file", None)
     tls_ca: Path | None = _option(Path, "PEM", "the authority that the peers' certificates must come from", None)
+    status_port: int | None = _option(parse_port, "N", "the port of the status page, /health and /metrics", None)
+    status_host: Address = _option(parse_address, "ADDRESS", "its address; any other needs protection", _LOOPBACK)
+    status_password_file: Path | None = _option(Path, "FILE", "protects it, together with --tls-certificate", None)
     rules: tuple[Rule, ...] = ()
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(rule.model or self.model for rule in (Rule(), *self.rules)))
 
     def require_servable(self) -> Destination:
         """Refuse settings that are unsafe to listen with, and return the archive."""
@@ -99,7 +122,15 @@ class Settings:
             raise InputError(f"--host {self.host}", cause, "Add --allow AET@ADDRESS for each sender")
         if self.forward.port == self.port and self.forward.title == self.ae_title:
             raise InputError(f"--forward {self.forward}", "has the node's own title and port", "Name the archive")
-        if not self.tls and (self.tls_certificate or self.tls_key or self.tls_ca):
+        if self.status_port is None and (self.status_password_file or self.status_host != _LOOPBACK):
+            raise InputError("--status-port", "is missing, so there is no status page", "Give its port")
+        is_protected = self.status_password_file and self.tls_certificate
+        if not self.status_host.is_loopback and not is_protected:
+            cause = "can be reached from other machines, and the page is not protected"
+            raise InputError(
+                f"--status-host {self.status_host}", cause, "Add --status-password-file and --tls-certificate"
+            )
+        if not self.tls and (self.tls_ca or ((self.tls_certificate or self.tls_key) and not is_protected)):
             raise InputError("--tls", "is missing, so the certificates are unused", "Give listen, forward or both")
         return self.forward
 

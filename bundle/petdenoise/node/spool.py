@@ -1,6 +1,6 @@
 """The node's memory: images in files, and each series' state in SQLite.
 
-    queue.sqlite  audit.jsonl  series/FOLDER/received/HASH.dcm  series/FOLDER/result-REVISION/
+    queue.sqlite  audit.jsonl  series/FOLDER/received/HASH.dcm  series/FOLDER/result-REVISION/[KIND/]
 
 A file is on disk before the queue mentions it, so the node can be killed at any point. FOLDER is random and
 HASH is a digest: no header text reaches a path.
@@ -15,16 +15,18 @@ import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from petdenoise.errors import InputError, require_known_format
 from petdenoise.node.audit import AuditLog, private_opener
-from petdenoise.node.entries import Change, Image, Series, State
+from petdenoise.node.entries import Change, Image, Reading, Series, State
 from petdenoise.node.schema import FORMAT, upgrade
 
 # An image that comes after this much silence begins another transfer of its series.
 _NEW_TRANSFER_S = 60.0
+_READINGS_KEPT_S = 180 * 86400
 
 
 def sync(path: Path) -> None:
@@ -111,7 +113,7 @@ class Spool:
         return self.folder(series) / "received"
 
     def outgoing(self, series: Series) -> Path:
-        """The folder of the denoised images that the archive has yet to confirm."""
+        """The folder of the denoised images that the archive has yet to confirm. Further series are in subfolders."""
         return self.folder(series) / f"result-{series.revision}"
 
     def _select(self, condition: str, *values: object) -> list[Series]:
@@ -194,6 +196,9 @@ class Spool:
                 accepted=False,
                 transfer=transfer,
                 corrected_in=since,
+                description=image.description,
+                accession=image.accession,
+                sender=image.sender,
             )
         return series
 
@@ -254,6 +259,16 @@ class Spool:
     def set_offered(self, result: str, images: int) -> None:
         with self._lock:
             self._queue.execute("REPLACE INTO offered VALUES (?, ?)", (result, images))
+
+    def add_reading(self, reading: Reading) -> None:
+        with self._transaction() as queue:
+            queue.execute("REPLACE INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(reading))
+            queue.execute("DELETE FROM readings WHERE time < ?", (reading.time - _READINGS_KEPT_S,))
+
+    def readings(self) -> list[Reading]:
+        """Oldest first."""
+        with self._lock:
+            return [Reading(*row) for row in self._queue.execute("SELECT * FROM readings ORDER BY time")]
 
     def delete(self, series: Series) -> bool:
         """Forget a series and remove its files, unless it has changed since it was read."""

@@ -2,20 +2,35 @@
 
 import time
 from collections import Counter
-from typing import get_args
+from typing import Any
 
 from petdenoise.errors import InputError
-from petdenoise.node.entries import Series, State
+from petdenoise.node.entries import SHOWN_STATES, Series
 from petdenoise.node.spool import Spool
 
+_FACTS = {
+    "accession": "accession {}",
+    "sender": "from {}",
+    "rule": "rule {}",
+    "model": "model {}",
+    "foci": "listed foci: {}",
+}
 
-def status_rows(spool: Spool) -> list[dict[str, object]]:
+
+def status_rows(spool: Spool) -> list[dict[str, Any]]:
     """One entry for each series in the spool, oldest first."""
     return [
         {
-            "state": series.state,
+            "state": series.shown_state,
             "series": series.uid,
             "study": series.study,
+            "description": series.description,
+            "accession": series.accession,
+            "sender": series.sender,
+            "rule": series.rule,
+            "model": series.model,
+            "marks": series.marks.splitlines(),
+            "foci": series.foci,
             "images": series.images,
             "declared": series.declared,
             "since": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(series.changed)),
@@ -33,10 +48,11 @@ def status_text(spool: Spool) -> str:
     for row in rows:
         images = f"{row['images']}/{row['declared'] or '?'}"
         lines.append(f"{row['state']:9}  {row['since']}  {images:>9}  {row['series']}")
-        if row["reason"]:
-            lines.append(f"{'':11}{row['reason']}")
+        facts = [row["description"], *(words.format(row[key]) for key, words in _FACTS.items() if row[key])]
+        details = (", ".join(filter(None, facts)), row["reason"], *(f"MARKED: {mark}" for mark in row["marks"]))
+        lines += [f"{'':11}{detail}" for detail in details if detail]
     counts = Counter(row["state"] for row in rows)
-    return "\n".join([*lines, ", ".join(f"{counts[state]} {state}" for state in get_args(State))])
+    return "\n".join([*lines, ", ".join(f"{counts[state]} {state}" for state in SHOWN_STATES)])
 
 
 def retry(spool: Spool, uid: str | None) -> int:

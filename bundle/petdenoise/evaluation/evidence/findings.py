@@ -80,7 +80,8 @@ class Findings:
     Attributes:
         denoised: The result.
         box: Where the body lies in the axial view of the scan. The three volumes hold that part.
-        raw, result: In `units`. For a scan with several frames, their mean.
+        raw, result: For a scan with several frames, their mean.
+        factor: Turns their values into `units`.
         labels: Each focus's number within its outline.
     """
 
@@ -89,6 +90,7 @@ class Findings:
     spacing: Spacing
     raw: Volume
     result: Volume
+    factor: float
     units: str
     foci: list[Finding]
     labels: NDArray[np.uint16]
@@ -117,7 +119,8 @@ class Findings:
 def find_evidence(source: Scan, denoised: Scan) -> Findings:
     """Compare a scan with its result, which lies on the same grid."""
     require_geometry(location(source), source.affine)
-    factors = axial_suv_factor(source)
+    suv = axial_suv_factor(source)
+    factor, factors = _one_or_many(suv)
     last, spacing = as_axial(source.frames[-1], source.affine)
     box = grow_box(body_box(_finite(last)), spacing, _AIR_MM)
     raw, result = in_threads(lambda scan: _mean_frame(scan, factors, box), (source, denoised))
@@ -133,24 +136,30 @@ def find_evidence(source: Scan, denoised: Scan) -> Findings:
         inside = labels[near] == number
         index = round(np.linalg.solve(source.affine, affine @ (*listed.voxel, 1))[0])
         place = _slice_number(source, index), patient_position(affine, listed.voxel)
-        maxima = (float(image[near][inside].max()) for image in (raw, result))
+        maxima = (factor * float(image[near][inside].max()) for image in (raw, result))
         foci.append(Finding(number, listed, *place, int(inside.sum()) * math.prod(spacing) / 1000, *maxima))
-    units = (source.units or "") if factors is None else "SUV"
-    return Findings(denoised, box, spacing, raw, result, units, foci, labels)
+    units = (source.units or "") if suv is None else "SUV"
+    return Findings(denoised, box, spacing, raw, result, factor, units, foci, labels)
+
+
+def _one_or_many(factors: Volume | None) -> tuple[float, Volume | None]:
+    """One factor for the whole scan, which spares a copy of it, or else 1 and those for each voxel."""
+    if factors is None:
+        return 1.0, None
+    distinct = factors[tuple(slice(None if step else 1) for step in factors.strides)]
+    return (float(distinct.flat[0]), None) if distinct.min() == distinct.max() else (1.0, factors)
 
 
 def _finite(voxels: Volume) -> Volume:
-    return voxels if np.isfinite([voxels.min(), voxels.max()]).all() else only_finite(voxels)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return voxels if np.isfinite(voxels.sum()) else only_finite(voxels)
 
 
 def _mean_frame(scan: Scan, factors: Volume | None, box: Box) -> Volume:
-    frames = as_axial(scan.frames, scan.affine)[0]
-    weights = np.broadcast_to(np.float32(1) if factors is None else factors, frames.shape)
-    parts = (np.multiply(frame[box], its[box], order="C") for frame, its in zip(frames, weights, strict=True))
-    total = next(parts)
-    for part in parts:
-        total += part
-    return _finite(total / len(frames) if len(frames) > 1 else total)
+    frames = as_axial(scan.frames, scan.affine)[0][:, *box]
+    if factors is not None:
+        frames = frames * factors[..., *box]
+    return _finite(frames.mean(axis=0) if len(frames) > 1 else frames[0])
 
 
 def _around(listed: Listed, spacing: Spacing) -> Box:

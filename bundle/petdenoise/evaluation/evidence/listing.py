@@ -19,6 +19,8 @@ Verdict = Literal["weak support", "weakened"]
 
 # Voxels are binned up to this size, which the finer filter hardly notices.
 _BIN_MM = 4.2
+# Binned slices that are made together, so that they stay in the processor's cache.
+_SLAB = 2
 # The second shell is for foci of more than about 20 mm.
 _SHELLS_MM = (SHELL_MM, 2 * SHELL_MM)
 # At this distance a small focus has ended, and an oblique vessel still meets one of the shell's directions.
@@ -113,7 +115,7 @@ class _Search:
     def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing) -> None:
         self._images, self._factors = (raw, denoised), [max(int(_BIN_MM / size), 1) for size in spacing]
         z, y, x = np.multiply(spacing, self._factors).tolist()
-        small_raw, small_denoised = in_threads(lambda image: binned(image, self._factors), self._images)
+        small_raw, small_denoised = in_threads(self._binned, self._images)
         self._scales = scales_of(small_raw, small_denoised, (z, y, x))
         self._fine: Scale = self._scales[0]
         body = self._fine.denoised > _DIMMEST
@@ -184,6 +186,10 @@ class _Search:
                     if kept < _KEPT or maximum < _KEPT_MAXIMUM:
                         yield Listed("weakened", self._voxel(peak), radius, support, max(min(kept, maximum), 0), loss)
                         break
+
+    def _binned(self, image: Volume) -> Volume:
+        step = _SLAB * self._factors[0]
+        return np.concatenate([binned(image[at : at + step], self._factors) for at in range(0, len(image), step)])
 
     def _loss(self, peak: NDArray[np.intp]) -> float:
         """In standard deviations of the raw image."""

@@ -17,7 +17,6 @@ from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_sc
 from petdenoise.scans.dicom.derived import read_derivation
 from petdenoise.scans.formats.names import REPORT_NAME
 from petdenoise.scans.geometry.orientation import axial_affine
-from petdenoise.scans.suv.units import total
 from petdenoise.tables import write_table
 
 _COLUMNS = (
@@ -82,6 +81,6 @@ def _write_pages(findings: Findings, folder: Path) -> None:
 def _noise_and_activity(findings: Findings) -> Statement:
     images = findings.raw, findings.result
     before, after = (relative_noise(image, axial_affine(findings.spacing)) for image in images)
-    old, new = map(total, images)
+    old, new = (float(image.sum(axis=(1, 2)).sum(dtype=np.float64)) for image in images)
     change = f"Activity in the body changed by {new / old - 1 if old else 0:+z.2%}."
     return Statement("note", f"Noise went from {before:.1%} to {after:.1%}.", change)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from petdenoise.measures.noise import LocalNoise
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import observer_tissue_level, tissue_level
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.threads import in_threads
@@ -25,6 +25,8 @@ LEAST_LEVEL = 0.5
 """In tissue levels. Colder tissue counts as this, so that a few counts in a lung are no high contrast."""
 
 _FILTERS_MM = (6.0, 11.0)
+# The two tissue levels never differ by this factor in a patient without such a focus.
+_EXTREME = 20.0
 _DIRECTIONS = np.array([step for step in np.ndindex(3, 3, 3) if step != (1, 1, 1)]) - 1.0
 _DIRECTIONS /= np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
 
@@ -61,7 +63,7 @@ class Scale:
     def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing, fwhm_mm: float) -> None:
         self._spacing = np.asarray(spacing)
         self.raw, self.denoised = (blur(volume, spacing, fwhm_mm) for volume in (raw, denoised))
-        tissue = observer_tissue_level(self.denoised) or 1.0
+        tissue = _tissue(self.denoised)
         self.raw /= tissue
         self.denoised /= tissue
         # Wider filters make noise alike over longer distances, so its samples are taken farther apart.
@@ -85,6 +87,12 @@ class Scale:
         ridge = float(np.quantile(denoised[1:], 0.9) - np.median(denoised[1:]))
         # Counting noise grows with the level. Taking it at the top of the focus allows for noise's long tail.
         return Rise(raw_rise, rise, ridge, self.noise.near(position) * max(float(raw[0]), LEAST_LEVEL) ** 0.5)
+
+
+def _tissue(image: Volume) -> float:
+    """The observer's level, unless one extreme focus holds most of the activity and so sets that level."""
+    level, by_volume = observer_tissue_level(image), tissue_level(image[::2, ::2, ::2])
+    return (by_volume if level > _EXTREME * by_volume else level) or 1.0
 
 
 def scales_of(raw: Volume, denoised: Volume, spacing: Spacing) -> list[Scale]:

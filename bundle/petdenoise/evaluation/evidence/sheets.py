@@ -13,13 +13,14 @@ from petdenoise.evaluation.report.page import number
 from petdenoise.evaluation.report.tiles import TILE_MM, tiles, window_top
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.scan import Volume
+from petdenoise.threads import in_threads
 
-SHEET = (1200, 1200)
+SHEET = (1200, 1040)
 COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "good": "#1b7f4b", "note": "#5b6673"}
 VERDICT_COLOURS = {"weakened": COLOURS["alarm"], "weak support": COLOURS["caution"]}
 
 # In pixels.
-_MARGIN, _CAPTION, _RING, _CARD = 30, 28, 13, 356
+_MARGIN, _CAPTION, _RING, _LABEL, _CARD = 30, 28, 13, 120, 356
 _CARDS_ACROSS, _CARDS_DOWN = 3, 2
 # The width of a letter, as a share of the font's size. Lines are broken by it.
 _LETTER = 0.52
@@ -31,7 +32,7 @@ _OVER_MAXIMUM = 1.1
 
 def comparison(findings: Findings, height: int = 900) -> Image.Image:
     """Projections before and after with the foci numbered, and a coronal slice of the difference."""
-    before, after = findings.raw.max(axis=1), findings.result.max(axis=1)
+    before, after = in_threads(lambda image: image.max(axis=1), (findings.raw, findings.result))
     top, depth = window_top(after), int(findings.result[::4, :, ::4].sum(axis=(0, 2)).argmax())
     depth = findings.foci[0].listed.voxel[1] if findings.foci else depth
     difference = (findings.result[:, depth] - findings.raw[:, depth]) / (_DIFFERENCE * top)
@@ -51,19 +52,22 @@ def comparison(findings: Findings, height: int = 900) -> Image.Image:
             draw.text((x, _CAPTION + 2), side, COLOURS["note"], _font(15), anchor)
         for finding in findings.foci[:MOST_SHOWN] if place < 2 else ():
             z, _, x = np.add(finding.listed.voxel, 0.5) * findings.spacing * scale
-            _ring(draw, finding, left + x, _CAPTION + tall - z, is_right=x > wide / 2)
-    legend = f"Projections from the front. Black is {number(top)} {findings.units}. In the difference, red was added."
-    draw.text((0, tall + _CAPTION + 6), legend.replace(" .", "."), COLOURS["note"], _font(15))
+            # The label covers least outside the body, if the panel has room there.
+            has_room = abs(x - wide / 2) + _LABEL < column / 2
+            _ring(draw, finding, left + x, _CAPTION + tall - z, to_left=(x < wide / 2) == has_room)
+    black = f"{number(top * findings.factor)} {findings.units}".strip()
+    legend = f"Projections from the front. Black is {black}. In the difference, red was added and blue removed."
+    draw.text((0, tall + _CAPTION + 6), legend, COLOURS["note"], _font(15))
     return picture
 
 
 def close_up(findings: Findings, finding: Finding) -> Image.Image:
     """Axial above coronal slices through a focus, before and after."""
-    listed, spacing = finding.listed, findings.spacing
-    near = grow_box(tuple(slice(at, at + 1) for at in listed.voxel), spacing, listed.radius_mm / 2)
-    top = _OVER_MAXIMUM * max(finding.max_before, finding.max_after, float(findings.result[near].max()))
-    z, y, x = listed.voxel
-    return tiles([findings.raw, findings.result], spacing, (z, y, x), TILE_MM, top if top > 0 else 1.0)
+    # Only this part is interpolated, so that a large scan is not copied.
+    near = grow_box(tuple(slice(at, at + 1) for at in finding.listed.voxel), findings.spacing, TILE_MM / 2)
+    z, y, x = (at - side.start for at, side in zip(finding.listed.voxel, near, strict=True))
+    top = _OVER_MAXIMUM * max(finding.max_before, finding.max_after) / findings.factor
+    return tiles([findings.raw[near], findings.result[near]], findings.spacing, (z, y, x), TILE_MM, max(top, 1e-30))
 
 
 def summary_sheets(findings: Findings) -> list[Image.Image]:
@@ -94,11 +98,10 @@ def _cards(findings: Findings, foci: list[Finding]) -> Image.Image:
     return sheet
 
 
-def _ring(draw: ImageDraw.ImageDraw, finding: Finding, x: float, y: float, is_right: bool) -> None:
-    """Its label lies towards the middle of the panel."""
+def _ring(draw: ImageDraw.ImageDraw, finding: Finding, x: float, y: float, to_left: bool) -> None:
     colour = VERDICT_COLOURS[finding.listed.verdict]
     draw.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=colour, width=2)
-    place, anchor = ((x - _RING - 3, y), "rm") if is_right else ((x + _RING + 3, y), "lm")
+    place, anchor = ((x - _RING - 3, y), "rm") if to_left else ((x + _RING + 3, y), "lm")
     label = f"{finding.number} (slice {finding.slice})"
     draw.text(place, label, colour, _font(15), anchor, stroke_width=2, stroke_fill="white")
 

@@ -1,0 +1,73 @@
+"""What the settings and rules make of a series. The node and its dry run both ask here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from petdenoise.node.settings import Rule, Settings
+from petdenoise.scans.dicom import kinds
+from petdenoise.scans.dicom.derived import read_derivation
+from petdenoise.scans.dicom.file import DicomFile, is_volume_image
+from petdenoise.scans.dicom.header import Header
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How one series is treated.
+
+    Attributes:
+        rule: The number of the rule that matched, from 1, if any did.
+        skip: Why it is not denoised, if it is not.
+    """
+
+    rule: int | None
+    skip: str | None
+    cropped: bool
+    model: str
+    strength: float
+    grain: float | None
+    harmonise: float
+    evidence: bool
+
+
+def slice_header(files: Iterable[DicomFile | None]) -> Header:
+    """The header of a PET slice or, if the series has none, of any of its files."""
+    header = Header()
+    for file in filter(None, files):
+        header = file.header
+        if is_volume_image(header, pet_only=True) and not kinds.why_not_a_volume(header):
+            break
+    return header
+
+
+def choose(settings: Settings, header: Header) -> Choice:
+    unwanted = _why_not_wanted(header)
+    texts = kinds.tracer_name(header), kinds.series_description(header), _coded_tracer(header)
+    rules = enumerate(() if unwanted else settings.rules, start=1)
+    number, rule = next(((number, rule) for number, rule in rules if rule.matches(*texts)), (None, Rule()))
+    return Choice(
+        rule=number,
+        skip=unwanted or ("a rule skips it" if rule.skip else None),
+        cropped=rule.cropped,
+        **{
+            name: getattr(settings if getattr(rule, name) is None else rule, name)
+            for name in ("model", "strength", "grain", "harmonise", "evidence")
+        },
+    )
+
+
+def _coded_tracer(header: Header) -> str:
+    injected = header.item("RadiopharmaceuticalInformationSequence")
+    tracer, nuclide = injected.item("RadiopharmaceuticalCodeSequence"), injected.item("RadionuclideCodeSequence")
+    return " ".join((tracer.text("CodeValue") or "-", tracer.text("CodeMeaning"), nuclide.text("CodeMeaning")))
+
+
+def _why_not_wanted(header: Header) -> str | None:
+    if not is_volume_image(header, pet_only=True):
+        return f"not PET ({kinds.other_kind(header)})"
+    if kind := kinds.why_not_a_volume(header):
+        return f"not a PET volume ({kind})"
+    if read_derivation(header):
+        return "already denoised by petdenoise"
+    if kinds.is_attenuation_corrected(header) is False:
+        return "not corrected for attenuation"
+    return None

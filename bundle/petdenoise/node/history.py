@@ -1,0 +1,122 @@
+"""What each denoised series showed of its scanner, and whether that drifts. It outlives the series."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+from petdenoise.denoising.series import Denoised
+from petdenoise.measures.tissue import tissue_level
+from petdenoise.node.entries import Reading, Series, shown_text
+from petdenoise.scans import DicomSource, NoSuvError, Scan, suv_factor
+from petdenoise.scans.dicom import kinds
+from petdenoise.scans.scan import only_finite
+
+# The latest third of a scanner's series, within these numbers, is compared with those before.
+_LATEST = (5, 20)
+_FEWEST_EARLIER = 5
+# A protocol with this many earlier series is compared with itself, so that a change of the day's mix is no drift.
+_OWN_BASELINE = 3
+_STANDARD_ERRORS = 3.0
+# For normal values: the standard error of a median of n, times the root of n, over their median absolute deviation.
+_ERROR_PER_DEVIATION = 1.2533 * 1.4826
+# Every so many voxels along each axis give the tissue's level.
+_STEP = 4
+
+
+class Measure(NamedTuple):
+    """A field of `Reading`, its title, and the least change, as a share, that counts as drift."""
+
+    name: str
+    title: str
+    limit: float
+
+
+MEASURES = (
+    Measure("noise", "Noise before denoising", 0.2),
+    Measure("tissue_suv", "Activity in typical tissue (SUV)", 0.1),
+    Measure("activity_kept", "Total activity after denoising, over that before", 0.01),
+)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One measure of one scanner.
+
+    Attributes:
+        values: For each series, oldest first.
+        relative: Each over the earlier median of its protocol.
+        latest: How many at the end are compared with those before. 0 while there are too few.
+        change: Their median's change, as a share.
+    """
+
+    scanner: str
+    measure: Measure
+    values: list[float]
+    relative: list[float]
+    latest: int
+    change: float
+    drifts: bool
+
+    @property
+    def typical(self) -> float:
+        """The median of the latest series."""
+        return median(self.values[-self.latest :])
+
+    @property
+    def warning(self) -> str:
+        changed = f"changed by {self.change:+.1%} in the last {self.latest} series"
+        return f"Drift on {self.scanner}. {self.measure.title} {changed}."
+
+
+def reading_of(series: Series, denoised: Denoised, time: float, seconds: float) -> Reading:
+    source = denoised.scan.source
+    assert isinstance(source, DicomSource)
+    header = source.header
+    station = shown_text(header, "StationName") or shown_text(header, "DeviceSerialNumber")
+    scanner = " ".join(filter(None, (station, shown_text(header, "ManufacturerModelName")))) or series.sender
+    protocol = _hash(source.tracer, kinds.series_description(header))
+    checks = denoised.checks
+    figures = checks.noise_before, _tissue_suv(denoised.scan), 1 + checks.total_change
+    return Reading(_hash(series.study, series.uid), time, scanner or "unknown", protocol, seconds, *figures)
+
+
+def _hash(*texts: str) -> str:
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:24]
+
+
+def _tissue_suv(scan: Scan) -> float | None:
+    try:
+        suv = scan.voxels[..., ::_STEP, ::_STEP] * suv_factor(scan).values
+    except NoSuvError:
+        return None
+    return tissue_level(only_finite(suv.reshape(-1, *suv.shape[-3:])[-1, ::_STEP]))
+
+
+def trends(readings: Sequence[Reading]) -> list[Trend]:
+    """For each scanner and measure, from readings in the order of time."""
+    points: dict[tuple[str, Measure], list[tuple[str, float]]] = defaultdict(list)
+    for measure in MEASURES:
+        for reading in readings:
+            if (value := getattr(reading, measure.name) or 0) > 0:
+                points[reading.scanner, measure].append((reading.protocol, value))
+    return sorted((_trend(*key, its) for key, its in points.items()), key=lambda trend: trend.scanner)
+
+
+def _trend(scanner: str, measure: Measure, points: list[tuple[str, float]]) -> Trend:
+    latest = min(max(len(points) // 3, _LATEST[0]), _LATEST[1])
+    latest = latest if len(points) - latest >= _FEWEST_EARLIER else 0
+    earlier, by_protocol = points[: len(points) - latest], defaultdict(list)
+    for protocol, value in earlier:
+        by_protocol[protocol].append(value)
+    baselines = {protocol: median(its) for protocol, its in by_protocol.items() if len(its) >= _OWN_BASELINE}
+    overall = median(value for _, value in earlier)
+    values, relative = [value for _, value in points], [value / baselines.get(key, overall) for key, value in points]
+    if not latest:
+        return Trend(scanner, measure, values, relative, 0, 0.0, False)
+    change, deviation = median(relative[-latest:]) - 1, median(abs(each - 1) for each in relative[:-latest])
+    error = _ERROR_PER_DEVIATION * deviation * (1 / latest + 1 / len(earlier)) ** 0.5
+    drifts = abs(change) > max(measure.limit, _STANDARD_ERRORS * error)
+    return Trend(scanner, measure, values, relative, latest, change, drifts)

@@ -1,0 +1,44 @@
+"""All that the node makes of one source. The denoised series lies in a folder, and each further one in a subfolder."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from petdenoise.evaluation.evidence.findings import find_evidence
+from petdenoise.jobs.harmonised import NAME as HARMONISED
+from petdenoise.jobs.harmonised import harmonised
+from petdenoise.node.audit import without_values
+from petdenoise.node.choice import Choice
+from petdenoise.node.spool import sync
+from petdenoise.scans import DicomSource, Scan, find_scans, read_scan, write_scan
+
+
+class Written(NamedTuple):
+    """The denoised series' UID; how many foci its evidence lists; and why evidence that was asked for is missing."""
+
+    result: str
+    foci: int | None = None
+    fault: str = ""
+
+
+def write_outputs(source: Scan, result: Scan, choice: Choice, folder: Path) -> Written:
+    """Write the series and wait until they are on disk. `source` must still hold its values if evidence is wanted."""
+    write_scan(result, folder)
+    files = find_scans(folder).only_scan(folder)
+    assert isinstance(files.source, DicomSource) and result.derivation
+    written = Written(files.source.dicom_text("SeriesInstanceUID"))
+    if choice.harmonise:
+        write_scan(harmonised(read_scan(files), choice.harmonise, result.derivation), folder / HARMONISED)
+    if choice.evidence:
+        from petdenoise.evaluation.evidence.archive import write_evidence
+
+        try:
+            findings = find_evidence(source, result)
+            write_evidence(findings, files.source, folder)
+            written = written._replace(foci=len(findings.foci))
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # The series has passed its checks, so it is delivered all the same.
+            written = written._replace(fault=without_values(error))
+    for path in (*folder.rglob("*"), folder, folder.parent):
+        sync(path)
+    return written

@@ -1,0 +1,42 @@
+"""What the bundle answers under MONAI Label."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from petdenoise.workflows.tensors import as_image
+from petdenoise.workflows.transforms import Item, Origin
+
+FOCUS_LABEL = 1
+"""As `configs/metadata.json` names it. Both verdicts share it, as a plug-in may name segments by their order."""
+
+
+class AnswerLabeld(MapTransform):
+    """Adds the listed foci and the scan's marks to MONAI Label's answer. Any other item stays as it is.
+
+    The viewers' plug-ins ask for integers, which would ruin PET. They get a label map of the listed foci instead.
+    """
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Item:
+        item = dict(data)
+        wanted = item.pop("result_dtype", None)
+        for key in self.key_iterator(item):
+            origin = Origin.of(item[key], item.get("image"))
+            if "image_path" not in item or not (origin and origin.denoised):
+                continue
+            from petdenoise.evaluation.evidence.findings import find_evidence
+
+            findings, reasons = find_evidence(origin.source, origin.denoised.scan), origin.denoised.out_of_range
+            item["result"] = {
+                "out_of_range": reasons,
+                "warning": f"OUT OF THE MODEL'S RANGE: {'; '.join(reasons)}" if reasons else "",
+                "foci": [finding.row for finding in findings.foci],
+            }
+            if wanted and np.dtype(wanted).kind in "iub":
+                labels = findings.painted([FOCUS_LABEL] * len(findings.foci), np.float32)
+                item[key] = MetaTensor(as_image(labels[np.newaxis])).copy_meta_from(item[key])
+                item["result_dtype"] = wanted
+        return item
