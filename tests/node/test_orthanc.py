@@ -55,11 +55,11 @@ class Site:
             assert answer.status == 200
             return json.load(answer) if method == "GET" and not path.endswith("/file") else answer.read()
 
-    def start_node(self, model="identity", dying_while=None):
+    def start_node(self, model="identity", dying_while=None, more=()):
         starts = len(self.events("started"))
         launcher = [HERE / "dying_node.py", dying_while] if dying_while else ["-m", "petdenoise"]
         options = f"--port {self.port} --spool spool --forward ORTHANC@{LOOPBACK}:{self._dicom_port} --min-free-gb 0"
-        node = self._start([sys.executable, *launcher, "serve", *options.split(), "--model", model])
+        node = self._start([sys.executable, *launcher, "serve", *options.split(), "--model", model, *more])
         wait_for(lambda: len(self.events("started")) > starts or node.poll() is not None)
         assert len(self.events("started")) > starts, (self.folder / "log").read_text()
         return node
@@ -110,6 +110,16 @@ def test_a_whole_body_scan_joins_its_study_and_equals_the_commands_output(site, 
     node.terminate()
     assert node.wait() == 0
     assert len(site.taken()) == 1 + 267
+
+
+def test_the_evidence_and_the_harmonised_series_join_the_study(site, tmp_path):
+    site.start_orthanc()
+    site.start_node(more=["--evidence", "--harmonise", "5"])
+    assert site.storescu(write_series(tmp_path / "series")) == 0
+    wait_for(lambda: site.events("delivered"))
+    (study,) = site.ask("/studies")
+    kinds = [series["MainDicomTags"]["Modality"] for series in site.ask(f"/studies/{study}/series")]
+    assert sorted(kinds) == ["OT", "PT", "PT", "SR"]
 
 
 @pytest.mark.parametrize("step", ["receiving", "denoising", "sending"])

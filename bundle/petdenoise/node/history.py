@@ -37,7 +37,7 @@ class Measure(NamedTuple):
 MEASURES = (
     Measure("noise", "Noise before denoising", 0.2),
     Measure("tissue_suv", "Activity in typical tissue (SUV)", 0.1),
-    Measure("activity_kept", "Total activity after denoising, over that before", 0.01),
+    Measure("activity_kept", "Share of the total activity kept", 0.01),
 )
 
 

@@ -93,8 +93,7 @@ class Processor:
         received = self._spool.received(series)
         paths = set(received.iterdir()).difference(outdated)
         choice = choose(self._settings, slice_header(map(FileReader().read, paths)))
-        model = "" if choice.skip else self._models[choice.model].description.name
-        self._spool.update(series, rule=choice.rule, model=model)
+        self._spool.update(series, rule=choice.rule, model="" if choice.skip else choice.model)
         if choice.skip:
             self._skip(series, choice.skip)
         else:

@@ -59,6 +59,15 @@ def test_a_clump_of_noise_that_was_kept_alone_is_listed_and_a_vessel_is_not():
     assert listed(vessel + 0.4 * NOISE, vessel + 0.02 * NOISE) == []
 
 
+def test_the_top_of_a_hot_mass_and_a_stray_count_in_air_are_not_listed():
+    clump = with_foci(INVENTED, height=0.45, fwhm_mm=8.0)
+    mass = clump * (1 + 4 * blur((spot(SHAPE, SPACING, INVENTED, 44.0) > 0.5).astype(np.float32), SPACING, 5.0))
+    assert listed(mass + NOISE * np.sqrt(mass), mass + 0.02 * NOISE) == []
+    body = spot(SHAPE, SPACING, KEPT, 90.0) > 0.5
+    stray = body + 2 * (clump - 1)
+    assert listed(stray + 0.8 * body * NOISE, stray + 0.02 * body * NOISE) == []
+
+
 @pytest.mark.parametrize("contrast", [30, 1e5])
 def test_an_intense_focus_is_listed_only_if_it_loses_its_maximum(contrast):
     truth = with_foci(LOST, height=contrast, fwhm_mm=6.0).astype(np.float32)

@@ -159,7 +159,12 @@ def _measured(
 def _report(groups: list, evidence: list[Dataset], study: Companions) -> Dataset:
     device = hd.sr.DeviceObserverIdentifyingAttributes(new_uid("observer"), name=MAKER)
     observer = hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device))
-    content = hd.sr.MeasurementReport(observer, Code("44136-0", "LN", "PET unspecified body region"), groups)
+    procedure = Code("44136-0", "LN", "PET unspecified body region")
+    # Under TID 1500's general title, OHIF looks for drawn coordinates and shows nothing. Under this one it shows all.
+    content = hd.sr.MeasurementReport(observer, procedure, groups, codes.DCM.PETMeasurementReport)
+    for group in groups:  # highdicom's default tells a viewer to run the items together, without their names.
+        group[0].ContinuityOfContent = "SEPARATE"
+    content[0].ContinuityOfContent = "SEPARATE"
     return hd.sr.EnhancedSR(
         evidence,
         content[0],

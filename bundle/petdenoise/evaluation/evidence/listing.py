@@ -25,8 +25,10 @@ _SLAB = 2
 _SHELLS_MM = (SHELL_MM, 2 * SHELL_MM)
 # At this distance a small focus has ended, and an oblique vessel still meets one of the shell's directions.
 _RIDGE_MM = 10.0
-# In tissue levels. Anything dimmer is air.
-_DIMMEST = 0.3
+# A peak with less than this share of its height over the second shell is the top of an organ or a large tumour.
+_OWN_HEIGHT = 0.65
+# In tissue levels: the dimmest peak that is looked at, and the level around a stray count outside the body.
+_DIMMEST, _AIR = 0.3, 0.1
 
 
 class _Visible(NamedTuple):
@@ -132,8 +134,11 @@ class _Search:
         # The shell's directions, taken backwards, are the opposite ones.
         ridges = np.minimum(sides, sides[:, ::-1]).max(axis=1)
         is_round = (high - low <= least.unevenness * heights) & (shells[:, 0] - ridges >= least.over_ridge * heights)
-        for index in np.flatnonzero(is_round & (heights >= least.contrast * levels)):
+        for index in np.flatnonzero(is_round & (high > _AIR) & (heights >= least.contrast * levels)):
             peak = self._peaks[index]
+            top, *wide = fine.shells(fine.denoised, peak, _SHELLS_MM[1])
+            if heights[index] < _OWN_HEIGHT * (top - np.sort(wide)[len(wide) * 3 // 4]):
+                continue
             left = fine.noise_left.near(peak)
             # The ratio nearby is itself noisy, and the whole scan's misses the ends of the field. So both count.
             quieter = (fine.noise.near(peak) / left * fine.noise.overall / fine.noise_left.overall) ** 0.5

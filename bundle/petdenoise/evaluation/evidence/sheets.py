@@ -1,5 +1,6 @@
 """The evidence as pictures. The patient's left is on the picture's right, and uptake is dark."""
 
+import math
 import textwrap
 from functools import cache
 
@@ -20,8 +21,9 @@ COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "good": "#1b7f4b", "note": 
 VERDICT_COLOURS = {"weakened": COLOURS["alarm"], "weak support": COLOURS["caution"]}
 
 # In pixels.
-_MARGIN, _CAPTION, _RING, _LABEL, _CARD = 30, 28, 13, 120, 356
+_MARGIN, _CAPTION, _RING, _CARD = 30, 28, 13, 356
 _CARDS_ACROSS, _CARDS_DOWN = 3, 2
+_KEY_ACROSS, _KEY_LINE = 5, 22
 # The width of a letter, as a share of the font's size. Lines are broken by it.
 _LETTER = 0.52
 # The difference is fully red or blue at this share of the grey scale's top.
@@ -31,7 +33,7 @@ _OVER_MAXIMUM = 1.1
 
 
 def comparison(findings: Findings, height: int = 900) -> Image.Image:
-    """Projections before and after with the foci numbered, and a coronal slice of the difference."""
+    """Projections before and after with the foci numbered, a coronal slice of the difference, and each focus's slice."""
     before, after = in_threads(lambda image: image.max(axis=1), (findings.raw, findings.result))
     top, depth = window_top(after), int(findings.result[::4, :, ::4].sum(axis=(0, 2)).argmax())
     depth = findings.foci[0].listed.voxel[1] if findings.foci else depth
@@ -39,10 +41,12 @@ def comparison(findings: Findings, height: int = 900) -> Image.Image:
     panels = {"Before": _grey(before / top), "After": _grey(after / top), "Difference, one slice": _signed(difference)}
 
     column = (SHEET[0] - 2 * _MARGIN) // len(panels)
+    shown = findings.foci[:MOST_SHOWN]
+    text = 2 * _CAPTION + _KEY_LINE * math.ceil(len(shown) / _KEY_ACROSS)
     millimetres = np.multiply(after.shape, findings.spacing[::2])
-    scale = min((height - 2 * _CAPTION) / millimetres[0], (column - 10) / millimetres[1])
+    scale = min(max(height - text, _CAPTION) / millimetres[0], (column - 10) / millimetres[1])
     tall, wide = np.maximum(np.rint(millimetres * scale), 1).astype(int).tolist()
-    picture = Image.new("RGB", (column * len(panels), tall + 2 * _CAPTION), "white")
+    picture = Image.new("RGB", (column * len(panels), tall + text), "white")
     draw = ImageDraw.Draw(picture)
     for place, (title, pixels) in enumerate(panels.items()):
         left = place * column + (column - wide) // 2
@@ -50,14 +54,16 @@ def comparison(findings: Findings, height: int = 900) -> Image.Image:
         draw.text((left + wide / 2, 2), title, "black", _font(18), "ma")
         for side, x, anchor in (("R", left + 2, "la"), ("L", left + wide - 2, "ra")):
             draw.text((x, _CAPTION + 2), side, COLOURS["note"], _font(15), anchor)
-        for finding in findings.foci[:MOST_SHOWN] if place < 2 else ():
+        for finding in shown if place < 2 else ():
             z, _, x = np.add(finding.listed.voxel, 0.5) * findings.spacing * scale
-            # The label covers least outside the body, if the panel has room there.
-            has_room = abs(x - wide / 2) + _LABEL < column / 2
-            _ring(draw, finding, left + x, _CAPTION + tall - z, to_left=(x < wide / 2) == has_room)
+            _ring(draw, finding, left + x, _CAPTION + tall - z)
+    for place, finding in enumerate(shown):
+        line, across = divmod(place, _KEY_ACROSS)
+        corner = across * picture.width / _KEY_ACROSS, tall + _CAPTION + 6 + line * _KEY_LINE
+        draw.text(corner, finding.title, VERDICT_COLOURS[finding.listed.verdict], _font(17))
     black = f"{number(top * findings.factor)} {findings.units}".strip()
     legend = f"Projections from the front. Black is {black}. In the difference, red was added and blue removed."
-    draw.text((0, tall + _CAPTION + 6), legend, COLOURS["note"], _font(15))
+    draw.text((0, picture.height - _KEY_LINE), legend, COLOURS["note"], _font(15))
     return picture
 
 
@@ -78,7 +84,7 @@ def summary_sheets(findings: Findings) -> list[Image.Image]:
         y = _write(first, y, statement.claim, 24, COLOURS[statement.level])
         y = _write(first, y, statement.detail, 17, "black") + 8
     y = _write(first, y, findings.method, 15, COLOURS["note"]) + 14
-    first.paste(comparison(findings, max(SHEET[1] - y - _MARGIN, 4 * _CAPTION)), (_MARGIN, y))
+    first.paste(comparison(findings, SHEET[1] - y - _MARGIN), (_MARGIN, y))
 
     shown, count = findings.foci[:MOST_SHOWN], _CARDS_ACROSS * _CARDS_DOWN
     return [first, *(_cards(findings, shown[start : start + count]) for start in range(0, len(shown), count))]
@@ -98,12 +104,10 @@ def _cards(findings: Findings, foci: list[Finding]) -> Image.Image:
     return sheet
 
 
-def _ring(draw: ImageDraw.ImageDraw, finding: Finding, x: float, y: float, to_left: bool) -> None:
+def _ring(draw: ImageDraw.ImageDraw, finding: Finding, x: float, y: float) -> None:
     colour = VERDICT_COLOURS[finding.listed.verdict]
     draw.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=colour, width=2)
-    place, anchor = ((x - _RING - 3, y), "rm") if to_left else ((x + _RING + 3, y), "lm")
-    label = f"{finding.number} (slice {finding.slice})"
-    draw.text(place, label, colour, _font(15), anchor, stroke_width=2, stroke_fill="white")
+    draw.text((x + _RING + 3, y), str(finding.number), colour, _font(17), "lm", stroke_width=2, stroke_fill="white")
 
 
 def _write(sheet: Image.Image, y: int, text: str, size: int, colour: str) -> int:
