@@ -137,6 +137,18 @@ def test_a_spool_of_format_1_goes_on_where_it_was(node, archive, old_spool, tmp_
     assert sorted(image.PatientID for image in archive.images) == ["CORRECTED"] * 3 + ["MRN4711g"] + ["MRN4711h"] * 3
 
 
+def test_a_spool_of_format_2_goes_on_where_it_was(node, archive, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "0.2.1" / "spool", node.folder)
+    with closing(Spool(node.folder)) as spool:
+        assert [series.shown_state for series in spool.series()] == ["done", "sending", "waiting"]
+        spool.update(*spool.series("sending"), due=0)
+    node.start(keep_hours=1e9)
+    node.reaches("done", "done", "waiting")
+    send(node.port, [pydicom.dcmread(make_series("h", shape=(3, 8, 8)).save(tmp_path / "h") / "002.dcm")])
+    assert node.reaches("done", "done", "done").description == "PET WB"
+    assert [image.PatientID for image in archive.images] == ["MRN4711g"] * 2 + ["MRN4711h"] * 3
+
+
 def test_a_spool_is_not_upgraded_under_a_running_node(old_spool):
     claim = os.open(old_spool, os.O_RDONLY)
     fcntl.flock(claim, fcntl.LOCK_EX)

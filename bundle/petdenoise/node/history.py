@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
 from petdenoise.denoising.series import Denoised
 from petdenoise.measures.tissue import tissue_level
 from petdenoise.node.entries import Reading, Series, shown_text
@@ -89,7 +91,7 @@ def _hash(*texts: str) -> str:
 
 def _tissue_suv(scan: Scan) -> float | None:
     try:
-        suv = scan.voxels[..., ::_STEP, ::_STEP] * suv_factor(scan).values
+        suv = scan.voxels[..., ::_STEP, ::_STEP] * suv_factor(scan).values.astype(np.float32)
     except NoSuvError:
         return None
     return tissue_level(only_finite(suv.reshape(-1, *suv.shape[-3:])[-1, ::_STEP]))

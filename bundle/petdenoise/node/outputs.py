@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from petdenoise.evaluation.evidence.findings import find_evidence
 from petdenoise.jobs.harmonised import NAME as HARMONISED
 from petdenoise.jobs.harmonised import harmonised
 from petdenoise.node.audit import without_values
@@ -30,6 +29,7 @@ def write_outputs(source: Scan, result: Scan, choice: Choice, folder: Path) -> W
         write_scan(harmonised(read_scan(files), choice.harmonise, result.derivation), folder / HARMONISED)
     if choice.evidence:
         from petdenoise.evaluation.evidence.archive import write_evidence
+        from petdenoise.evaluation.evidence.findings import find_evidence
 
         try:
             findings = find_evidence(source, result)

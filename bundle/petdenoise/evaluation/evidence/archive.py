@@ -45,7 +45,7 @@ def write_evidence(findings: Findings, result: DicomSource, folder: Path) -> Non
         # The slices that each focus lies in.
         present = {int(index): set(np.unique(labels[index])) for index in np.flatnonzero(labels.any(axis=(1, 2)))}
         images = {index: study.stand_in(index) for index in present or [0]}
-        groups = [_verdict(findings, study)]
+        groups: list[hd.sr.ContentSequence] = [_verdict(findings, study)]
         if foci:
             series["segmentation"] = [_segmentation(foci, labels[list(present)], list(images.values()), study)]
         for finding in foci:

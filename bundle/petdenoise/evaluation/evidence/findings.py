@@ -158,7 +158,7 @@ def _finite(voxels: Volume) -> Volume:
 def _mean_frame(scan: Scan, factors: Volume | None, box: Box) -> Volume:
     frames = as_axial(scan.frames, scan.affine)[0][:, *box]
     if factors is not None:
-        frames = frames * factors[..., *box]
+        frames = frames * factors.reshape(-1, *factors.shape[-3:])[:, *box]
     return _finite(frames.mean(axis=0) if len(frames) > 1 else frames[0])
 
 

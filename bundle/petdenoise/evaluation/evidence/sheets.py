@@ -33,7 +33,7 @@ _OVER_MAXIMUM = 1.1
 
 
 def comparison(findings: Findings, height: int = 900) -> Image.Image:
-    """Projections before and after with the foci numbered, a coronal slice of the difference, and each focus's slice."""
+    """Projections before and after with the foci numbered, a coronal slice of the difference, and a key."""
     before, after = in_threads(lambda image: image.max(axis=1), (findings.raw, findings.result))
     top, depth = window_top(after), int(findings.result[::4, :, ::4].sum(axis=(0, 2)).argmax())
     depth = findings.foci[0].listed.voxel[1] if findings.foci else depth

@@ -68,7 +68,8 @@ class Companions:
     def stand_in(self, index: int) -> Dataset:
         """A slice's geometry as a single PET image, whatever the class of its file."""
         header, image = self._planes[index].header, Dataset()
-        image.update(dict.fromkeys(_EMPTY.split(), ""))
+        for keyword in _EMPTY.split():
+            setattr(image, keyword, "")
         image.StudyDate = image.StudyTime = None
         image.SOPClassUID, image.Modality = uid.PositronEmissionTomographyImageStorage, "PT"
         image.StudyInstanceUID, image.SeriesInstanceUID = self.study_uid, self.series_uid
