@@ -11,7 +11,7 @@ from node.harness import audit_events, send, values, wait_for
 from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.errors import InputError
-from petdenoise.node import processing
+from petdenoise.node import outputs, processing
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 
@@ -123,7 +123,7 @@ def test_a_result_that_cannot_be_written_yet_is_tried_again(node, archive, serie
 
     node.start()
     with monkeypatch.context() as patch:
-        patch.setattr(processing, "write_scan", no_space)
+        patch.setattr(outputs, "write_scan", no_space)
         send(node.port, series())
         node.reaches("denoising", reason="No space left")
     node.reaches("done")

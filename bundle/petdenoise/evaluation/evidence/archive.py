@@ -28,7 +28,9 @@ _VERDICTS = {
     "weak support": Code("WEAK_SUPPORT", _SCHEME, "Focus with weak support in the raw data"),
     "weakened": Code("WEAKENED", _SCHEME, "Focus weakened by denoising"),
 }
-_NO_UNITS, _SUV = Code("1", "UCUM", "no units"), Code("{SUVbw}g/ml", "UCUM", "Standardized Uptake Value body weight")
+_SUV = Code("{SUVbw}g/ml", "UCUM", "Standardized Uptake Value body weight")
+# Viewers print a unit's code after the value, so UCUM's plain `1` would read as a further digit.
+_FOCI, _SD, _RATIO = (Code(f"{{{name}}}", "UCUM", name) for name in ("foci", "SD", "ratio"))
 _UNITS = {"SUV": _SUV, "BQML": Code("Bq/ml", "UCUM", "Becquerels/milliliter")}
 
 
@@ -115,14 +117,14 @@ def _segmentation(foci: list[Finding], labels: np.ndarray, images: list[Dataset]
     return made
 
 
-def _measurement(value: str, meaning: str, amount: float, unit: Code = _NO_UNITS) -> hd.sr.Measurement:
-    return hd.sr.Measurement(Code(value, _SCHEME, meaning), float(f"{amount:.6g}"), unit)
+def _measurement(value: str, meaning: str, amount: float, unit: Code) -> hd.sr.Measurement:
+    return hd.sr.Measurement(Code(value, _SCHEME, meaning), float(f"{amount:.4g}"), unit)
 
 
 def _verdict(findings: Findings, study: Companions) -> hd.sr.MeasurementsAndQualitativeEvaluations:
     group = hd.sr.MeasurementsAndQualitativeEvaluations(
         hd.sr.TrackingIdentifier(study.uid("verdict"), "Verdict"),
-        measurements=[_measurement("LISTED", "Number of listed foci", len(findings.foci))],
+        measurements=[_measurement("LISTED", "Number of listed foci", len(findings.foci), _FOCI)],
     )
     for text in filter(None, (*(f"{each.claim} {each.detail}" for each in statements(findings)), findings.method)):
         comment = hd.sr.TextContentItem(codes.DCM.Comment, text.encode("ascii", "replace").decode(), "CONTAINS")
@@ -136,12 +138,14 @@ def _measured(
     listed, unit = finding.listed, _UNITS.get(units, Code("[arb'U]", "UCUM", "arbitrary unit"))
     measurements = [
         hd.sr.Measurement(codes.SCT.Volume, round(finding.volume_ml, 3), Code("ml", "UCUM", "milliliter")),
-        _measurement("SUPPORT", "Support in the raw data, in standard deviations", listed.support),
+        _measurement("SUPPORT", "Support in the raw data, in standard deviations", listed.support, _SD),
         _measurement("MAX_BEFORE", "Maximum before denoising", finding.max_before, unit),
         _measurement("MAX_AFTER", "Maximum after denoising", finding.max_after, unit),
     ]
     if math.isfinite(listed.kept):
-        measurements.append(_measurement("KEPT", "Rise after denoising, as a share of that before", listed.kept))
+        measurements.append(
+            _measurement("KEPT", "Rise after denoising, as a share of that before", listed.kept, _RATIO)
+        )
     if unit is _SUV:
         after = round(finding.max_after, 3)
         measurements.append(hd.sr.Measurement(codes.DCM.Suvbw, after, _SUV, derivation=codes.SCT.Maximum))
