@@ -46,6 +46,7 @@ _NAMES_IN = {
     "workflows.engine": "ScanEvaluator Summary",
     "workflows.evaluation": "ReportSaver Trial TrialEvaluator",
     "workflows.inferer": "ScanInferer",
+    "workflows.monai_label": "AnswerLabeld",
     "workflows.network": "Denoiser trained_network",
     "workflows.pipeline": "describe_pipeline",
     "workflows.transforms": "ReadScand RestoreGridd SaveScand",

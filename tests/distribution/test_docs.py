@@ -22,6 +22,7 @@ INPUTS = {
     "denoising.md": {"scans": "series"},
     "distribution.md": {"scans": "low"},
     "evaluation.md": {"full": "full", "low": "low", "denoised": "low", "scans": "series"},
+    "evidence.md": {"scan": "series"},
     "reader-studies.md": {"full": "full", "denoised": "low", "ct": "ct"},
     "simulation.md": {"scans": "series"},
     "site.md": {
@@ -83,6 +84,7 @@ def test_the_site_guides_config_is_one_that_the_node_accepts(tmp_path):
     settings = load_settings(tmp_path / "node.yaml", {})
     assert settings.require_servable().title == "ARCHIVE"
     assert next(rule for rule in settings.rules if rule.matches("Florbetaben", "Brain 20 min")).model == "amyloid"
+    assert not next(rule for rule in settings.rules if rule.matches("FDG", "PET WB Fast")).skip
 
 
 @pytest.fixture(scope="module")

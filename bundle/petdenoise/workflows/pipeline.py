@@ -13,13 +13,14 @@ from petdenoise.denoising.record import Record
 from petdenoise.errors import InputError
 from petdenoise.training.run.settings import running_config
 from petdenoise.workflows.inferer import ScanInferer
+from petdenoise.workflows.monai_label import AnswerLabeld
 from petdenoise.workflows.network import Denoiser, network_definition, network_settings
 from petdenoise.workflows.transforms import ReadScand, RestoreGridd, SaveScand
 
 Step = Callable[..., Any]
 
 # These change no voxel, so they may also follow `SaveScand`.
-_PASSIVE = (transforms.DeleteItemsd, transforms.SaveImaged, transforms.DataStatsd)
+_PASSIVE = (AnswerLabeld, transforms.DeleteItemsd, transforms.SaveImaged, transforms.DataStatsd)
 # These have their own place in the record, or say only where the work is done.
 _NOT_STEPS = {"inferer", "model", "trust_code", "device", "bundle_root", "dataset_dir", "output_dir"}
 

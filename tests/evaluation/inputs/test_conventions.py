@@ -97,7 +97,8 @@ def test_a_clear_lesion_without_a_peak_of_its_own_is_still_lost(tmp_path):
 
 def test_lesions_and_foci_share_dicom_s_coordinates(faint, tmp_path):
     scan = read_scan(faint / "full.nii")
-    write_report(scan, scan, tmp_path / "report")
+    added = blur(np.float32(20) * (masks(PLACES[1:3], 10) > 0), SPACING, 8)
+    write_report(scan, scan.with_voxels(scan.voxels + added), tmp_path / "report")
     for table in (faint / "out" / "lesions.csv", tmp_path / "report" / "foci.csv"):
         assert {row["coordinates"] for row in rows(table)} == {"LPS"}
         places = sorted([float(row[f"{axis}_mm"]) for axis in "zyx"] for row in rows(table))

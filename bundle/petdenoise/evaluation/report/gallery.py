@@ -1,24 +1,16 @@
 """Pictures of each case and of each lost or invented lesion. They wait on disk until the page is written."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from petdenoise.evaluation.detection.lesions import Lesion
-from petdenoise.evaluation.detection.observer import Position
 from petdenoise.evaluation.inputs.case import Case
-from petdenoise.evaluation.report.pictures import case_figure, data_uri, image_uri
+from petdenoise.evaluation.report.pictures import case_figure, data_uri
+from petdenoise.evaluation.report.tiles import TILE_MM, image_uri, tiles
 from petdenoise.evaluation.request import LOW, REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult
-from petdenoise.scans.scan import Spacing, Volume
-
-TILE_PIXELS = 104
-TILE_MM = 100.0
-_GAP_PIXELS = 3
 
 
 @dataclass(frozen=True)
@@ -84,16 +76,3 @@ class Gallery:
 def _tiles(case: Case, names: list[str], lesion: Lesion, width_mm: float, tissue: float) -> Image.Image:
     top = max(lesion.reference.max, lesion.test.max, 2 * lesion.reference.background, tissue)
     return tiles([case.images[name] for name in names], case.spacing, lesion.position, width_mm, top)
-
-
-def tiles(images: Sequence[Volume], spacing: Spacing, position: Position, width_mm: float, top: float) -> Image.Image:
-    """Axial above coronal slices through a point, a column for each image, on one grey scale."""
-    down, across = np.meshgrid(*[np.linspace(-width_mm / 2, width_mm / 2, TILE_PIXELS)] * 2, indexing="ij")
-    planes = np.array([(0 * down, down, across), (-down, 0 * down, across)])
-    points = np.moveaxis(planes, 1, 0) / np.reshape(spacing, (3, 1, 1, 1)) + np.reshape(position, (3, 1, 1, 1))
-    step = TILE_PIXELS + _GAP_PIXELS
-    sheet = Image.new("L", (len(images) * step - _GAP_PIXELS, 2 * step - _GAP_PIXELS), 255)
-    for column, image in enumerate(images):
-        for row, tile in enumerate(ndimage.map_coordinates(image, points, order=1)):
-            sheet.paste(Image.fromarray(np.uint8(255 - 255 * np.clip(tile / top, 0, 1))), (column * step, row * step))
-    return sheet

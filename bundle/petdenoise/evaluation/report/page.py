@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import jinja2
 
 from petdenoise import __version__
-from petdenoise.evaluation.metrics.statistics import Estimate
+
+if TYPE_CHECKING:
+    from petdenoise.evaluation.metrics.statistics import Estimate
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def number(value: float | None, digits: int | None = None, signed: bool = False)
     return f"{value:{'+' if signed and round(value, digits) else ''}z,.{digits}f}".replace("-", "−")
 
 
-def interval(estimate: Estimate, digits: int | None = None, signed: bool = False, unit: str = "") -> str:
+def interval(estimate: "Estimate", digits: int | None = None, signed: bool = False, unit: str = "") -> str:
     """Such as `−4.2% (−6.0 to −2.1)`; the value alone if it has no interval."""
     value, low, high = (number(part, digits, signed) for part in estimate)
     if math.isnan(estimate.value):
@@ -51,7 +53,11 @@ def interval(estimate: Estimate, digits: int | None = None, signed: bool = False
 
 
 def write_page(template: str, path: Path, **context: object) -> None:
-    """Fill a file of `templates`. All text is escaped, and the page is written piece by piece."""
+    filled(template, **context).dump(str(path), encoding="utf-8")
+
+
+def filled(template: str, **context: object) -> jinja2.environment.TemplateStream:
+    """A file of `templates`, piece by piece. All text is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -60,4 +66,4 @@ def write_page(template: str, path: Path, **context: object) -> None:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    environment.get_template(template).stream(version=__version__, **context).dump(str(path), encoding="utf-8")
+    return environment.get_template(template).stream(version=__version__, **context)

@@ -1,7 +1,5 @@
 """Pictures of scans. Volumes are in axial order; the patient's left is on the picture's right."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +14,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from petdenoise.evaluation.detection.observer import Focus, Position
+from petdenoise.evaluation.report.tiles import image_uri, window_top
 from petdenoise.measures.roi import bounding_box
 from petdenoise.measures.tissue import observer_tissue_level
 from petdenoise.scans.geometry.boxes import Box, grow_box
@@ -31,11 +30,6 @@ PAGE_DPI = 120
 def projection(voxels: Volume, view: View = "coronal") -> Volume:
     """The maximum-intensity projection."""
     return voxels.max(axis=AXES[view])
-
-
-def window_top(plane: Volume) -> float:
-    """The value to show as black: four times the typical tissue in the plane, so hot organs do not hide the rest."""
-    return min(4 * observer_tissue_level(plane[None]), float(plane.max())) or 1.0
 
 
 def show(axes: Axes, plane: Volume, spacing: Spacing, view: View, top: float, signed: bool = False) -> AxesImage:
@@ -66,19 +60,13 @@ def _point_of_interest(foci: Sequence[Focus], box: Box, shape: tuple[int, ...]) 
     return np.clip(position - [side.start for side in box], 0, np.array(shape) - 1)
 
 
-def comparison_figure(
-    images: Mapping[str, Volume], spacing: Spacing, foci: Sequence[Focus], units: str, difference: bool = False
-) -> Figure:
-    """Titled images side by side on one grey scale: projections above, a slice through one of the foci below.
-
-    Args:
-        difference: Add a column of the last image less the first, in a coronal and the axial slice.
-    """
+def comparison_figure(images: Mapping[str, Volume], spacing: Spacing, foci: Sequence[Focus], units: str) -> Figure:
+    """Titled images side by side on one grey scale: projections above, a slice through one of the foci below."""
     guide = ndimage.uniform_filter(list(images.values())[-1], 3)
     box = grow_box(bounding_box(guide > 0.3 * observer_tissue_level(guide)), spacing, 10.0)
     images, guide = {title: voxels[box] for title, voxels in images.items()}, guide[box]
-    level, depth, _ = _point_of_interest(foci, box, guide.shape)
-    figure, grid = _grid(guide.shape, spacing, len(images) + difference, slices=1)
+    level, _, _ = _point_of_interest(foci, box, guide.shape)
+    figure, grid = _grid(guide.shape, spacing, len(images), slices=1)
     top = max(window_top(projection(guide)), window_top(guide[level]))
     for (above, below), (title, voxels) in zip(grid.T, images.items(), strict=False):
         show(above, projection(voxels), spacing, "coronal", top)
@@ -87,12 +75,6 @@ def comparison_figure(
     grid[0, 0].set_ylabel("Projection")
     grid[1, 0].set_ylabel("Axial slice")
     figure.colorbar(drawn, ax=grid[:, : len(images)], label=units, location="bottom", shrink=0.4, aspect=30)
-    if difference:
-        first, *_, last = images.values()
-        show(grid[0, -1], last[:, depth] - first[:, depth], spacing, "coronal", top / 3, signed=True)
-        drawn = show(grid[1, -1], last[level] - first[level], spacing, "axial", top / 3, signed=True)
-        grid[0, -1].set_title("Difference", fontsize=10)
-        figure.colorbar(drawn, ax=grid[:, -1], label=units, location="bottom", shrink=0.9, aspect=18)
     return figure
 
 
@@ -154,9 +136,3 @@ def data_uri(figure: Figure) -> str:
     # A figure is full of reference cycles, and would otherwise keep its images until the next collection.
     figure.clear()
     return image_uri(image.crop(ImageOps.invert(image).getbbox()))
-
-
-def image_uri(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "webp", quality=88, method=2)
-    return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"

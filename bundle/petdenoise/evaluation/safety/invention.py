@@ -20,13 +20,17 @@ _FLAT_MM, _FLAT_RATIO = 6.0, 1.3
 
 
 def count_false_foci(image: Volume, subject: Subject) -> int:
+    return len(false_peaks(image, subject))
+
+
+def false_peaks(image: Volume, subject: Subject) -> np.ndarray:
     """Peaks in flat tissue that, smoothed by 5 mm, are 25% above it and 7 robust SD above the image's own texture."""
     smooth, truth = (blur(volume, subject.spacing, _SMOOTHING_MM) for volume in (image, subject.truth))
     reach = [2 * round(_FLAT_MM / size) + 1 for size in subject.spacing]
     flat = subject.body & (ndimage.maximum_filter(truth, reach) < _FLAT_RATIO * ndimage.minimum_filter(truth, reach))
     excess = smooth / np.maximum(truth, 1e-6) - 1
     least = max(_LEAST_CONTRAST, _LEAST_SD * stats.median_abs_deviation(excess[flat], scale="normal"))
-    return int(np.count_nonzero(flat & (excess > least) & (smooth == ndimage.maximum_filter(smooth, reach))))
+    return np.argwhere(flat & (excess > least) & (smooth == ndimage.maximum_filter(smooth, reach)))
 
 
 def false_foci(model: Model, subjects: Sequence[Subject], anatomy: str) -> list[Row]:
