@@ -18,30 +18,28 @@ import torch
 from petdenoise.evaluation.detection.matching import compare_foci, lesions_hit
 from petdenoise.evaluation.detection.observer import Observation
 from petdenoise.evaluation.detection.tallies import Counts
-from petdenoise.evaluation.metrics.amyloid import uptake_ratio
+from petdenoise.evaluation.metrics.amyloid import slice_error, slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics, volume_metrics
+from petdenoise.evaluation.metrics.paired import Sums, paired_difference
 from petdenoise.evaluation.metrics.statistics import bootstrap
 from petdenoise.evaluation.metrics.uptake import lesion_uptakes
 from petdenoise.losses.perceptual import ContentLoss, StyleLoss
-from petdenoise.measures.noise import positive_mean
+from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import body_mask
-from petdenoise.networks.classifier import vote
 from petdenoise.scans import read_scan
 from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.simulation.heads import LABELS
 from petdenoise.training.data.phantoms import phantom_cases
-from petdenoise.training.engine.inferers import voting_scores
 from petdenoise.training.objective import Term, Values
-from petdenoise.training.run.classifier import load_classifier
 from petdenoise.training.run.folds import Cases
 from petdenoise.training.run.settings import read_config, run_config
 
 Settings = dict[str, Any]
 LOW, GAUSSIAN = "Low dose", "Best Gaussian"
 
-UPDATES = 1600
+UPDATES, SEEDS = 2400, (0, 1, 2)
 BRAINS = {"anatomy": "amyloid", "count": 45, "dose": 0.01, "spacing": (2.78, 2.8, 2.8)}
-CLASSIFIER = {"matrix": 64, "network_def#widths": [16, 32, 64, 128], "max_epochs": 8, "steps_per_epoch": 50}
+CLASSIFIER = {"matrix": 64, "network_def#widths": [16, 32, 64, 128], "max_epochs": 8, "steps_per_epoch": 150}
 OUYANG = {
     "folds": 3,
     "matrix": 48,
@@ -65,11 +63,10 @@ OUYANG_METHODS: dict[str, tuple[str, Settings, str]] = {
     "5 slices, GAN": ("ouyang", GAN | {"slices": 5}, "1 slice, GAN"),
     "9 slices, GAN": ("ouyang", GAN, "5 slices, GAN"),
     "Feature matching": ("ouyang", {"perceptual": False}, "9 slices, GAN"),
-    "Paired matching": ("ouyang", {"perceptual": False, "adversarial": "paired"}, "Feature matching"),
     "Whole method": ("ouyang", {}, "Feature matching"),
     "Whole, L1 weight 50": ("ouyang", {"l1_weight": 50}, "Whole method"),
     "Whole, L1 weight 200": ("ouyang", {"l1_weight": 200}, "Whole method"),
-    "Whole, another seed": ("ouyang", {"seed": 1}, "Whole method"),
+    "Whole, paper order": ("ouyang/paper_order", {}, "Whole method"),
 }
 
 BODIES = {"anatomy": "body", "count": 36, "dose": 0.25, "spacing": (3.0, 3.2, 3.2)}
@@ -108,8 +105,8 @@ def train(folder: Path, name: str, overlay: str, cases: Sequence[PairedCase], se
 
 
 def held_out(
-    cases: Sequence[PairedCase], runs: Mapping[str, Path]
-) -> Iterator[tuple[PairedCase, dict[str, Any], dict[str, Any]]]:
+    cases: Sequence[PairedCase], runs: Mapping[Any, Path]
+) -> Iterator[tuple[PairedCase, dict[str, Any], dict[Any, Any]]]:
     """Each held-out case, what is known about it, and each method's image."""
     for case in cases:
         path = case.images["full"].path
@@ -145,49 +142,53 @@ def ouyang(folder: Path, vgg16: str | None) -> None:
     classifier_dir = train(folder, "classifier", "classifier", cases, CLASSIFIER | {"folds": OUYANG["folds"]})
     methods = OUYANG_METHODS | ({"VGG16": ("ouyang", {"vgg16": vgg16}, "Feature matching")} if vgg16 else {})
     shared = OUYANG | {"classifier_dir": str(classifier_dir)}
-    runs = {name: train(folder, name, overlay, cases, shared | own) for name, (overlay, own, _) in methods.items()}
-
-    classifier = load_classifier(classifier_dir)
-    measured: dict[str, list[dict[str, float]]] = {name: [] for name in (LOW, GAUSSIAN, *runs)}
+    runs = {
+        (name, seed): train(folder, f"{name} {seed}", overlay, cases, shared | own | {"seed": seed})
+        for seed in SEEDS
+        for name, (overlay, own, _) in methods.items()
+    }
+    measured: dict[Any, list[dict[str, float]]] = {key: [] for key in (LOW, GAUSSIAN, *runs)}
     for case, known, images in held_out(cases, runs):
         full, temporal = known["full"], known["regions"] == LABELS["temporal cortex"]
         ratio = temporal | (known["regions"] == LABELS["cortex"]), known["regions"] == LABELS["cerebellum"]
-        for name, image in images.items():
-            with torch.no_grad():
-                scaled = torch.from_numpy(image / positive_mean(known["low"])).float()[None, None]
-                scores = voting_scores({"label": scaled}, classifier)
-            measured[name].append(
+        brain = Brain.find(full, known["spacing"])
+        for key, image in images.items():
+            scores = slice_scores(image, brain)
+            measured[key].append(
                 slice_metrics(full, image)
                 | {
                     "temporal": psnr(full, image, temporal),
                     "ratio": 100 * abs(uptake_ratio(image, *ratio) / uptake_ratio(full, *ratio) - 1),
-                    "mae": float((scores - case.status).abs().mean()),
-                    "wrong": float(vote(scores)) == 1 - case.status,
+                    "mae": slice_error(scores, case.status),
+                    "wrong": vote(scores) == 1 - case.status,
                 }
             )
 
-    def column(name: str, metric: str) -> np.ndarray:
-        return np.array([row[metric] for row in measured[name]])
+    def grid(name: str, metric: str) -> np.ndarray:
+        """A row for each seed, and a column for each brain."""
+        keys = [(name, seed) for seed in SEEDS] if name in methods else [name]
+        return np.array([[row[metric] for row in measured[key]] for key in keys], float)
+
+    def gain(first: str, second: str, metric: str, form: str) -> str:
+        grids = (grid(name, metric) for name in (first, second))
+        value, low, high = paired_difference(*(Sums(each, np.ones_like(each)) for each in grids)).estimate
+        return f"{value:{form}} ({low:{form}} to {high:{form}})"
 
     print(f"Ouyang: {len(measured[LOW])} held-out brains\n")
-    means = {"ssim": ".3f", "rmse": ".3f", "fbm": ".3f", "ebm": ".3f", "temporal": ".1f", "ratio": ".1f", "mae": ".2f"}
+    means = {"psnr": ".2f", "ssim": ".3f", "rmse": ".3f", "fbm": ".3f", "ebm": ".3f"}
+    means |= {"temporal": ".1f", "ratio": ".1f", "mae": ".2f", "wrong": ".0%"}
     print_table(
         ["Method", "PSNR (dB)", "SSIM", "RMSE", "FBM", "EBM", "Temporal PSNR", "Ratio error (%)", "MAE", "Wrong votes"],
         [
-            [name, interval(column(name, "psnr"), ".1f")]
-            + [f"{column(name, metric).mean():{form}}" for metric, form in means.items()]
-            + [column(name, "wrong").sum()]
-            for name in measured
+            [name, *(f"{grid(name, metric).mean():{form}}" for metric, form in means.items())]
+            for name in (LOW, GAUSSIAN, *methods)
         ],
     )
     pairs = [(name, against) for name, (*_, against) in methods.items()]
-    pairs += [("Whole method", against) for against in ("Chen PET-only", "Chen PET-MR", GAUSSIAN)]
+    pairs += [("Whole method", against) for against in (LOW, "Chen PET-only", "Chen PET-MR", GAUSSIAN)]
     print_table(
         ["Method", "Against", "PSNR gain (dB)", "EBM gain"],
-        [
-            [a, b, *(interval(column(a, m) - column(b, m), form) for m, form in (("psnr", "+.2f"), ("ebm", "+.3f")))]
-            for a, b in pairs
-        ],
+        [[a, b, gain(a, b, "psnr", "+.2f"), gain(a, b, "ebm", "+.3f")] for a, b in pairs],
     )
 
 

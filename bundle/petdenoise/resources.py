@@ -10,3 +10,4 @@ BUNDLE_ROOT = next(
 )
 CONFIGS = BUNDLE_ROOT / "configs"
 MODELS = BUNDLE_ROOT / "models"
+CLASSIFIER = MODELS / "classifier"

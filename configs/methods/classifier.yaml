@@ -10,8 +10,8 @@ matrix: 256
 patch_size: [1, "@matrix", "@matrix"]
 patch#flips: [1, 2]
 patch#margin: 20
-patch#keys: [image, label, status]
-augmentations: []
+patch#keys: [image, label, spacing, status]
+augmentations: [{_target_: petdenoise.VaryQuality}]
 batch_size: 16
 max_epochs: 50
 steps_per_epoch: 100

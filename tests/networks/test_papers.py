@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from petdenoise.errors import InputError
 from petdenoise.losses.adversarial import CriticLoss
-from petdenoise.networks.classifier import AmyloidClassifier, middle_slices, vote
+from petdenoise.measures.brain import vote
+from petdenoise.networks.classifier import AmyloidClassifier, middle_slices
 from petdenoise.networks.ouyang import SliceDiscriminator, SliceUNet, UpConvolution
 from petdenoise.networks.perception import VGG16, Perception
 from petdenoise.networks.pt_wgan import Critic, HybridGenerator, PenalisedLeakyReLU, VolumeUNet
@@ -42,6 +43,14 @@ def test_a_slice_depends_on_its_stack_and_not_on_its_batch(slices):
     alone = network(image[1:, :, 6 - slices // 2 : 7 + slices // 2])
     assert whole.shape == (2, 1, 13, 8, 8)
     torch.testing.assert_close(whole[1, 0, 6], alone[0, 0, slices // 2])
+
+
+@pytest.mark.parametrize("norm_last", [False, True])
+def test_only_the_papers_layer_order_gives_features_of_zero_mean(norm_last):
+    image = torch.rand(4, 1, 1, 32, 32)
+    judged = SliceDiscriminator(slices=1, widths=[4, 4, 4, 4], norm_last=norm_last)(image, image)[0]
+    encoded = torch.nn.Sequential(*SliceUNet(slices=1, widths=[4, 4], norm_last=norm_last).encoder)(image[:, 0])
+    assert [bool(abs(features.mean()) < 1e-4) for features in (judged, encoded)] == [norm_last] * 2
 
 
 def test_the_matrix_product_is_the_transposed_convolution():
@@ -104,7 +113,7 @@ def test_the_halo_covers_all_that_a_voxel_depends_on(make):
 def test_the_middle_twenty_slices_vote_by_majority():
     assert middle_slices(torch.arange(89).reshape(1, 1, 89, 1, 1)).flatten().tolist() == list(range(34, 54))
     scores = torch.tensor([[0.51] * 11 + [0.0] * 9, [1.0] * 9 + [0.49] * 11, [0.9] * 10 + [0.4] * 10])
-    assert vote(scores).tolist() == [True, False, True]
+    assert [vote(each) for each in scores.numpy()] == [True, False, True]
 
 
 @pytest.fixture(scope="module")

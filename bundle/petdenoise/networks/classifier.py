@@ -6,9 +6,8 @@ import torch
 from monai.networks.nets import ResNet
 from torch import Tensor, nn
 
+from petdenoise.measures.brain import VOTING_SLICES
 from petdenoise.networks.slices import as_slices
-
-VOTING_SLICES = 20
 
 
 class AmyloidClassifier(nn.Module):
@@ -48,9 +47,3 @@ def middle_slices(volumes: Tensor) -> Tensor:
     """The slices that vote."""
     start = max(volumes.shape[2] - VOTING_SLICES, 0) // 2
     return volumes[:, :, start : start + VOTING_SLICES]
-
-
-def vote(scores: Tensor) -> Tensor:
-    """Whether most of each volume's slices score positive. A tie goes to the side of the mean score."""
-    share = (scores > 0.5).float().mean(dim=1)
-    return torch.where(share == 0.5, scores.mean(dim=1), share) > 0.5

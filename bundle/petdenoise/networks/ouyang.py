@@ -32,9 +32,10 @@ class UpConvolution(nn.ConvTranspose2d):
         return (summed + self.bias[:, None, None]).to(stamps.dtype, memory_format=torch.channels_last)  # type: ignore[index]
 
 
-def _stage(convolution: nn.Conv2d | nn.ConvTranspose2d, *, normalise: bool = True) -> nn.Sequential:
+def _stage(convolution: nn.Conv2d | nn.ConvTranspose2d, norm_last: bool, *, normalise: bool = True) -> nn.Sequential:
     norm = nn.BatchNorm2d(convolution.out_channels) if normalise else nn.Identity()
-    return nn.Sequential(convolution, norm, nn.LeakyReLU(0.2, inplace=True))
+    activation = nn.LeakyReLU(0.2, inplace=True)
+    return nn.Sequential(convolution, *((activation, norm) if norm_last else (norm, activation)))
 
 
 def _require_odd(slices: int) -> None:
@@ -52,10 +53,16 @@ class SliceUNet(Generator):
         slices: The height of the stack.
         channels: Input images: PET, then any MR or CT.
         widths: Channels after each halving.
+        norm_last: Batch norm follows the leaky ReLU, as in the paper. The authors' code has it before.
     """
 
     def __init__(
-        self, *, slices: int = 9, channels: int = 1, widths: Sequence[int] = (64, 128, 256, 512, 512, 512, 512, 512)
+        self,
+        *,
+        slices: int = 9,
+        channels: int = 1,
+        widths: Sequence[int] = (64, 128, 256, 512, 512, 512, 512, 512),
+        norm_last: bool = False,
     ) -> None:
         super().__init__()
         _require_odd(slices)
@@ -63,11 +70,11 @@ class SliceUNet(Generator):
         side = 2 ** len(widths)
         self.tiling = Tiling(multiple=(1, side, side), halo=(slices // 2, 3 * side, 3 * side), voxels=2**22)
         self.encoder = nn.ModuleList(
-            _stage(nn.Conv2d(before, after, 4, stride=2, padding=1), normalise=level > 0)
+            _stage(nn.Conv2d(before, after, 4, stride=2, padding=1), norm_last, normalise=level > 0)
             for level, (before, after) in enumerate(itertools.pairwise([slices * channels, *widths]))
         )
         self.decoder = nn.ModuleList(
-            _stage(UpConvolution(before * (2 if level else 1), after))
+            _stage(UpConvolution(before * (2 if level else 1), after), norm_last)
             for level, (before, after) in enumerate(itertools.pairwise(widths[::-1]))
         )
         self.head = UpConvolution(2 * widths[0], 1)
@@ -91,14 +98,22 @@ class SliceDiscriminator(nn.Module):
         slices: The height of that stack.
         channels: The generator's input images.
         widths: Channels of the four stages.
+        norm_last: As in `SliceUNet`.
     """
 
-    def __init__(self, *, slices: int = 9, channels: int = 1, widths: Sequence[int] = (64, 128, 256, 512)) -> None:
+    def __init__(
+        self,
+        *,
+        slices: int = 9,
+        channels: int = 1,
+        widths: Sequence[int] = (64, 128, 256, 512),
+        norm_last: bool = False,
+    ) -> None:
         super().__init__()
         _require_odd(slices)
         self.slices = slices
         self.stages = nn.ModuleList(
-            _stage(nn.Conv2d(before, after, 4, stride=2 if level < 3 else 1, padding=1), normalise=level > 0)
+            _stage(nn.Conv2d(before, after, 4, stride=2 if level < 3 else 1, padding=1), norm_last, normalise=level > 0)
             for level, (before, after) in enumerate(itertools.pairwise([slices * channels + 1, *widths]))
         )
         self.head = nn.Conv2d(widths[-1], 1, 4, padding=1)

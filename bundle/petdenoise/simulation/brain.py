@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.scans.scan import Volume
+from petdenoise.simulation.amyloid import PLAQUE_SUV, AmyloidPattern
 from petdenoise.simulation.fields import Shape, Triple, random_field
 from petdenoise.simulation.heads import LABELS, Head, random_head, read_head
 from petdenoise.simulation.lesions import LesionKind, with_lesions
@@ -36,8 +37,6 @@ TISSUES = {
     "deep grey matter": Tissue(9.5, 1.3, 38, 0.65, 0.45, 0.65),
     "cerebellum": Tissue(7.5, 0.95, 38, 0.55, 0.55, 0.75),
 }
-# The uptake that plaques add to the cortex, by status.
-PLAQUE_SUV = {0.0: (0.0, 0.15), 0.5: (0.4, 0.7), 1.0: (1.0, 1.8)}
 # Four points in each voxel, at a tetrahedron's corners, give partial volumes.
 _SAMPLES = np.array([(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)]) / 4
 
@@ -53,6 +52,7 @@ def brain_phantom(
     centre_mm: Triple = (0.0, 0.0, 0.0),
     lesions: int = 0,
     kind: LesionKind | None = None,
+    pattern: AmyloidPattern | None = None,
 ) -> Phantom:
     """A head in a slightly random pose, with lesions, if any, in the white matter.
 
@@ -60,10 +60,15 @@ def brain_phantom(
         amyloid: The status of an amyloid brain: 0, 0.5 (borderline) or 1. Random if None.
         labels: A FreeSurfer label map for the anatomy, which is otherwise drawn at random.
         centre_mm: The middle of the grid, from the middle of the brain.
+        pattern: The ranges from which an amyloid brain is drawn.
     """
     head = read_head(labels) if isinstance(labels, Path) else labels or random_head(rng)
     samples = _posed(head, rng, shape, spacing, centre_mm)
-    table = dict(zip(Tissue._fields, np.array([AIR, *(TISSUES[name] for name in LABELS)], np.float32).T, strict=True))
+    tissues, pattern = TISSUES, pattern or AmyloidPattern()
+    if tracer == "amyloid":
+        samples = pattern.with_atrophy(rng, samples, spacing)
+        tissues = TISSUES | {name: TISSUES[name]._replace(amyloid=suv) for name, suv in pattern.levels(rng).items()}
+    table = dict(zip(Tissue._fields, np.array([AIR, *(tissues[name] for name in LABELS)], np.float32).T, strict=True))
 
     def paint(values: Volume) -> Volume:
         return np.asarray(np.mean([values[sample] for sample in samples], axis=0), np.float32)
@@ -71,9 +76,8 @@ def brain_phantom(
     activity = paint(table[tracer] * rng.uniform(0.9, 1.1, len(LABELS) + 1).astype(np.float32))
     if tracer == "amyloid":
         amyloid = float(rng.choice(list(PLAQUE_SUV), p=(0.4, 0.2, 0.4))) if amyloid is None else amyloid
-        cortex = paint(np.isin(np.arange(len(LABELS) + 1), [LABELS["cortex"], LABELS["temporal cortex"]]).astype("f"))
-        spread = np.maximum(1 + 0.3 * random_field(rng, shape, spacing, 50.0), 0)
-        activity += np.float32(rng.uniform(*PLAQUE_SUV[amyloid])) * cortex * spread
+        activity += pattern.plaques(rng, amyloid, samples, spacing, centre_mm)
+        activity *= pattern.patches(rng, samples, spacing)
     healthy = Phantom(
         activity=activity * np.exp(0.06 * random_field(rng, shape, spacing, 35.0)),
         ct=paint(table["ct"]),

@@ -26,11 +26,12 @@ from petdenoise.simulation.varied import RandomScanner, random_spacing
 from petdenoise.staging import staged
 from petdenoise.tables import write_table
 
-# The amyloid and body reconstructions are Ouyang's and Loft's. Counts are rough, and stand in for time of flight too.
+# The body's reconstruction is Loft's. Its counts are rough, and stand in for time of flight too.
+# The amyloid scanner is Ouyang's, with the counts at which 1% dose is as noisy as the paper's: see docs/ouyang.md.
 SCANNERS = {
     "body": Scanner(counts=30_000, modelled_mm=4.5, iterations=2, subsets=21, filter_mm=2.0, axial_filter_mm=2.0),
     "brain": Scanner(counts=20_000, resolution_mm=4.5, filter_mm=3.0, axial_filter_mm=3.0),
-    "amyloid": Scanner(counts=100_000, resolution_mm=4.5, iterations=2, subsets=28),
+    "amyloid": Scanner(counts=1_500_000, resolution_mm=4.3, tof_mm=58.0, iterations=2, subsets=28),
     "nema": Scanner(),
 }
 _FIELDS_MM = {"body": (192, 300, 400), "brain": (165, 224, 192), "amyloid": (165, 224, 192), "nema": (200, 260, 330)}

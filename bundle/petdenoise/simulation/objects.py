@@ -17,9 +17,10 @@ from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
+from petdenoise.simulation.amyloid import AmyloidPattern
 from petdenoise.simulation.brain import brain_phantom
 from petdenoise.simulation.fields import Shape, Triple, random_field
-from petdenoise.simulation.heads import read_head
+from petdenoise.simulation.heads import Head, read_head
 from petdenoise.simulation.phantom import WATER_PER_MM
 from petdenoise.simulation.ranges import SHARE, Chance, LogUniform, Settable, Uniform
 from petdenoise.simulation.shapes import RandomBody, RandomShapes
@@ -54,18 +55,22 @@ class BrainParts(Settable):
     """Parts of brains on fine grids. Most get mottled, since a real cortex is not as even as a label map."""
 
     pixel_mm: Uniform = Uniform(0.8, 1.7, _PIXEL_MM)
+    fdg: Chance = Chance(0.65)  # The rest are amyloid brains.
+    pattern: AmyloidPattern = AmyloidPattern()
     mottled: Chance = Chance(0.7)
     mottle_strength: Uniform = Uniform(0.03, 0.2, SHARE)
     mottle_mm: LogUniform = LogUniform(5, 16)
 
     def __call__(self, rng: np.random.Generator, sources: Sources) -> Anatomy:
-        head = _head(rng.choice(sources.heads)) if sources.heads else None
+        head = cached_head(rng.choice(sources.heads)) if sources.heads else None
         spacing = random_spacing(rng, self.pixel_mm.low, self.pixel_mm.high)
-        tracer, centre = rng.choice(["fdg", "fdg", "amyloid"]), tuple(rng.uniform(-1, 1, 3) * _PART_REACH_MM)
-        return self._brain(rng, spacing, tracer=tracer, labels=head, shape=_PART_SHAPE, centre_mm=centre)
+        centre = tuple(rng.uniform(-1, 1, 3) * _PART_REACH_MM)
+        return self._brain(rng, spacing, labels=head, shape=_PART_SHAPE, centre_mm=centre)
 
     def _brain(self, rng: np.random.Generator, spacing: Triple, **phantom: Any) -> Anatomy:
-        brain = brain_phantom(rng, spacing=spacing, **phantom)
+        brain = brain_phantom(
+            rng, "fdg" if self.fdg(rng) else "amyloid", spacing=spacing, pattern=self.pattern, **phantom
+        )
         strength = np.float32(self.mottle_strength(rng) * self.mottled(rng))
         mottle = np.exp(strength * random_field(rng, brain.activity.shape, spacing, self.mottle_mm(rng)))
         return Anatomy(brain.activity * mottle, brain.attenuation / WATER_PER_MM, spacing)
@@ -82,7 +87,6 @@ class RandomObjects(BrainParts):
     pixel_mm: Uniform = Uniform(0.95, 5.7, _PIXEL_MM)  # Of shapes. Whole brains have 0.95 to 4.2 mm.
     source_pixel_mm: Uniform = Uniform(1.6, 5.7, _PIXEL_MM)  # Of organ maps and images.
     given_head: Chance = Chance(0.9)  # The rest are random heads.
-    fdg: Chance = Chance(0.65)  # The rest are amyloid brains.
     organ_spread: float = 0.7  # Of the logarithm of an organ map's uptakes,
     organ_background: Uniform = Uniform(0.3, 1.0, (0.01, 100))  # and the uptake where it has no label.
     image_gamma: Uniform = Uniform(0.9, 1.4, (0.2, 3))
@@ -94,9 +98,9 @@ class RandomObjects(BrainParts):
         kind = self._kind(rng, sources)
         if kind == "brain":
             spacing = random_spacing(rng, _BRAIN_PIXEL_MM, float(rng.choice(_LARGEST_BRAIN_PIXELS_MM)))
-            head = _head(rng.choice(sources.heads)) if sources.heads and self.given_head(rng) else None
+            head = cached_head(rng.choice(sources.heads)) if sources.heads and self.given_head(rng) else None
             shape = (SHAPE[0], *(min(round(size / spacing[1]), 128) for size in _BRAIN_FIELD_MM))
-            return self._brain(rng, spacing, tracer="fdg" if self.fdg(rng) else "amyloid", labels=head, shape=shape)
+            return self._brain(rng, spacing, labels=head, shape=shape)
         pixel_mm = self.pixel_mm if kind == "shapes" else self.source_pixel_mm
         spacing = random_spacing(rng, pixel_mm.low, pixel_mm.high)
         if kind == "shapes":
@@ -142,4 +146,6 @@ def read_volume(path: str) -> tuple[Volume, Triple]:
     return as_axial(scan.voxels, scan.affine)
 
 
-_head = cache(lambda path: read_head(Path(path)))
+@cache
+def cached_head(path: str) -> Head:
+    return read_head(Path(path))

@@ -35,7 +35,9 @@ _RESOLUTION_MM = 7.0
 """The blur of an inserted lesion, where a scan's own is not known."""
 
 
-class _Random(Settable, Randomizable, Transform):
+class Augmentation(Settable, Randomizable, Transform):
+    """A transform with ranges that a config can set, and a seed that the trainer sets."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.R = np.random.RandomState(0)
@@ -45,7 +47,7 @@ class _Random(Settable, Randomizable, Transform):
 
 
 @dataclass(eq=False, kw_only=True)
-class VaryNoise(_Random):
+class VaryNoise(Augmentation):
     """Weaken the noise by a random factor, at times to nearly nothing, and swap rows and columns half of the time."""
 
     factor: LogUniform = LogUniform(0.6, 1.4)  # On the noise. Above 1 it counts as 1.
@@ -73,7 +75,7 @@ class VaryNoise(_Random):
 
 
 @dataclass(eq=False, kw_only=True)
-class InsertLesions(_Random):
+class InsertLesions(Augmentation):
     """Add lesions at the edge of what the patch's noise allows one to see, and label them in `lesions`.
 
     One more goes into air or cold tissue, if there is any, so that a lone focus is not taken for a stray count.
@@ -183,7 +185,7 @@ def _noise_power(patch: Mapping[str, Tensor]) -> np.ndarray:
 
 
 @dataclass(eq=False, kw_only=True)
-class MaskPatch(_Random):
+class MaskPatch(Augmentation):
     """Set part of some patches to zero, as padding, a mask or the end of the scan does. List it last.
 
     Any other zero becomes a tiny value, as in the denoiser, so that zero means "not measured" and nothing else.

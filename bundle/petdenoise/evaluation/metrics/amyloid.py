@@ -1,13 +1,17 @@
-"""Amyloid status: uptake ratios, slice-wise error, and agreement between two sets of readings."""
+"""Amyloid status: uptake ratios, the classifier's scores, and agreement between two sets of readings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from petdenoise.denoising.runtime import Predict, compiled_predictor
 from petdenoise.evaluation.metrics.statistics import Proportion, confusion
+from petdenoise.measures.brain import SLICE_SPACING, Brain
 from petdenoise.measures.roi import Mask
+from petdenoise.resources import CLASSIFIER
 from petdenoise.scans.scan import Volume
 
 CORTEX_NAMES = ("cortex", *(f"{lobe}_cortex" for lobe in ("cerebral", "frontal", "parietal", "temporal", "cingulate")))
@@ -25,6 +29,16 @@ def slice_ratios(voxels: Volume, cortex: Mask, cerebellum: Mask) -> NDArray[np.f
     used = areas >= areas.max() / 10
     sums = np.where(cortex, voxels, 0).sum(axis=(1, 2), dtype=np.float64)
     return sums[used] / areas[used] / voxels[cerebellum].mean(dtype=np.float64)
+
+
+def slice_scores(voxels: Volume, brain: Brain) -> Volume:
+    """The shipped classifier's score, from 0 (negative) to 1 (positive), for each of the slices that vote."""
+    return _classifier()(brain.slices(voxels)[np.newaxis], SLICE_SPACING)
+
+
+@cache
+def _classifier() -> Predict:
+    return compiled_predictor(CLASSIFIER / "classifier.onnx")
 
 
 def slice_error(scores: ArrayLike, expected: ArrayLike) -> float:

@@ -31,12 +31,14 @@ Pair = dict[str, Tensor]
 
 _IRREGULARITY = 0.7
 _REAL_RESOLUTION_MM = 7.0
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 """Raise this when the same settings come to give other pairs, as when a range gets another default."""
 
 
 @dataclass(eq=False)
-class _Pairs(Settable):
+class Pairs(Settable):
+    """A sequence of `count` random pairs."""
+
     count: int
     seed: int
 
@@ -51,7 +53,7 @@ class _Pairs(Settable):
 
 
 @dataclass(eq=False)
-class SimulatedScans(_Pairs):
+class SimulatedScans(Pairs):
     """Random objects in random scanners. `label` is the noise-free reconstruction of `image`.
 
     Args:
@@ -112,7 +114,7 @@ class SharpBrains(SimulatedScans):
 
 
 @dataclass(eq=False)
-class NoisierScans(_Pairs):
+class NoisierScans(Pairs):
     """Real scans with the noise of a random scanner added. `label` is the scan as it was, with its own noise.
 
     Args:
@@ -148,7 +150,7 @@ class NoisierScans(_Pairs):
         return _pair(image, label, np.zeros(label.shape), spacing, resolution, noise_free=False)
 
 
-def cached(sources: Sequence[_Pairs], cache_dir: Path | str) -> CachedScans:
+def cached(sources: Sequence[Pairs], cache_dir: Path | str) -> CachedScans:
     """All pairs of all sources, simulated once and kept on disk."""
     makers = {
         f"{_CACHE_VERSION} {pairs.describe()}[{index}]": partial(pairs.__getitem__, index)

@@ -1,7 +1,9 @@
 """The amyloid classifier's runs: saving one, scoring held-out scans, and lending it to the perceptual loss."""
 
 import logging
+import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,10 @@ import ignite.distributed as idist
 import torch
 
 from petdenoise.errors import InputError
-from petdenoise.networks.classifier import AmyloidClassifier, vote
+from petdenoise.measures.brain import MATRIX, VOTING_SLICES, vote
+from petdenoise.networks.classifier import AmyloidClassifier
 from petdenoise.networks.weights import load_weights, read_weights
+from petdenoise.resources import CLASSIFIER
 from petdenoise.scans.pairing.names import TEST
 from petdenoise.tables import write_table
 from petdenoise.training.cohort import Cohort, read_roles
@@ -19,19 +23,25 @@ from petdenoise.training.run.settings import read_config, run_config
 from petdenoise.training.saving.export import flat_weights
 from petdenoise.training.split import HELD_OUT
 
-WEIGHTS = "classifier.pt"
+WEIGHTS, GRAPH = "classifier.pt", "classifier.onnx"
 
 logger = logging.getLogger(__name__)
 
 
 def save_classifier(*, network: AmyloidClassifier, run_dir: Path) -> None:
+    """Write its weights, and a graph that scores a brain's voting slices without PyTorch."""
     if idist.get_rank() == 0:
         torch.save(flat_weights(network), run_dir / WEIGHTS)
+        example = torch.ones(1, 1, VOTING_SLICES, MATRIX, MATRIX)
+        # With an axis for the channel, it runs as a generator's graph does.
+        graph = torch.nn.Sequential(deepcopy(network), torch.nn.Unflatten(0, (1, 1))).cpu().eval()
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(graph, (example,), run_dir / GRAPH, input_names=["image"], dynamo=False)
     idist.barrier()
 
 
-def load_classifier(run_dir: Path) -> AmyloidClassifier:
-    """The classifier that a run saved. Its weights say how wide it is."""
+def load_classifier(run_dir: Path = CLASSIFIER) -> AmyloidClassifier:
+    """The classifier that a run saved, or the shipped one. Its weights say how wide it is."""
     weights = read_weights(run_dir / WEIGHTS)
     network = AmyloidClassifier(widths=[len(weights.get(f"resnet.layer{n}.0.bn1.bias", [0])) for n in (1, 2, 3, 4)])
     load_weights(network, weights, run_dir / WEIGHTS)
@@ -74,7 +84,9 @@ def write_votes(*, network: AmyloidClassifier, cohort: Cohort, folder: Path | st
         with torch.no_grad():
             scores = voting_scores({"label": scan["label"][None]}, network.cpu().eval())
         error = float((scores - scan["status"]).abs().mean())
-        rows.append({"case": sample.case.name, "status": sample.case.status, "vote": int(vote(scores)), "mae": error})
+        rows.append(
+            {"case": sample.case.name, "status": sample.case.status, "vote": int(vote(scores.numpy())), "mae": error}
+        )
     Path(folder).mkdir(exist_ok=True)
     name = "votes.csv" if cohort.fold is None else f"votes_fold_{cohort.fold}.csv"
     write_table(Path(folder) / name, rows, ["case", "status", "vote", "mae"])
