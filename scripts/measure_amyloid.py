@@ -17,12 +17,13 @@ from scipy import ndimage
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.evaluation.metrics.amyloid import slice_error, slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics
-from petdenoise.evaluation.safety.real import read_real
+from petdenoise.evaluation.safety.real import RealScan, read_real
 from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
-from petdenoise.simulation import brain_phantom, insert_noise
+from petdenoise.simulation import Scanner, brain_phantom, insert_noise
+from petdenoise.simulation.amyloid import AmyloidPattern
 from petdenoise.simulation.cohort import SCANNERS
 from petdenoise.simulation.heads import LABELS
 from petdenoise.simulation.objects import cached_head
@@ -33,6 +34,7 @@ FIELD_MM = (165, 224, 192)
 LOW, GAUSSIAN = "Low dose", "Best Gaussian"
 DOSES = (0.01, 0.05, 0.25)
 REAL_DOSES = (0.25, 0.05)
+OLD_SCANNER = Scanner(counts=40_000, resolution_mm=4.5, iterations=4, subsets=16, filter_mm=3, axial_filter_mm=3)
 
 
 class Group(NamedTuple):
@@ -120,9 +122,20 @@ def print_calibration(cache: Path, data: Path, split: str, model: Model) -> None
         print(f"| {name} | {means[0] - before[0]:+.1f} | {' | '.join(f'{x:+.1%}' for x in (means / before - 1)[1:])} |")
 
 
-def print_real(data: Path, models: Mapping[str, Model]) -> None:
-    """The scan has no labels. As it is negative, white matter is the top of a smoothed copy, and grey the bottom."""
-    raw, spacing, _ = read_real(data / "amyloid_brain/pet.nii.gz")
+def routine_scan(data: Path, split: str) -> RealScan:
+    """The real brain for the test. For validation, a simulated one with its voxels, noise and texture."""
+    if split == "test":
+        return read_real(data / "amyloid_brain/pet.nii.gz")
+    rng, spacing = np.random.default_rng(0), (2.425, 2.574, 2.574)
+    head = cached_head(str(data / f"head_labels/training_seg_{HEADS[split][0]}.nii.gz"))
+    pattern = AmyloidPattern(white_matter=2.5, patchy_inside=0.18, patchy_outside=0.5)
+    phantom = brain_phantom(rng, "amyloid", 0, head, shape=(63, 96, 88), spacing=spacing, pattern=pattern)
+    return RealScan(OLD_SCANNER.acquire(phantom, rng).reconstruct(), spacing)
+
+
+def print_routine(scan: RealScan, models: Mapping[str, Model]) -> None:
+    """It has no labels. As it is negative, white matter is the top of a smoothed copy, and grey the bottom."""
+    raw, spacing, _ = scan
     level, smooth = blur(raw, spacing, 20.0), blur(raw, spacing, 8.0)
     head = level > 0.2 * level.max()
     brain = ndimage.binary_fill_holes(level > 0.45 * level.max())
@@ -158,8 +171,7 @@ def main() -> None:
     models = {name: load_model(name) for name in arguments.models}
     print_simulated(arguments.cache, arguments.data, arguments.split, models)
     print_calibration(arguments.cache, arguments.data, arguments.split, models[arguments.models[0]])
-    if arguments.split == "test":
-        print_real(arguments.data, models)
+    print_routine(routine_scan(arguments.data, arguments.split), models)
 
 
 if __name__ == "__main__":

@@ -42,12 +42,13 @@ domain: {_target_: petdenoise.Domain, anatomy: brain, voxel_mm: [0.8, 4.5], nois
 network_def: {_target_: petdenoise.GatedUNet}
 finetune: true
 slices: 3
+adversarial: paired
 discriminator#widths: [8, 16, 32, 64]
 needs_status: false
 classifier: {_target_: petdenoise.load_classifier}
 # The perceptual terms grow as the classifier and the patch shrink. These pull as the paper's do at full size.
 losses#content#weight: 3
-losses#style#weight: 15
+losses#style#weight: 4
 # The default model's terms keep its gate and a lesion's uptake, and make a decibel count at every dose.
 losses#uptake:
   _target_: petdenoise.Term
@@ -58,19 +59,20 @@ losses#detection:
   _target_: petdenoise.Term
   loss: {_target_: petdenoise.DetectionLoss}
   inputs: [odds, foci]
-  weight: 4
+  optional: true  # Validation has no odds.
+  weight: 1.5
 
 patch_size: [32, 48, 48]
 patch#flips: [2]
 patch#margin: 0
 augmentations:
-  - {_target_: petdenoise.VaryNoise, swap: 0}
-  - {_target_: petdenoise.InsertLesions, per_litre: 1.5, with_strands: 0.2}
+  - {_target_: petdenoise.VaryNoise, factor: [0.35, 1.6], swap: 0}
+  - {_target_: petdenoise.InsertLesions, per_litre: 1.5, intense: 0.01, with_strands: 0.2}
   - {_target_: petdenoise.MaskPatch}
 batch_size: 4
 generator#steps: 1
-max_epochs: 24
-val_interval: 4
+max_epochs: 22
+val_interval: 2
 steps_per_epoch: 500
 learning_rate: 0.0015
 schedule: {_target_: petdenoise.Cosine, steps: $@max_epochs * @steps_per_epoch}
@@ -81,7 +83,7 @@ optimizer:
   momentum: 0.9
   weight_decay: 0.1
 generator#max_gradient_norm: 8.0
-adversary#updater#optimizer#lr: 0.0002
+adversary#updater#optimizer#lr: 0.0005
 train#handlers#1#_disabled_: true  # Keep the last epoch.
 export#grain: 0.1
 held_out#bare: false
