@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from petdenoise.simulation import LesionKind, body_phantom, brain_phantom, nema_phantom
+from petdenoise.simulation.amyloid import AmyloidPattern
 from petdenoise.simulation.fields import random_field
 from petdenoise.simulation.heads import random_head, read_head
 from petdenoise.simulation.lesions import lesion_shape
@@ -47,6 +48,24 @@ def test_amyloid_status_orders_the_cortex_ratio():
     brains = [brain_phantom(np.random.default_rng(1), "amyloid", status, head, **BRAIN_GRID) for status in (0, 0.5, 1)]
     negative, borderline, positive = map(cortex_ratio, brains)
     assert negative + 0.15 < borderline < positive - 0.15
+
+
+def test_an_amyloid_pattern_sets_one_sided_plaques_atrophy_and_the_scalp():
+    head = random_head(np.random.default_rng(0))
+
+    def brain(**ranges):
+        pattern = AmyloidPattern(**{"regional": 0, "one_sided": 0, "atrophied": 0, "scalp": 0.5} | ranges)
+        return brain_phantom(np.random.default_rng(1), "amyloid", 1, head, pattern=pattern, **BRAIN_GRID)
+
+    def asymmetry(phantom):
+        sides = np.split(np.where(phantom.mask("cortex"), phantom.activity, np.nan), 2, axis=2)
+        return abs(np.log(np.nanmean(sides[0]) / np.nanmean(sides[1])))
+
+    usual, wasted, hot = brain(), brain(atrophied=1, fluid_share=0.2), brain(scalp=1.5)
+    assert asymmetry(usual) < 0.1 and asymmetry(brain(one_sided=1, other_side=0)) > 0.3
+    assert wasted.mask("cortex").sum() < 0.9 * usual.mask("cortex").sum()
+    np.testing.assert_array_equal(wasted.mask("cerebellum"), usual.mask("cerebellum"))
+    assert hot.activity[hot.mask("scalp")].mean() > 2.3 * usual.activity[usual.mask("scalp")].mean()
 
 
 def test_a_label_map_gives_an_upright_brain(shared_data):

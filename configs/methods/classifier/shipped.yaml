@@ -12,10 +12,12 @@ simulated_validation:
   count: $@simulated_count // 20
   seed: $2 * @seed + 1
   heads: $[@public_data + f'/head_labels/training_seg_{n:02d}.nii.gz' for n in (13, 14)]
-training_scans:
+simulated_scans:
   _target_: petdenoise.cached
+  _disabled_: $bool(@cases)
   sources: ["@simulated_training"]
   cache_dir: "@cache_dir"
+training_scans: $@simulated_scans or @cohort.scans('training')
 
 network_def#widths: [12, 24, 40, 64]
 matrix: 96
@@ -27,4 +29,3 @@ steps_per_epoch: 400
 learning_rate: 0.002
 patience: null
 train#handlers#1#_disabled_: true  # Keep the last epoch.
-held_out: null

@@ -33,11 +33,12 @@ simulated_validation:
   heads: $[@public_data + f'/head_labels/training_seg_{n:02d}.nii.gz' for n in (13, 14)]
   objects: "@simulated_training#objects"
   scanner: "@simulated_training#scanner"
-training_scans:
+simulated_scans:
   _target_: petdenoise.cached
+  _disabled_: $bool(@cases)
   sources: ["@simulated_training", "@whole_training"]
   cache_dir: "@cache_dir"
-domain: {_target_: petdenoise.Domain, anatomy: brain, voxel_mm: [0.8, 4.5], noise: 0.8}
+training_scans: $@simulated_scans or @cohort.scans('training')
 
 network_def: {_target_: petdenoise.GatedUNet}
 finetune: true
@@ -46,7 +47,7 @@ adversarial: paired
 discriminator#widths: [8, 16, 32, 64]
 needs_status: false
 classifier: {_target_: petdenoise.load_classifier}
-# The perceptual terms grow as the classifier and the patch shrink. These pull as the paper's do at full size.
+# The perceptual terms grow as the classifier and the patch shrink. These pull about as the paper's do at full size.
 losses#content#weight: 3
 losses#style#weight: 4
 # The default model's terms keep its gate and a lesion's uptake, and make a decibel count at every dose.

@@ -74,9 +74,9 @@ def classifier_for(
     return network
 
 
-def write_votes(*, network: AmyloidClassifier, cohort: Cohort, folder: Path | str) -> None:
+def write_votes(*, network: AmyloidClassifier, cohort: Cohort | None, folder: Path | str) -> None:
     """Tabulate each held-out full-dose scan's status, majority vote and slice-wise mean absolute error."""
-    if not cohort.held_out() or idist.get_rank() > 0:
+    if cohort is None or not cohort.held_out() or idist.get_rank() > 0:
         return
     rows = []
     for sample in cohort.held_out():
