@@ -16,6 +16,7 @@ seed: 0
 dataset_dir: null  # A folder, a CSV table or a Decathlon JSON list.
 dose: null  # Makes a missing low-dose scan by noise insertion, at this fraction.
 realisations: 1
+frames: [-2, -1]  # Those of a dynamic or gated scan that are each other's targets: from 1, or from -1 at the end.
 channels: [pet]
 anatomy: any
 needs_status: false
@@ -34,6 +35,7 @@ site_cases:
   channels: "@channels"
   dose: "@dose"
   needs_status: "@needs_status"
+  frames: "@frames"
 phantom_cases:
   _target_: petdenoise.phantom_cases
   _disabled_: $@dataset_dir is not None or not @phantoms
@@ -53,6 +55,7 @@ cohort:
   fold: "@fold"
   validation_share: "@validation_share"
   seed: "@split_seed"
+  objective: "@objective"
 
 simulated_count: 96
 simulated_training:
@@ -65,6 +68,22 @@ simulated_validation:
   seed: $2 * @seed + 1
 training_scans: $@cohort.scans('training') if @cohort else list(@simulated_training)
 validation_scans: $@cohort.scans('validation') if @cohort else list(@simulated_validation)
+
+# While the default recipe fine-tunes on a cohort, this share of the patches comes from random simulated scans.
+rehearsal_share: 0.5
+rehearsal:
+  _target_: petdenoise.Rehearsed
+  _disabled_: $not (@finetune and @cohort and @rehearsal_share and @objective.takes_estimate)
+  scans: "@training_scans"
+  simulated:
+    _target_: petdenoise.cached
+    _disabled_: "@rehearsal#_disabled_"
+    sources:
+      - "@simulated_training"
+      - {_target_: petdenoise.SharpBrains, count: "$max(@simulated_count // 3, 1)", seed: $@seed + 2}
+    cache_dir: "@cache_dir"
+  share: "@rehearsal_share"
+  channels: $len(@channels)
 
 patch_size: [32, 48, 48]
 batch_size: 4
@@ -171,6 +190,13 @@ held_out:
 clean_up:
   _target_: petdenoise.close_run
   run_dir: "@run_dir"
+battery: true  # End with the quick safety battery, whose result goes into models/card.md.
+card:
+  _target_: petdenoise.write_card
+  _disabled_: "@silent"
+  run_dir: "@run_dir"
+  battery: "@battery"
+  device: "@device"
 
 train:
   preprocessing:
@@ -178,7 +204,7 @@ train:
     transforms: $[@patch, *@augmentations]
   dataset:
     _target_: Dataset
-    data: "@training_scans"
+    data: $@rehearsal or @training_scans
     transform: "@train#preprocessing"
   dataloader:
     _target_: DataLoader
@@ -188,6 +214,7 @@ train:
       _target_: torch.utils.data.RandomSampler
       data_source: "@train#dataset"
       num_samples: $@steps_per_epoch * @train#dataloader#batch_size
+    collate_fn: {_target_: petdenoise.collate_patches, _mode_: callable}
     num_workers: "@num_workers"
     pin_memory: $@device != 'cpu'
   inferer:
@@ -248,6 +275,9 @@ validate:
     - _target_: petdenoise.Pictures
       _disabled_: "@silent"
       summary_writer: "@summary_writer"
+  by_dose:
+    _target_: petdenoise.LossByDose
+    doses: $[sample.case.dose for sample in @cohort.samples('validation')] if @cohort else []
   evaluator:
     _target_: petdenoise.Validator
     device: "@device"
@@ -256,7 +286,7 @@ validate:
     inferer: "@validate#inferer"
     objective: "@objective"
     key_val_metric: "@validate#key_metric"
-    val_handlers: "@validate#handlers"
+    val_handlers: $[@validate#by_dose, *@validate#handlers]
 
 initialize:
   - _target_: petdenoise.check_settings
@@ -272,6 +302,7 @@ training:
   - "@export"
   - "@held_out"
   - "@clean_up"
+  - "@card"
 cross_validation:
   - _target_: petdenoise.try_network
   - _target_: petdenoise.cross_validate

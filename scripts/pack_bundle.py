@@ -15,6 +15,7 @@ from typing import Any
 from petdenoise.denoising.description import Description
 from petdenoise.denoising.model import CODE, FILES, model_folder
 from petdenoise.errors import InputError
+from petdenoise.evaluation.safety.card import CARD, battery_section, card_text
 from petdenoise.staging import require_free, staged
 from petdenoise.training.saving.own_code import imports_of
 from petdenoise.workflows.network import network_definition
@@ -58,22 +59,11 @@ python -m petdenoise --help
 The code is under the [Apache License 2.0](../LICENSE). [data_license.txt](data_license.txt) credits the data.
 """
 
-_UNTESTED = """\
-## Model description
-
-`{network}`, trained with petdenoise under the name {name}. It denoises PET on the scan's own grid.
-
-## Data
-
-Its training scans had voxels of about {smallest:g} to {largest:g} mm, and up to {noise:.0%} noise.
-
+_NO_RESULTS = """\
 ## Performance
 
 Its authors have stated no results. The figures in the other pages are those of petdenoise's own models.
-
-## Limitations
-
-Research software, not a medical device. Validate it on your own scans, as [site.md](site.md) describes.
+[site.md](site.md) describes how to validate it.
 """
 
 
@@ -123,12 +113,9 @@ def _add_own_model(root: Path, metadata: dict[str, Any], arguments: argparse.Nam
     for name, config in (("metadata.json", metadata), ("inference.json", inference)):
         (root / "configs" / name).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
-    smallest, largest = model.domain.voxel_mm
-    network = model.network["_target_"] if isinstance(model.network, dict) else "A network"
-    card = _UNTESTED.format(
-        network=network, name=model.name, smallest=smallest, largest=largest, noise=model.domain.noise
-    )
-    (root / "docs" / "model.md").write_text(_read(arguments.card) if arguments.card else card, encoding="utf-8")
+    card = _read(source / CARD) if (source / CARD).is_file() else card_text(model)
+    card = f"{_read(arguments.card)}\n{battery_section(card)}" if arguments.card else f"{card}\n{_NO_RESULTS}"
+    (root / "docs" / "model.md").write_text(card, encoding="utf-8")
     terms = _read(arguments.data_license) if arguments.data_license else "Its authors have not described its data.\n"
     credits = root / "docs" / "data_license.txt"
     inherited = f"If it was fine-tuned from one of petdenoise's models, this also applies.\n\n{_read(credits)}"

@@ -56,9 +56,10 @@ def test_the_shipped_model_is_fine_tuned_with_ct_and_denoises_a_batch(tmp_path):
             toys.write(tmp_path / "data" / kind / f"p{number}.nii", voxels)
     settings = {"dataset_dir": str(tmp_path / "data"), "output_dir": str(tmp_path / "run"), "channels": ["pet", "ct"]}
     short = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "patch_size": [16, 24, 24], "device": "cpu"}
-    parser = run_config(read_config(), settings | short | {"finetune": True})
+    parser = run_config(read_config(), settings | short | {"finetune": True, "simulated_count": 1})
     assert "detection" in parser.get_parsed_content("train#trainer").state.metrics
     assert 0 < toys.weights(tmp_path / "run")["stem"][:, 1].abs().max() < 0.005
+    assert "passed, with all 8 targets met" in (tmp_path / "run" / "models" / "card.md").read_text()
 
     options = [f"--model={tmp_path / 'run'}", f"--with=ct={tmp_path / 'data'}"]
     assert main(["denoise", str(tmp_path / "data" / "low"), str(tmp_path / "out"), *options]) == 0

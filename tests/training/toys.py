@@ -20,6 +20,7 @@ TINY = {
     "batch_size": 2,
     "max_epochs": 2,
     "steps_per_epoch": 2,
+    "battery": False,
 }
 
 
@@ -29,6 +30,15 @@ def pair(seed):
     field = ndimage.gaussian_filter(rng.standard_normal(SHAPE), 4)
     truth = 2000 * np.exp(0.6 * field / field.std())
     return tuple((rng.poisson(truth / step) * step).astype(np.float32) for step in (200, 10))
+
+
+def halves(seed, shape=(24, 64, 64)):
+    """A random smooth object, and two images of it with independent noise."""
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.standard_normal(shape), 4)
+    truth = (2000 * np.exp(0.5 * field / field.std())).astype(np.float32)
+    noise = (ndimage.gaussian_filter(rng.poisson(truth / 400) * 400 - truth, 0.6) for _ in range(2))
+    return truth, *((truth + each).astype(np.float32) for each in noise)
 
 
 def write(path, voxels, affine=AFFINE, patient=None, **header):
@@ -57,6 +67,7 @@ def write_cohort(folder, count=6):
 def train(out, data, overlays=(), run_id="training", **overrides):
     """Run in this process. With no overlay, the network is tiny. `__` in a name stands for `#`."""
     settings = ({} if overlays else TINY) | {name.replace("__", "#"): value for name, value in overrides.items()}
+    settings = {"battery": False} | settings
     settings |= {"output_dir": str(out), "dataset_dir": data and str(data), "device": "cpu"}
     return run_config(read_config(overlays), settings, run_id)
 

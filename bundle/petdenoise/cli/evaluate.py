@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from petdenoise.cli.train import add_frames_argument
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--nema-ratio", type=float, metavar="R", help="a NEMA phantom's filling ratio, for contrast recovery")
     add("--challenge", action="store_true", help="add the Ultra-low Dose PET challenge's measures")
+    add(
+        "--independent",
+        action="store_true",
+        help="score without a full dose: REFERENCE holds halves, frames or gates, and each is judged by its partner",
+    )
+    add_frames_argument(parser)
 
 
 def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +58,6 @@ def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from petdenoise.evaluation.evaluate import evaluate
-    from petdenoise.evaluation.report.findings import in_words
-
     request = request_from(
         arguments,
         lesions=arguments.lesions,
@@ -62,9 +66,28 @@ def run(arguments: argparse.Namespace) -> int:
         amyloid_cutoff=arguments.amyloid,
         nema_ratio=arguments.nema_ratio,
     )
-    print(in_words(evaluate(request, arguments.out, challenge=arguments.challenge)))
+    print((_without_reference if arguments.independent else _with_reference)(request, arguments))
     print(f"Report: {arguments.out / 'report.html'}")
     return 0
+
+
+def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
+    from petdenoise.evaluation.evaluate import evaluate
+    from petdenoise.evaluation.report.findings import in_words
+
+    if arguments.frames:
+        raise InputError("--frames", "has no effect alone", "Add --independent")
+    return in_words(evaluate(request, arguments.out, challenge=arguments.challenge))
+
+
+def _without_reference(request: "Request", arguments: argparse.Namespace) -> str:
+    from petdenoise.evaluation.independent.evaluate import evaluate_independent
+    from petdenoise.evaluation.independent.report import in_words
+    from petdenoise.scans.pairing.parts import LAST_TWO
+
+    if arguments.challenge:
+        raise InputError("--challenge", "needs a full-dose reference", "Leave out it or --independent")
+    return in_words(evaluate_independent(request, arguments.out, frames=arguments.frames or LAST_TWO))
 
 
 def request_from(arguments: argparse.Namespace, **more: Any) -> "Request":

@@ -10,7 +10,7 @@ from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS
 from petdenoise.training.run.methods import method_names
 
-_SETTINGS = ("dataset_dir", "output_dir", "finetune", "dose", "max_epochs", "folds", "cache_dir", "device")
+_SETTINGS = ("dataset_dir", "output_dir", "finetune", "dose", "max_epochs", "folds", "cache_dir", "device", "frames")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--finetune", action="store_const", const=True, help="start from the shipped model's weights")
     parser.add_argument("--finetune-from", dest="finetune", metavar="MODEL", help="start from another model's weights")
     parser.add_argument("--dose", type=float, metavar="F", help="make missing low-dose scans at this dose fraction")
+    add_frames_argument(parser)
     parser.add_argument("--epochs", dest="max_epochs", type=int, metavar="N", help="how long to train")
     parser.add_argument("--cross-validate", action="store_true", help="train each fold and denoise its held-out scans")
     parser.add_argument("--folds", type=int, metavar="N", help="how many folds (default: the method's)")
@@ -36,6 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="any other setting, such as batch_size=8"
     )
+
+
+def add_frames_argument(parser: argparse.ArgumentParser) -> None:
+    meaning = "the frames of a dynamic or gated scan that are partners, from 1, or -1 for the last (default: -2 -1)"
+    parser.add_argument("--frames", type=int, nargs="+", metavar="N", help=meaning)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -14,6 +14,7 @@ from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.pairing.anatomy import Anatomy
 from petdenoise.scans.pairing.folders import Listing, pair_images, pair_results
+from petdenoise.scans.pairing.names import Name
 from petdenoise.simulation.freesurfer import FREESURFER_NAMES
 
 REFERENCE, LOW, GAUSSIAN = "Reference", "Low dose", "Best Gaussian"
@@ -90,6 +91,8 @@ class CaseFiles:
         others: The results of each method, and the low-dose scan. A method may lack its result, if that is there.
         dose: As `scans.pairing.names.Name` has it; empty if no name gives it.
         extras: The further images that the models take.
+        patient: What the same patient's cases share. It can be an ID, so it is never written.
+        part: Such as `half1`, if the low-dose scan is that part of an examination, and `reference` is another.
     """
 
     number: int
@@ -101,6 +104,8 @@ class CaseFiles:
     ct: ScanFiles | None
     dose: str = ""
     extras: dict[str, ScanFiles] = field(default_factory=dict)
+    patient: str = field(default="", repr=False)
+    part: str = ""
 
 
 def find_cases(request: Request) -> list[CaseFiles]:
@@ -108,6 +113,12 @@ def find_cases(request: Request) -> list[CaseFiles]:
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
     methods = {name: Listing.beside(references, at) for name, at in request.methods.items() if isinstance(at, Path)}
+    return paired_cases(request, references, low, methods)
+
+
+def paired_cases(
+    request: Request, references: Listing, low: Listing | None, methods: Mapping[str, Listing]
+) -> list[CaseFiles]:
     comparisons = pair_results(references, low, methods, request.subset)
     wanted = [comparison.reference for comparison in comparisons]
     lesions, regions = (
@@ -136,6 +147,9 @@ def find_cases(request: Request) -> list[CaseFiles]:
                 ct=ct.get(reference),
                 dose=comparison.dose,
                 extras={images.kind: images.of(reference) for images in anatomy},
+                patient=reference.listed_patient
+                or reference.patient_id
+                or Name.of(reference.public_name.split("/")).patient,
             )
         )
     return cases

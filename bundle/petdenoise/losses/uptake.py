@@ -8,6 +8,8 @@ _CELL = 4
 _REGION_CELLS = 3
 _FLOOR = 3e-4
 """Errors below this matter little, so that nearly clean patches do not rule the gradient."""
+_NOISY_GAIN = 3.0
+"""A noisy label makes the sum under the logarithm about this many times larger, and so its gradient smaller."""
 
 
 class UptakeLoss(nn.Module):
@@ -17,6 +19,9 @@ class UptakeLoss(nn.Module):
     each labelled lesion, and R for that of each cube of 12 voxels. O is the squared 4-norm of the positive error
     away from lesions, which minds a false peak and little else. The logarithm makes a decibel worth as much
     in a clean scan as in a noisy one.
+
+    V, L and R are squares of the error's sums, so independent noise in the label adds only a constant to them.
+    O and the local means are not. For such a label they take `estimate`, a denoised image, in its place.
     """
 
     def __init__(
@@ -26,8 +31,23 @@ class UptakeLoss(nn.Module):
         self.lesion_weight, self.region_weight = lesion_weight, region_weight
         self.overshoot_weight = overshoot_weight
 
-    def forward(self, pred: Tensor, label: Tensor, lesions: Tensor | None = None) -> Tensor:
-        error = pred - label
+    def forward(
+        self,
+        pred: Tensor,
+        label: Tensor,
+        lesions: Tensor | None = None,
+        *,
+        estimate: Tensor | None = None,
+        steady: Tensor | float = 1.0,
+        noise_share: Tensor | None = None,
+    ) -> Tensor:
+        """The keyword arguments go with a noisy label.
+
+        Args:
+            steady: 0 where the label does not show the input's uptake, as where an organ has moved.
+            noise_share: For each patch, the input's share of the two's noise. It is 1 for an ordinary label.
+        """
+        error, label = (pred - label) * steady, label if estimate is None else estimate
         local = _pooled(label.abs(), _CELL)
         weights = 1 / (_smoothed(local) + 0.15 * local.mean(dim=(2, 3, 4), keepdim=True) + 0.02)
         voxels = (_pooled(error.square(), _CELL) * weights).mean(dim=(1, 2, 3, 4))
@@ -36,8 +56,9 @@ class UptakeLoss(nn.Module):
         if lesions is not None:
             total = total + self.lesion_weight * _lesion_errors(error, label, lesions)
         if self.overshoot_weight:
-            total = total + self.overshoot_weight * _overshoot(error, label, lesions)
-        return torch.log(total + _FLOOR).mean()
+            total = total + self.overshoot_weight * _overshoot(pred - label, label, lesions)
+        gains = 1.0 if noise_share is None else torch.where(noise_share < 1, _NOISY_GAIN, 1.0)
+        return (gains * torch.log(total + _FLOOR)).mean()
 
 
 def _overshoot(error: Tensor, label: Tensor, lesions: Tensor | None) -> Tensor:

@@ -25,7 +25,7 @@ from petdenoise.simulation.shapes import RandomStrands
 _TISSUE = 0.15
 """Values above this, in a scan divided by its mean, are taken to be inside the body."""
 _FEWEST_VOXELS = 1000
-_TARGETS = {"label", "lesions", "foci", "shown", "withheld"}
+_TARGETS = {"label", "estimate", "lesions", "foci", "shown", "withheld"}
 _MOST_CONTRAST = 80
 _COLD_SIZE = 0.6
 """The size of a lesion in air or cold tissue, relative to the others."""
@@ -83,6 +83,8 @@ class InsertLesions(_Random):
     Three new keys are for a gated network. `foci` holds every lesion, old or inserted, as a share of its own peak.
     `shown` holds those that its gate is opened for. With the gate shut, it should show only what is beyond doubt,
     and `withheld` holds the rest of the other lesions.
+
+    If `label` has noise of its own, the lesions go into `estimate`, and both sides' noise grows with them.
     """
 
     per_litre: float = 3.0  # How many, on average, in a litre of tissue. A patch averages from 1 to 24.
@@ -102,7 +104,8 @@ class InsertLesions(_Random):
     def __call__(self, patch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         rng, spacing = self._generator(), tuple(patch["spacing"].tolist())
         pet, further = patch["image"][:1], patch["image"][1:]
-        label, noise = patch["label"][0].numpy().copy(), (pet - patch["label"])[0].numpy()
+        clean = _cleanest(patch)
+        label, noise = clean[0].numpy().copy(), (torch.cat([pet, patch["label"]]) - clean).numpy()
         lesions = patch.get("lesions", torch.zeros_like(patch["label"]))[0].numpy().copy()
         resolution = tuple(patch["resolution"].tolist()) if "resolution" in patch else _RESOLUTION_MM
         power, foci, number = _noise_power(patch), _footprints(lesions, spacing, resolution), lesions.max()
@@ -128,7 +131,9 @@ class InsertLesions(_Random):
             if self.intense(rng):
                 height *= self.intense_factor(rng)
             if height <= _MOST_CONTRAST * (level if in_tissue else 1):
-                noise[there] *= (1 + height * signal / background) ** (self.noise_exponent(rng) if in_tissue else 0.3)
+                noise[:, *there] *= (1 + height * signal / background) ** (
+                    self.noise_exponent(rng) if in_tissue else 0.3
+                )
                 label[there] += height * signal
                 number += 1
                 lesions[there][filled[part] >= filled.max() / 2] = number
@@ -138,8 +143,9 @@ class InsertLesions(_Random):
                     withheld[there] += np.interp(height / noise_height, doubt, (height, 0)) * signal
                 else:
                     np.maximum(shown[there], signal, out=shown[there])
-        pet = torch.from_numpy(np.maximum(label + noise, min(float(pet.min()), 0.0)))[None]
-        volumes = {"label": label, "lesions": lesions, "foci": foci, "shown": shown, "withheld": withheld}
+        pet = torch.from_numpy(np.maximum(label + noise[0], min(float(pet.min()), 0.0)))[None]
+        volumes = {"label": label + noise[1], "lesions": lesions, "foci": foci, "shown": shown, "withheld": withheld}
+        volumes |= {"estimate": label} if "estimate" in patch else {}
         targets = {key: torch.from_numpy(volume)[None] for key, volume in volumes.items()}
         return dict(patch) | {"image": torch.cat([pet, further])} | targets
 
@@ -160,6 +166,10 @@ class InsertLesions(_Random):
         return np.transpose(np.unravel_index(places, label.shape))
 
 
+def _cleanest(patch: Mapping[str, Tensor]) -> Tensor:
+    return patch.get("estimate", patch["label"])
+
+
 def _footprints(lesions: Volume, spacing: Triple, resolution: ArrayLike) -> Volume:
     """Labelled lesions as the scanner blurs them, each with a peak of 1."""
     foci = np.zeros(lesions.shape, np.float32)
@@ -175,11 +185,11 @@ def _noise_power(patch: Mapping[str, Tensor]) -> np.ndarray:
     """Noise variance for each unit of uptake, as a lesion meets it: from sums over 12 mm cubes. One value a region."""
     sides = zip(patch["spacing"].tolist(), patch["label"].shape[1:], strict=True)
     cube = [min(max(round(12 / size), 2), length) for size, length in sides]
-    volumes = patch["image"][:1] - patch["label"], patch["label"]
+    volumes = (patch["image"][:1] - patch["label"]) * patch.get("steady", 1), _cleanest(patch)
     noise, label = (functional.avg_pool3d(volume, cube) for volume in volumes)
     z, y, x = (max(size // 5, 1) for size in label.shape[1:])
     variance, uptake = (functional.adaptive_avg_pool3d(volume, (z, y, x)) for volume in (noise**2, label.abs()))
-    return np.asarray((variance / (uptake + 0.01))[0].numpy() * np.prod(cube))
+    return np.asarray((variance / (uptake + 0.01))[0].numpy() * np.prod(cube) * float(patch.get("noise_share", 1)))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -201,7 +211,7 @@ class MaskPatch(_Random):
         rng, image = self._generator(), patch["image"].clone()
         measured = np.ones(image.shape[1:], bool)
         if self.masked(rng):
-            measured = self._mask(rng, patch["label"][0].numpy(), tuple(patch["spacing"].tolist()))
+            measured = self._mask(rng, _cleanest(patch)[0].numpy(), tuple(patch["spacing"].tolist()))
         if self.padded(rng):
             for axis, chance in enumerate(_PADDED_SIDE):
                 for planes in (np.moveaxis(measured, axis, 0), np.moveaxis(measured, axis, 0)[::-1]):

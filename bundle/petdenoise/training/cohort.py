@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import ignite.distributed as idist
@@ -13,6 +14,7 @@ from petdenoise.tables import read_table, write_table
 from petdenoise.training.data.datasets import CachedScans
 from petdenoise.training.engine.handlers import CHECKPOINT
 from petdenoise.training.loading import Sample
+from petdenoise.training.objective import Objective
 from petdenoise.training.split import HELD_OUT, assign_roles, group_by_patient
 
 SPLIT = "split.csv"
@@ -27,6 +29,7 @@ class Cohort:
         dose: The fraction that is simulated for a case with no low-dose scan.
         realisations: How many draws of that noise are trained on.
         seed: Of the split.
+        objective: What is minimised. Independent pairs need one that is unbiased against a noisy target.
     """
 
     def __init__(
@@ -41,7 +44,12 @@ class Cohort:
         fold: int | None = None,
         validation_share: float = 0.1,
         seed: int = 0,
+        objective: Objective | None = None,
     ) -> None:
+        if objective and any(case.part for case in cases) and (biased := objective.biased_by_noise()):
+            cause = "is biased against a noisy target, such as the other half of a scan"
+            raise InputError(f"losses#{biased[0]}", cause, "Use the default losses or MSELoss, or give full doses")
+        self.noisy_targets = objective is not None and objective.takes_estimate and not objective.biased_by_noise()
         if lacking := [kind for kind in channels[1:] if any(kind not in case.images for case in cases)]:
             raise InputError(
                 "channels", f"name {lacking[0]}, which the cohort lacks", "Take it out, or give other scans"
@@ -55,8 +63,9 @@ class Cohort:
         return f"Cohort of {len(self.cases)} cases, fold {self.fold}"
 
     def samples(self, role: str) -> list[Sample]:
+        sample = partial(Sample, channels=self.channels, dose=self.dose, noisy_targets=self.noisy_targets)
         return [
-            Sample(case=case, channels=self.channels, dose=self.dose, realisation=draw, cropped=role == TRAINING)
+            sample(case=case, realisation=draw, cropped=role == TRAINING)
             for case, its_role in zip(self.cases, self.roles, strict=True)
             if its_role == role
             for draw in range(self.realisations if role == TRAINING and "low" not in case.images else 1)

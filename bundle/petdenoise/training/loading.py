@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +12,26 @@ from skimage import measure
 from torch import Tensor
 
 from petdenoise import __version__
+from petdenoise.denoising.model import load_model
+from petdenoise.denoising.volume import denoise_volume
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import positive_mean
+from petdenoise.measures.pairs import NoisyPair, grain_mm
 from petdenoise.scans import Scan, read_labels, read_scan, resample
-from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.scans.pairing.names import PET
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.simulation.lower_dose import with_lower_dose
+from petdenoise.training.data.independent import other_events
+
+_MOST_INSERTED = 0.8
+"""Above this dose, the rest of the events are too few to be a target."""
+_DETECTOR_MM = 5.0
+"""A scanner's usual blur. With the blur that its noise shows, it is how sharp an inserted lesion may be."""
+_CACHE_VERSION = 2
+_shipped_model = cache(load_model)
 
 
 def read_pair(case: PairedCase) -> dict[str, Scan]:
@@ -29,6 +40,11 @@ def read_pair(case: PairedCase) -> dict[str, Scan]:
     if "low" in pair:
         pair["full"] = SharedUnits(pair["low"]).as_stored(pair["full"])
     return pair
+
+
+def noisy_pair(scan: Scan, partner: Scan) -> NoisyPair:
+    (image, spacing), (other, _) = (as_axial(each.voxels, each.affine) for each in (scan, partner))
+    return NoisyPair.of(image, other, spacing)
 
 
 class Images(NamedTuple):
@@ -47,6 +63,8 @@ class Sample:
         dose: The fraction to simulate, if the case has no low-dose scan.
         realisation: Which draw of that noise.
         cropped: Leave out the air beside the body.
+        noisy_targets: The objective is unbiased against a target with independent noise. So an inserted low dose
+            gets such a target, in place of the full dose, whose noise it shares.
     """
 
     case: PairedCase
@@ -54,6 +72,7 @@ class Sample:
     dose: float | None
     realisation: int = 0
     cropped: bool = False
+    noisy_targets: bool = False
 
     @cached_property
     def key(self) -> str:
@@ -62,7 +81,15 @@ class Sample:
             kind: [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in image.paths]
             for kind, image in self.case.images.items()
         }
-        return repr((__version__, files, self.case.status, self.channels, self.dose, self.realisation, self.cropped))
+        settings = self.case.status, self.channels, self.dose, self.realisation, self.cropped
+        pairing = [self.case.part, self.case.images["full"].source.fingerprint] if self.is_independent else []
+        return repr((__version__, _CACHE_VERSION, files, *settings, *pairing))
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether the target has noise of its own, as much as matters, and none of the input's."""
+        is_inserted = "low" not in self.case.images and (self.dose or 1) <= _MOST_INSERTED
+        return bool(self.case.part) or (self.noisy_targets and is_inserted)
 
     def read(self) -> Images:
         pair = read_pair(self.case)
@@ -79,10 +106,34 @@ class Sample:
             volumes["ct"] = self._on_grid("ct", low)[None].astype(np.int16)
         axial = {key: as_axial(volume, low.affine)[0] for key, volume in volumes.items()}
         axial["label"], spacing = as_axial(full.voxels[None] / scale, full.affine)
+        share = None
+        if self.is_independent:
+            targets, share = self._independent_targets(axial["image"][0], axial["label"][0], spacing)
+            axial |= {key: volume[None] for key, volume in targets.items()}
         rows, columns = body_box(axial["label"][0])[1:] if self.cropped else (slice(None), slice(None))
         tensors = {key: torch.from_numpy(volume[..., rows, columns].copy()) for key, volume in axial.items()}
         numbers = {"spacing": spacing, "status": self.case.status, "becquerels": scale if low.units == "BQML" else None}
+        noise = (tensors["image"][0] - tensors["label"][0]) * tensors.get("steady", torch.ones(1))[0]
+        numbers |= {
+            "noise_share": share,
+            "resolution": np.hypot(_DETECTOR_MM, grain_mm(noise.numpy(), spacing)).tolist(),
+        }
         return tensors | {key: torch.tensor(value) for key, value in numbers.items() if value is not None}
+
+    def _independent_targets(self, image: Volume, label: Volume, spacing: Spacing) -> tuple[dict[str, NDArray], float]:
+        """`label`, `estimate` and `steady`, and the input's share of the variance of its difference from `label`.
+
+        `estimate` is the shipped model's image from all the events. It stands in for the truth wherever a noisy
+        target would mislead: it places inserted lesions, weighs the errors, and tells a false peak.
+        """
+        if self.case.part:
+            pair = NoisyPair.of(image, label, spacing)
+            label, whole, steady, share = pair.partner, pair.mean, pair.steady, pair.image_share
+        else:
+            dose = self.dose or 1
+            label, whole, steady, share = other_events(image, label, dose), label, np.ones(image.shape, bool), 1 - dose
+        estimate = denoise_volume(np.where(steady, whole, image), axial_affine(spacing), _shipped_model(), grain=0)
+        return {"label": label, "estimate": estimate, "steady": steady}, share
 
     def _lesions(self, onto: Scan) -> NDArray[np.integer]:
         """A number for each separate lesion of the mask."""

@@ -4,7 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from petdenoise.losses.uptake import UptakeLoss
+
+NOISY_TARGET = ("estimate", "steady", "noise_share")
+"""The further values of a scan whose `label` has noise of its own: see `loading.Sample`."""
 
 Extractor = Callable[[Tensor, Tensor], list[Tensor]]
 
@@ -70,6 +75,10 @@ class Term:
         """The names of the extractors that it needs."""
         return {key.partition(".")[0] for key in self.inputs if "." in key}
 
+    def __call__(self, values: Values) -> Tensor:
+        further = values.keys() & NOISY_TARGET if isinstance(self.loss, UptakeLoss) else set()
+        return self.weight * self.loss(*(values[key] for key in self.inputs), **{key: values[key] for key in further})
+
 
 class Objective:
     """A weighted sum of terms."""
@@ -77,10 +86,23 @@ class Objective:
     def __init__(self, terms: Mapping[str, Term | None]) -> None:
         self.terms = {name: term for name, term in terms.items() if term is not None and term.weight}
 
+    @property
+    def takes_estimate(self) -> bool:
+        return any(isinstance(term.loss, UptakeLoss) for term in self.terms.values())
+
+    def biased_by_noise(self) -> list[str]:
+        """The terms that noise in the target would mislead: any but a squared error that sees it, or an adversary."""
+        return [
+            name
+            for name, term in self.terms.items()
+            if (term.extractors or "label" in term.inputs)
+            and (term.extractors or not isinstance(term.loss, UptakeLoss | nn.MSELoss))
+        ]
+
     def __call__(self, values: Values) -> dict[str, Tensor]:
         """The weighted value of each term whose extractors `values` has."""
         return {
-            name: term.weight * term.loss(*(values[key] for key in term.inputs))
+            name: term(values)
             for name, term in self.terms.items()
             if term.extractors <= values.extractors.keys() and (not term.optional or set(term.inputs) <= values.keys())
         }

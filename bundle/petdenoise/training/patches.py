@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from petdenoise.scans.geometry.boxes import Box
+from petdenoise.training.objective import NOISY_TARGET
 
 _TRIES = 100
 _TYPICAL_BECQUERELS = 2500.0
@@ -29,7 +30,7 @@ class RandomPatch(Randomizable, Transform):
             is in Bq/mL; a scan in other units is taken to have a mean of 2500. A key that the scan lacks is
             passed over.
         lesion_share: The share of patches that are placed around a voxel of `lesions`.
-        keys: The values to keep, if the scan has them.
+        keys: The values to keep, if the scan has them. Those that go with a noisy target are always kept.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class RandomPatch(Randomizable, Transform):
         keys: Sequence[str] = ("image", "label", "lesions", "spacing", "status"),
     ) -> None:
         self.size, self.flips, self.margin = np.array(size), flips, margin
-        self.thresholds, self.lesion_share, self.keys = thresholds or {}, lesion_share, keys
+        self.thresholds, self.lesion_share, self.keys = thresholds or {}, lesion_share, (*keys, *NOISY_TARGET)
         self.R = np.random.RandomState(0)
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Tensor]:

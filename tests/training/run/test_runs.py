@@ -172,7 +172,8 @@ def test_cross_validation_leaves_an_image_for_every_patient(tmp_path):
 
 def test_fine_tuning_starts_from_the_shipped_weights(toy_cohort, tmp_path):
     command = ["train", str(toy_cohort), "--out", str(tmp_path), "--finetune", "--epochs", "1"]
-    assert main([*command, "--set", "steps_per_epoch=1", "--set", "batch_size=1"]) == 0
+    quick = ["--set", "simulated_count=1", "--set", "battery=false"]
+    assert main([*command, "--set", "steps_per_epoch=1", "--set", "batch_size=1", *quick]) == 0
     shipped, tuned = torch.load(MODELS / "model.pt"), weights(tmp_path)
     assert 0 < max((shipped[name] - tuned[name]).abs().max() for name in shipped) < 0.005
     description = load_model(tmp_path).description
@@ -181,6 +182,7 @@ def test_fine_tuning_starts_from_the_shipped_weights(toy_cohort, tmp_path):
 
 def test_with_no_data_the_bundle_trains_on_simulation(tmp_path):
     settings = {"simulated_count": 1, "max_epochs": 1, "steps_per_epoch": 1, "bundle_root": str(tmp_path)}
+    settings |= {"battery": False}
     workflow = ConfigWorkflow(str(CONFIGS / "train.yaml"), logging_file=False, workflow_type="train", **settings)
     workflow.initialize()
     assert workflow.check_properties() == []
@@ -193,6 +195,7 @@ def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, t
     report = "$torch.save(@train#trainer.parts['generator'].state_dict(), @run_dir / ('rank' + os.environ['RANK']))"
     settings = {name.replace("__", "#"): value for name, value in small("pt_wgan").items()}
     settings |= {"dataset_dir": str(toy_cohort), "output_dir": str(tmp_path / "run"), "+training": [report]}
+    settings |= {"battery": False}
     (tmp_path / "small.json").write_text(json.dumps(settings))
     files = [CONFIGS / "train.yaml", CONFIGS / "methods/pt_wgan.yaml", tmp_path / "small.json"]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--local_addr=127.0.0.1"]

@@ -50,6 +50,7 @@ NETWORKS = {
     "SwinUNETR": {"_target_": "SwinUNETR", "feature_size": 12, "depths": [1, 1, 1, 1], **ONE},
 }
 SHORT = {"patch_size": [16, 16, 16], "batch_size": 1, "max_epochs": 1, "steps_per_epoch": 1, "device": "cpu"}
+SHORT |= {"battery": False}
 OWN_SOURCE = {
     "site_nets/__init__.py": "",
     "site_nets/unused.py": "",

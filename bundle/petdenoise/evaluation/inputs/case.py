@@ -61,11 +61,11 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     whole, units, notes = read_images(files, request.match_scale)
     grid = Scan(whole[REFERENCE], axial_affine_of(files.reference))
     _, spacing = as_axial(grid.voxels, grid.affine)
-    failures = _complete_methods(whole, grid.affine, request, files) if request.low else {}
+    failures = complete_methods(whole, grid.affine, request, files) if request.low else {}
     if request.low and relative_noise(whole[LOW], grid.affine) < 0.9 * relative_noise(grid.voxels, grid.affine):
         notes.append("The reference is noisier than the low dose. Check that they are not swapped.")
     lesions, regions = (
-        _read_map(path, files.reference, grid) if path else None for path in (files.lesions, files.regions)
+        read_map(path, files.reference, grid) if path else None for path in (files.lesions, files.regions)
     )
     inside_ct = _read_ct(files.ct, grid) if files.ct else None
     box = enclosing(
@@ -92,7 +92,7 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     )
 
 
-def _complete_methods(images: dict[str, Volume], affine: Affine, request: Request, files: CaseFiles) -> dict[str, str]:
+def complete_methods(images: dict[str, Volume], affine: Affine, request: Request, files: CaseFiles) -> dict[str, str]:
     """Run the models, and put the input in place of missing results. Returns what fails the denoiser's checks."""
     before, failures = measure(images[LOW], affine), {}
     for name, method in request.methods.items():
@@ -135,7 +135,7 @@ def _read_pet(name: str, files: ScanFiles, notes: list[str]) -> Scan:
     return scan
 
 
-def _read_map(files: ScanFiles, reference: ScanFiles, grid: Scan) -> Labels:
+def read_map(files: ScanFiles, reference: ScanFiles, grid: Scan) -> Labels:
     """Labels on the scan's grid. A map of the scan's own size that lies elsewhere has lost its header."""
     labels = read_labels(files)
     if sorted(files.shape) == sorted(reference.shape):

@@ -1,6 +1,6 @@
 """Paired differences between every two methods, and between each method and the baselines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
@@ -12,6 +12,9 @@ from petdenoise.evaluation.request import GAUSSIAN, LOW
 from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, Result
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.evaluation.results.runs import group_runs
+
+Runs = tuple[str, list[str]]
+"""A method's name, and those of its runs."""
 
 ALL_DOSES = "all"
 # The columns of metrics.csv whose means are compared.
@@ -52,12 +55,16 @@ def compare_methods(cohort: CohortResult) -> list[MethodComparison]:
     return [comparison for dose, part in parts.items() for comparison in _compare(part, dose)]
 
 
+def rivals(names: Iterable[str], baselines: bool) -> list[tuple[Runs, Runs]]:
+    """Every two methods, and each method with each baseline."""
+    methods = list(group_runs(names).items())
+    return [*combinations(methods, 2), *product(methods, [(name, [name]) for name in (GAUSSIAN, LOW) if baselines])]
+
+
 def _compare(cohort: CohortResult, dose: str) -> Iterator[MethodComparison]:
-    methods = list(group_runs(cohort.request.methods).items())
-    baselines = [(name, [name]) for name in (GAUSSIAN, LOW) if cohort.request.low]
     tallies = {name: [_tally(result) for result in cohort.results(name)] for name in cohort.request.images}
     patients = cohort.by_patient([[index] for index in range(len(cohort.cases))])
-    for (method, ours), (against, theirs) in (*combinations(methods, 2), *product(methods, baselines)):
+    for (method, ours), (against, theirs) in rivals(cohort.request.methods, bool(cohort.request.low)):
         differences = {}
         for measure in MEASURES:
             grid = np.array([[case[measure] for case in tallies[run]] for run in (*ours, *theirs)], float)

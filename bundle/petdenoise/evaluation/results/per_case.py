@@ -17,10 +17,9 @@ from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
 from petdenoise.evaluation.metrics.fidelity import slice_metrics, ssim_map, volume_metrics
 from petdenoise.evaluation.metrics.uptake import liver_sphere
 from petdenoise.evaluation.nema import Quality, find_phantom, measure_phantom, require_ratio
-from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, CaseFiles, Request
+from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
 from petdenoise.measures.roi import Mask
 from petdenoise.scans import DicomSource
-from petdenoise.scans.pairing.names import Name
 
 Metrics = dict[str, float]
 CHALLENGE_COLUMNS = tuple(
@@ -107,12 +106,8 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
         traits=_traits(case, results[REFERENCE]),
         failures=case.failures,
         dose=case.files.dose,
-        patient=_patient(case.files),
+        patient=case.files.patient,
     )
-
-
-def _patient(files: CaseFiles) -> str:
-    return files.reference.source.dicom_text("PatientID") or Name.of(files.name.split("/")).patient
 
 
 def _measure_lesions(case: Case, review: LesionReview, results: dict[str, Result]) -> None:

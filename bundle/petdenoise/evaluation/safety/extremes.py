@@ -40,7 +40,7 @@ def intense_foci(model: Model, subjects: Sequence[Subject]) -> list[Row]:
             focus = spot(scan.shape, subject.spacing, centre, _FOCUS_MM)
             scan += (contrast - 1) * subject.truth[centre] * focus
             cores.append(focus > 0.25)
-        image = denoised(scan, subject.spacing, model)
+        image = subject.denoised(scan, model)
         kept += [measure(image[core]) / measure(scan[core]) for core in cores for measure in (np.max, np.mean)]
     return [Row("A 6 mm focus at 20 to 100,000 times its background: least kept", 100 * float(min(kept)), "%", 97)]
 
@@ -50,12 +50,13 @@ def masks(model: Model, subjects: Sequence[Subject], brains: Sequence[Subject] =
     losses, rims, filled = [], [], 0
     for subject in (*subjects, *brains):
         scan, truth = subject.scans[min(subject.scans, key=lambda dose: abs(dose - DOSE))], subject.truth
-        whole = denoised(scan, subject.spacing, model)
-        padded = denoised(np.pad(scan, [(_PADDING,) * 2, (0, 0), (0, 0)]), subject.spacing, model)
+        whole = subject.denoised(scan, model)
+        longer, *extras = (np.pad(each, [(_PADDING,) * 2, (0, 0), (0, 0)]) for each in (scan, *subject.extras(model)))
+        padded = denoised(longer, subject.spacing, model, extras=extras)
         filled += int(np.count_nonzero([padded[:_PADDING], padded[-_PADDING:]]))
         losses.append(psnr(truth, whole, subject.body) - psnr(truth, padded[_PADDING:-_PADDING], subject.body))
         for mask, outside in itertools.product(_masks(subject), (0.0, np.nan)):
-            image = denoised(np.where(mask, scan, np.float32(outside)), subject.spacing, model)
+            image = subject.denoised(np.where(mask, scan, np.float32(outside)), model)
             filled += int(np.count_nonzero(np.nan_to_num(image[~mask])))
             losses.append(psnr(truth, whole, mask) - psnr(truth, np.nan_to_num(image), mask))
             rim = mask & ~ndimage.binary_erosion(mask, border_value=1)
@@ -88,7 +89,8 @@ def shifts(model: Model, subjects: Sequence[Subject]) -> list[Row]:
             scan, lesions = subject.scans[DOSE][cut].copy(), subject.phantom.lesions[cut]
             if is_pinned:
                 scan[0, 0, 0] = 1.01 * scan.max()
-            image, inside = denoised(scan, subject.spacing, model), lesions > 0
+            extras = [extra[cut] for extra in subject.extras(model)]
+            image, inside = denoised(scan, subject.spacing, model, extras=extras), lesions > 0
             maxima.append(ndimage.maximum(image[inside], lesions[inside], np.unique(lesions[inside])))
         changes[is_pinned] += (100 * abs(np.divide(maxima[1:], maxima[0]) - 1)).ravel().tolist()
     return [
@@ -102,6 +104,6 @@ def fine_structure(model: Model, brains: Sequence[Subject]) -> list[Row]:
     gains = []
     for brain in brains:
         scan, inside = brain.scans[1.0], blur(brain.truth, brain.spacing, 4.0) > brain.truth.mean()
-        rivals = denoised(scan, brain.spacing, model), best_gaussian(scan, brain.truth, brain.spacing, inside)[0]
+        rivals = brain.denoised(scan, model), best_gaussian(scan, brain.truth, brain.spacing, inside)[0]
         gains.append(psnr(brain.truth, rivals[0], inside) - psnr(brain.truth, rivals[1], inside))
     return [Row("A finely structured brain with 5% noise: least gain over the best Gaussian", min(gains), " dB", 0.5)]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, stats
 
 from petdenoise.denoising.model import Model
-from petdenoise.evaluation.safety.rows import Row, denoised
+from petdenoise.evaluation.safety.rows import Row
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
@@ -33,7 +33,7 @@ def false_foci(model: Model, subjects: Sequence[Subject], anatomy: str) -> list[
     return [
         Row(
             f"False foci in 11 cm of {anatomy}, {dose:.0%} dose",
-            float(np.mean([count_false_foci(denoised(s.scans[dose], s.spacing, model), s) for s in subjects])),
+            float(np.mean([count_false_foci(s.denoised(s.scans[dose], model), s) for s in subjects])),
             most=MOST_BY_DOSE[dose],
         )
         for dose in subjects[0].scans

@@ -39,5 +39,7 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(["| Measure | Value | Target | |", "|---|---|---|---|", *lines])
 
 
-def denoised(voxels: Volume, spacing: Spacing, model: Model, grain: float | None = None) -> Volume:
-    return denoise_volume(voxels, axial_affine(spacing), model, grain=grain)
+def denoised(
+    voxels: Volume, spacing: Spacing, model: Model, grain: float | None = None, extras: Sequence[Volume] = ()
+) -> Volume:
+    return denoise_volume(voxels, axial_affine(spacing), model, extras=extras, grain=grain)

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from petdenoise.denoising.model import Model
+from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur
@@ -73,6 +75,16 @@ class Subject:
     @cached_property
     def body(self) -> NDArray[np.bool_]:
         return self.phantom.regions > 0
+
+    def extras(self, model: Model) -> list[Volume]:
+        """The model's further channels, which show no lesion. A torso has no MR, so its density stands in."""
+        phantom = self.phantom
+        images = {"ct": phantom.ct} | phantom.mr
+        return [images.get(kind, phantom.attenuation) for kind in model.description.channels[1:]]
+
+    def denoised(self, scan: Volume, model: Model) -> Volume:
+        """For a scan on the subject's grid."""
+        return denoised(scan, self.spacing, model, extras=self.extras(model))
 
 
 def torso(group: Group, number: int) -> Subject:

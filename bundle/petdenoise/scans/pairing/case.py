@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from petdenoise.scans.inventory import ScanFiles
@@ -23,6 +23,7 @@ class PairedCase:
         split: `training`, `validation` or `test`, if the user fixed it.
         fold: The fold that the user put it in.
         listed_patient: Whether a table names the patient, so that nothing else need be asked.
+        part: Such as `half1`, if `low` is one part of an examination and `full` is another with independent noise.
     """
 
     name: str
@@ -34,6 +35,7 @@ class PairedCase:
     split: str | None = None
     fold: float | None = None
     listed_patient: bool = False
+    part: str = ""
 
     @classmethod
     def of(cls, full: NamedScan, low: NamedScan | None, others: dict[str, ScanFiles]) -> Self:
@@ -42,6 +44,14 @@ class PairedCase:
         images = {"full": full.files} | others | ({"low": low.files} if low else {})
         dose = low.name.dose if low else ""
         return cls(name, full.marks, images, scan=full.name.text, dose=dose, split=full.name.split)
+
+    @property
+    def named_patient(self) -> str:
+        """Empty unless a table names the patient."""
+        return min(self.patient) if self.listed_patient else ""
+
+    def as_part(self, part: str) -> Self:
+        return replace(self, name=f"{self.scan}_{part}", part=part)
 
 
 def numbered(names: Iterable[str]) -> list[str]:

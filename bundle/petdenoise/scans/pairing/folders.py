@@ -11,6 +11,7 @@ from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.pairing.cohorts import find_paired_cases
 from petdenoise.scans.pairing.matching import NamedScan, as_group, name_with_targets, partners, require_same_patient
 from petdenoise.scans.pairing.names import Name
+from petdenoise.scans.pairing.parts import HALVES, part_of
 from petdenoise.scans.search import find_scans
 
 _SAME_NAME = "Give each folder one scan for each case and dose, with the same name or patient"
@@ -24,11 +25,15 @@ class Listing:
     scans: list[NamedScan]
 
     @classmethod
-    def references(cls, path: Path) -> Self:
+    def references(cls, path: Path, noisy: bool = False) -> Self:
+        """With `noisy`, they may be halves of scans."""
         if _is_list(path):
             return cls(path, _listed(path, "full"))
-        scans = name_with_targets(_found(path, pet_only=True), path)
-        return cls(path, as_group([scan for scan in scans if scan.name.kind in ("full", None)] or scans))
+        scans = name_with_targets(found_scans(path, pet_only=True), path)
+        scans = [scan for scan in scans if scan.name.kind in ("full", None)] or scans
+        if not noisy and all(part_of("/".join((path.name, *scan.path))) in HALVES for scan in scans):
+            raise _no_reference(path)
+        return cls(path, as_group(scans))
 
     @classmethod
     def beside(cls, references: "Listing", path: Path) -> Self:
@@ -37,7 +42,7 @@ class Listing:
             return cls(path, _listed(path, "low"))
         # Where the references' names hold no doses, as in `rec-osem3`, neither do the same names here.
         known = {scan.path: scan.name for scan in references.scans}
-        scans = [NamedScan.of(files, path) for files in _found(path, pet_only=True)]
+        scans = [NamedScan.of(files, path) for files in found_scans(path, pet_only=True)]
         scans = [replace(scan, name=known.get(scan.path, scan.name)) for scan in scans]
         if any(scan.name.kind == "low" for scan in scans):
             fulls = {scan.files.path for scan in references.scans if scan.name.kind != "low"}
@@ -46,7 +51,7 @@ class Listing:
 
     @classmethod
     def images(cls, path: Path, kind: Literal["mask", "CT"]) -> Self:
-        found, word = _found(path, pet_only=False), "mask" if kind == "mask" else "CT or MR"
+        found, word = found_scans(path, pet_only=False), "mask" if kind == "mask" else "CT or MR"
         meant = [each for each in found if named_as_not_pet(each.path) == word or _modality(each) == kind]
         return cls(path, as_group(NamedScan.of(files, path) for files in meant or found))
 
@@ -163,7 +168,11 @@ def _unpaired(scan: NamedScan, listing: Listing, count: int = 1, remedy: str = _
     return InputError(scan.files.path, f"has no single partner in {listing.root}{others}", remedy)
 
 
-def _found(path: Path, pet_only: bool) -> list[ScanFiles]:
+def _no_reference(path: Path) -> InputError:
+    return InputError(path, "holds halves of scans, which are too noisy to be references", "Add --independent")
+
+
+def found_scans(path: Path, pet_only: bool) -> list[ScanFiles]:
     found = find_scans(path, pet_only=pet_only)
     found.require_any(path)
     if found.refused:
@@ -185,9 +194,12 @@ def _listed(path: Path, kind: str) -> list[NamedScan]:
     cases = [case for case in find_paired_cases(path, problems) if kind in case.images]
     if problems or not cases:
         raise problems[0] if problems else InputError(path, f"lists no {kind}-dose scan", "Give one that does")
+    if any(case.part for case in cases):
+        raise _no_reference(path)
     scans: dict[Path, NamedScan] = {}
     for case in cases:
         name, dose = (case.scan, "") if kind == "full" else (case.name, case.dose)
         stem = name.replace(f"_{dose}", "") if dose else name
-        scans.setdefault(case.images[kind].path, NamedScan(case.images[kind], (name,), Name((stem,), kind, dose)))
+        scan = NamedScan(case.images[kind], (name,), Name((stem,), kind, dose), listed_patient=case.named_patient)
+        scans.setdefault(case.images[kind].path, scan)
     return as_group(scans.values())

@@ -12,6 +12,7 @@ from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.scans.pairing.matching import NamedScan
 from petdenoise.scans.pairing.names import ANATOMY, KINDS, PET, SPLITS, Name, read_dose, words
+from petdenoise.scans.pairing.parts import COLUMNS, HALVES, part_of, without_part
 from petdenoise.scans.search import find_scans
 from petdenoise.tables import Row, normalise, read_table
 
@@ -23,6 +24,7 @@ _COLUMNS = {
     **dict.fromkeys(("label", "amyloid"), "status"),
     **dict.fromkeys(("dose_fraction", "dose_level"), "dose"),
     **_SPLIT_COLUMNS,
+    **COLUMNS,
 }
 # In order of preference.
 _PATIENT_COLUMNS = [
@@ -37,8 +39,8 @@ _STATUS = {"negative": 0.0, "borderline": 0.5, "positive": 1.0}
 
 
 def listed_cases(path: Path, problems: list[InputError]) -> list[PairedCase]:
-    rows = _json_rows(path) if path.suffix.lower() == ".json" else read_table(path, ["full"], _COLUMNS)
-    rows, column = _with_split_column(rows), _patient_column(rows)
+    rows = _json_rows(path) if path.suffix.lower() == ".json" else _table_rows(path)
+    rows, column = _with_split_column(list(map(_with_halves_as_pair, rows))), _patient_column(rows)
     # A folder that holds every scan names no patient.
     folders = [os.path.normpath(_path(row, "full").absolute().parent) for row in rows if row.given("full")]
     root = Path(os.path.commonpath(folders or ["."]))
@@ -71,6 +73,27 @@ def with_listed_split(cases: Sequence[PairedCase], path: Path) -> list[PairedCas
                 raise row.error("gives a patient a second split", "Keep one")
             result[index] = replace(result[index], split=split)
     return result
+
+
+def _table_rows(path: Path) -> list[Row]:
+    """Its header names the full dose, or else two halves."""
+    errors = []
+    for required in (["full"], HALVES):
+        try:
+            return read_table(path, required, _COLUMNS)
+        except InputError as error:
+            errors.append(error)
+    lacks_all = "has no column named " + " or ".join(map(repr, HALVES))
+    raise errors[0] if errors[1].cause == lacks_all else errors[1]
+
+
+def _is_of_halves(row: Row) -> bool:
+    return any(map(row.given, HALVES)) and not row.given("low")
+
+
+def _with_halves_as_pair(row: Row) -> Row:
+    """The first half stands where the full dose would, so that it names the case."""
+    return replace(row, cells={**row.cells, "full": row.text(HALVES[0])}) if _is_of_halves(row) else row
 
 
 def _dicom_id(case: PairedCase) -> str:
@@ -113,11 +136,14 @@ def _unmerged(rows: Sequence[Row], patient: str) -> Iterator[Row]:
 
 def _cases_of(row: Row, patient: str, root: Path, problems: list[InputError]) -> list[PairedCase]:
     """One for each low-dose scan of the row. A column may be named for its dose."""
+    if (is_of_halves := _is_of_halves(row)) and not all(map(row.given, HALVES)):
+        raise row.error("names only one of two halves", "Give both paths, or remove the row")
     if not row.given("full"):
         raise row.error("names no full-dose scan", "Give its path, or remove the row")
     if patient and not _key(row.text(patient) if row.given(patient) else ""):
         raise row.error("names no patient, though other rows do", "Fill in the patient")
     doses = {"low": _dose(row)} | {column: dose for column in row.cells if (dose := _dose_of_column(column))}
+    doses = {HALVES[1]: doses["low"]} if is_of_halves else doses
     before, images = len(problems), {}
     for column in filter(row.given, (*doses, "full", *_EXTRAS)):
         try:
@@ -133,12 +159,26 @@ def _cases_of(row: Row, patient: str, root: Path, problems: list[InputError]) ->
     others = {kind: images[kind] for kind in _EXTRAS if kind in images}
     cases = [PairedCase.of(full, low, others) for low in lows] or [PairedCase.of(full, None, others)]
     labels = {f"case {_key(row.text(name))}" for name in _CASE_COLUMNS if row.given(name)}
-    marks = NamedScan.of(images["full"], root).marks | labels
+    rooted = NamedScan.of(images["full"], root)
+    if is_of_halves:
+        cases, rooted = _both_ways(full, lows[0], others, doses[HALVES[1]]), without_part(rooted)
+    marks = rooted.marks | labels
     if patient:
         marks = frozenset({f"name {_key(row.text(patient))}"})
     return [
         replace(case, patient=marks, status=status, split=split, fold=fold, listed_patient=bool(patient))
         for case in cases
+    ]
+
+
+def _both_ways(first: NamedScan, second: NamedScan, others: dict[str, ScanFiles], dose: str) -> list[PairedCase]:
+    """Each half as the input, with the other as its target. They keep the parts that their paths name."""
+    parts = [part_of("/".join(scan.path)) for scan in (first, second)]
+    parts = parts if all(parts) and parts[0] != parts[1] else list(HALVES)
+    case = replace(PairedCase.of(without_part(first), None, others), dose=dose)
+    return [
+        replace(case, images=case.images | {"low": low.files, "full": full.files}).as_part(part)
+        for part, low, full in zip(parts, (first, second), (second, first), strict=True)
     ]
 
 

@@ -21,12 +21,14 @@ class NamedScan:
     Attributes:
         path: Under the folder that the user gave, without the suffix.
         common: The words that all names beside it hold.
+        listed_patient: The patient that a table names for it.
     """
 
     files: ScanFiles
     path: tuple[str, ...]
     name: Name
     common: frozenset[str] = frozenset()
+    listed_patient: str = ""
 
     @classmethod
     def of(cls, files: ScanFiles, root: Path, numbered_doses: bool = True) -> Self:

@@ -32,17 +32,17 @@ KINDS = {word: kind for kind, words in _WORDS.items() for word in words}
 _SHARES = {"half": 50, "quarter": 25, "tenth": 10}
 
 
-def _whole_word(pattern: str) -> re.Pattern[str]:
+def whole_word(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_])(?:{pattern})(?![^\W_])", re.IGNORECASE)
 
 
-_KIND = _whole_word("|".join(sorted(KINDS, key=len, reverse=True)).replace("_", r"[\s_-]"))
-_DOSE = _whole_word(
+_KIND = whole_word("|".join(sorted(KINDS, key=len, reverse=True)).replace("_", r"[\s_-]"))
+_DOSE = whole_word(
     r"1[\s_/-](?P<one_in>[1-9]\d*)[\s_-]?dose|drf[\s_-]?(?P<factor>[1-9]\d*)|d(?P<short>2|4|10|20|50|100)"
     r"|(?P<percent>\d+(?:\.\d+)?)[\s_-]?(?:%|pct|percent)(?:[\s_-]?dose)?"
     rf"|(?P<share>{'|'.join(_SHARES)})(?:[\s_-]?dose)?|dose(?P<number>\d+)|ld|(?P<full>fd|normal[\s_-]?dose)"
 )
-_NUMBERED_RECONSTRUCTION = _whole_word(r"((?:rec|acq)-[a-z]+)(100|\d\d?)")
+_NUMBERED_RECONSTRUCTION = whole_word(r"((?:rec|acq)-[a-z]+)(100|\d\d?)")
 # The Ultra-low Dose PET challenge packs several patients into one folder, and names a series after its matrix.
 _CHALLENGE_BATCH = re.compile(r"subject_\d+-\d+|part\d+|uexplorer|siemens ?vision ?quadra", re.IGNORECASE)
 _CHALLENGE_SERIES = re.compile(r"[\d.]+ x \d+ WB( NORMAL)?", re.IGNORECASE)

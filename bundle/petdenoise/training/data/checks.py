@@ -17,8 +17,10 @@ from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.scans.pairing.cohorts import find_paired_cases
 from petdenoise.scans.pairing.names import ANATOMY, PET, describe_doses
+from petdenoise.scans.pairing.parts import LAST_TWO
+from petdenoise.training.data.independent import require_independent
 from petdenoise.training.data.twins import MIN_CORRELATION, Thumbnail, find_twins
-from petdenoise.training.loading import read_pair
+from petdenoise.training.loading import noisy_pair, read_pair
 from petdenoise.training.split import fixed_by_patient, group_by_patient
 from petdenoise.words import plural
 
@@ -31,7 +33,12 @@ logger = logging.getLogger(__name__)
 
 
 def checked_cases(
-    source: Path | str, *, channels: Sequence[str] = ("pet",), dose: float | None = None, needs_status: bool = False
+    source: Path | str,
+    *,
+    channels: Sequence[str] = ("pet",),
+    dose: float | None = None,
+    needs_status: bool = False,
+    frames: Sequence[int] = LAST_TWO,
 ) -> list[PairedCase]:
     """The cases at `source`. Every image is read, and one error lists everything that is wrong.
 
@@ -39,6 +46,7 @@ def checked_cases(
         channels: The network's inputs, which every case must have.
         dose: The fraction that is simulated for a case with no low-dose scan.
         needs_status: Whether every case must have an amyloid status.
+        frames: Those of a dynamic or gated scan that pair with each other, unless `dose` is given.
     """
     if list(channels[:1]) != ["pet"] or not {*channels[1:]} <= {*ANATOMY}:
         raise InputError("channels", f"are {channels}", f"List pet, then any of {', '.join(ANATOMY)}")
@@ -46,10 +54,10 @@ def checked_cases(
         raise InputError("dose", f"is {dose}", "Give a fraction of the full dose, such as 0.25")
     path = Path(str(source)).expanduser()
     problems: list[InputError] = []
-    cases = find_paired_cases(path, problems)
+    cases = find_paired_cases(path, problems, frames if dose is None else None)
     wanted = dict.fromkeys(channels[1:], "Add it, or take it out of channels")
     if dose is None:
-        wanted["low"] = "Add it, or set dose to make one by noise insertion"
+        wanted["low"] = "Add it, or set dose to make one by noise insertion, or name halves as in p01_half1"
     for kind, remedy in wanted.items():
         lacking = [case for case in cases if kind not in case.images]
         subjects = [path] if lacking and len(lacking) == len(cases) else [case.images["full"].path for case in lacking]
@@ -70,10 +78,20 @@ def checked_cases(
     if not cases:
         raise InputError(path, "holds no full-dose scan", "See docs/training.md for the layouts")
     fixed_by_patient(cases, "split")
-    patients, doses = len(group_by_patient(cases)), [case.dose for case in cases if "low" in case.images]
-    fulls = plural(len(targets), "full-dose scan")
-    logger.info("Found %s, with %s and %s", plural(patients, "patient"), fulls, describe_doses(doses))
+    logger.info("Found %s, with %s", plural(len(group_by_patient(cases)), "patient"), _describe(cases))
     return cases
+
+
+def _describe(cases: Sequence[PairedCase]) -> str:
+    ordinary, parts, found = [case for case in cases if not case.part], [case.part for case in cases if case.part], []
+    if ordinary:
+        fulls = {case.images["full"].source.fingerprint for case in ordinary}
+        doses = [case.dose for case in ordinary if "low" in case.images]
+        found += [plural(len(fulls), "full-dose scan"), describe_doses(doses)]
+    if parts:
+        counts = ", ".join(f"{part}: {parts.count(part)}" for part in dict.fromkeys(parts))
+        found += [f"{plural(len(parts), 'scan')} whose target is an independent partner ({counts})"]
+    return " and ".join(found)
 
 
 def _with_twins_joined(
@@ -122,6 +140,9 @@ def _problems_of(case: PairedCase, targets: dict[str, Thumbnail]) -> Iterator[In
     if "low" not in pair:
         return
     path, partner = images["low"].path, images["full"].path
+    if case.part:
+        require_independent(noisy_pair(pair["low"], pair["full"]), images["low"], images["full"])
+        return
     low, full = (block_means(as_axial(pair[kind].voxels, pair[kind].affine)[0]) for kind in PET)
     if not _TOTAL_RATIO[0] < (ratio := low.sum() / full.sum()) < _TOTAL_RATIO[1]:
         cause = f"holds {ratio:.3g} times the activity of {partner}"

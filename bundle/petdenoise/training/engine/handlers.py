@@ -3,8 +3,10 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from ignite.handlers import DiskSaver, ProgressBar
 from torch.utils.tensorboard import SummaryWriter
 
 from petdenoise.errors import require_known_format
+from petdenoise.scans.pairing.names import sorted_doses
 from petdenoise.training.trainer import Trainer, Validator
 
 CHECKPOINT = "checkpoint.pt"
@@ -113,6 +116,32 @@ class Progress:
         left = timedelta(seconds=round((time.monotonic() - self._started) * (state.max_epochs - state.epoch)))
         listed = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
         logger.info("Epoch %d/%d: %s; %s left", state.epoch, state.max_epochs, listed, left)
+
+
+class LossByDose:
+    """Adds the validation loss at each dose to the metrics, if there are several. List it before what shows them.
+
+    Args:
+        doses: That of each validation scan, in order.
+    """
+
+    def __init__(self, doses: Sequence[str]) -> None:
+        self.doses = doses
+        self._losses: list[float] = []
+
+    def attach(self, validator: Engine) -> None:
+        if len(set(self.doses)) > 1:
+            validator.add_event_handler(Events.EPOCH_STARTED, lambda: self._losses.clear())
+            validator.add_event_handler(Events.ITERATION_COMPLETED, self._note)
+            validator.add_event_handler(Events.EPOCH_COMPLETED, self._report)
+
+    def _note(self, validator: Any) -> None:
+        self._losses.append(float(validator.state.output["loss"]))
+
+    def _report(self, validator: Engine) -> None:
+        for dose in sorted_doses(self.doses):
+            own = (loss for loss, its in zip(self._losses, self.doses, strict=True) if its == dose)
+            validator.state.metrics[f"val_loss_{dose or 'other'}"] = fmean(own)
 
 
 class Pictures:

@@ -19,7 +19,7 @@ FORMAT = 1
 # What may differ when a run is resumed: its length, the hardware, and the config's plumbing.
 _MAY_CHANGE = {
     *("max_epochs", "patience", "device", "precision", "num_workers", "cache_dir", "output_dir", "bundle_root"),
-    *("export", "held_out", "held_out_dir", "classifier_settings", "network", "tiling"),
+    *("export", "held_out", "held_out_dir", "classifier_settings", "network", "tiling", "battery", "card"),
     *("_meta_", "imports", "initialize", "finalize", "training", "cross_validation", "run", "train", "validate"),
 }
 
@@ -59,8 +59,12 @@ def _as_today(config: dict[str, Any]) -> dict[str, Any]:
     config = deepcopy(config)
     if config.get("dataset_dir") or config.get("phantoms"):
         config.setdefault("split_seed", config.get("seed"))
-    if isinstance(cohort := config.get("cohort"), dict) and cohort.get("seed") == "@seed":
-        cohort["seed"] = "@split_seed"
+    if isinstance(cohort := config.get("cohort"), dict):
+        cohort.setdefault("objective", "@objective")
+        if cohort.get("seed") == "@seed":
+            cohort["seed"] = "@split_seed"
+    if isinstance(site_cases := config.get("site_cases"), dict):
+        site_cases.setdefault("frames", "@frames")
     for step in config.get("augmentations") or () if config.get("channels") == ["pet"] else ():
         if isinstance(step, dict) and step.get("_disabled_") == "$len(@channels) > 1":
             del step["_disabled_"]

@@ -1,0 +1,1 @@
+"""Scoring a method without a reference, on pairs with independent noise."""
