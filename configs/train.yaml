@@ -73,14 +73,20 @@ validation_scans: $@cohort.scans('validation') if @cohort else list(@simulated_v
 rehearsal_share: 0.5
 rehearsal:
   _target_: petdenoise.Rehearsed
-  _disabled_: $not (@finetune and @cohort and @rehearsal_share and @objective.takes_estimate)
+  _disabled_: $not (@finetune and @cohort and @rehearsal_share and @objective.is_default_kind)
   scans: "@training_scans"
   simulated:
     _target_: petdenoise.cached
     _disabled_: "@rehearsal#_disabled_"
     sources:
       - "@simulated_training"
-      - {_target_: petdenoise.SharpBrains, count: "$max(@simulated_count // 3, 1)", seed: $@seed + 2}
+      - {_target_: petdenoise.SharpBrains, count: "$max(@simulated_count // 6, 1)", seed: $@seed + 2}
+      - _target_: petdenoise.SharpBrains  # Quiet and mottled. A noisy target teaches that faint texture is noise.
+        count: $max(@simulated_count // 2, 1)
+        seed: $@seed + 3
+        objects: {pixel_mm: [1.2, 3.0], mottled: 1, mottle_strength: [0.08, 0.25]}
+        usual: 1
+        usual_noise: [0.02, 0.15]
     cache_dir: "@cache_dir"
   share: "@rehearsal_share"
   channels: $len(@channels)

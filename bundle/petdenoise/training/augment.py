@@ -131,9 +131,8 @@ class InsertLesions(_Random):
             if self.intense(rng):
                 height *= self.intense_factor(rng)
             if height <= _MOST_CONTRAST * (level if in_tissue else 1):
-                noise[:, *there] *= (1 + height * signal / background) ** (
-                    self.noise_exponent(rng) if in_tissue else 0.3
-                )
+                exponent = self.noise_exponent(rng) if in_tissue else 0.3
+                noise[:, *there] *= (1 + height * signal / background) ** exponent
                 label[there] += height * signal
                 number += 1
                 lesions[there][filled[part] >= filled.max() / 2] = number

@@ -49,7 +49,7 @@ class Cohort:
         if objective and any(case.part for case in cases) and (biased := objective.biased_by_noise()):
             cause = "is biased against a noisy target, such as the other half of a scan"
             raise InputError(f"losses#{biased[0]}", cause, "Use the default losses or MSELoss, or give full doses")
-        self.noisy_targets = objective is not None and objective.takes_estimate and not objective.biased_by_noise()
+        self.noisy_targets = objective is not None and objective.is_default_kind
         if lacking := [kind for kind in channels[1:] if any(kind not in case.images for case in cases)]:
             raise InputError(
                 "channels", f"name {lacking[0]}, which the cohort lacks", "Take it out, or give other scans"

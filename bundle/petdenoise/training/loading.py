@@ -30,7 +30,10 @@ _MOST_INSERTED = 0.8
 """Above this dose, the rest of the events are too few to be a target."""
 _DETECTOR_MM = 5.0
 """A scanner's usual blur. With the blur that its noise shows, it is how sharp an inserted lesion may be."""
+_COARSEST_MM = 15.0
+"""No scanner is more blurred. A pair that seems so differs by more than noise."""
 _CACHE_VERSION = 2
+"""Raise this when the same files come to give other tensors."""
 _shipped_model = cache(load_model)
 
 
@@ -114,10 +117,8 @@ class Sample:
         tensors = {key: torch.from_numpy(volume[..., rows, columns].copy()) for key, volume in axial.items()}
         numbers = {"spacing": spacing, "status": self.case.status, "becquerels": scale if low.units == "BQML" else None}
         noise = (tensors["image"][0] - tensors["label"][0]) * tensors.get("steady", torch.ones(1))[0]
-        numbers |= {
-            "noise_share": share,
-            "resolution": np.hypot(_DETECTOR_MM, grain_mm(noise.numpy(), spacing)).tolist(),
-        }
+        resolution = np.minimum(np.hypot(_DETECTOR_MM, grain_mm(noise.numpy(), spacing)), _COARSEST_MM)
+        numbers |= {"noise_share": share, "resolution": resolution.tolist()}
         return tensors | {key: torch.tensor(value) for key, value in numbers.items() if value is not None}
 
     def _independent_targets(self, image: Volume, label: Volume, spacing: Spacing) -> tuple[dict[str, NDArray], float]:

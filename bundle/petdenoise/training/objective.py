@@ -87,16 +87,16 @@ class Objective:
         self.terms = {name: term for name, term in terms.items() if term is not None and term.weight}
 
     @property
-    def takes_estimate(self) -> bool:
-        return any(isinstance(term.loss, UptakeLoss) for term in self.terms.values())
+    def is_default_kind(self) -> bool:
+        """Whether it has the default model's loss, and nothing that noise in the target would mislead."""
+        return any(isinstance(term.loss, UptakeLoss) for term in self.terms.values()) and not self.biased_by_noise()
 
     def biased_by_noise(self) -> list[str]:
-        """The terms that noise in the target would mislead: any but a squared error that sees it, or an adversary."""
+        """The terms that noise in the target would mislead: any on it but a squared error, and any on features."""
         return [
             name
             for name, term in self.terms.items()
-            if (term.extractors or "label" in term.inputs)
-            and (term.extractors or not isinstance(term.loss, UptakeLoss | nn.MSELoss))
+            if term.extractors or ("label" in term.inputs and not isinstance(term.loss, UptakeLoss | nn.MSELoss))
         ]
 
     def __call__(self, values: Values) -> dict[str, Tensor]:

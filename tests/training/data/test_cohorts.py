@@ -237,3 +237,16 @@ def test_a_run_denoises_its_test_rows_at_each_dose(toy_cohort, tmp_path):
     assert read_roles(tmp_path / "run") == expected
     paired = find_cases(Request(reference=data, low=data, methods={"AI": tmp_path / "run" / "held_out"}, subset=True))
     assert [(case.name, case.dose) for case in paired] == [("p2/Full_dose", "10pct"), ("p2/Full_dose", "25pct")]
+
+
+def test_a_tables_patients_reach_evaluation(table):
+    source = table("patient", ["A", "B", "A"])
+    first, second, third = find_cases(Request(reference=source, methods={"AI": source}))
+    assert first.patient == third.patient != second.patient
+
+
+def test_each_dose_has_its_validation_loss(table, tmp_path):
+    source = table("dose,split", ["25%,train", "25%,val", "5%,val", "5%,val"])
+    metrics = train(tmp_path / "run", source).get_parsed_content("validate#evaluator").state.metrics
+    assert metrics["val_loss_5pct"] != metrics["val_loss_25pct"]
+    assert float(metrics["val_loss"]) == pytest.approx((2 * metrics["val_loss_5pct"] + metrics["val_loss_25pct"]) / 3)

@@ -10,8 +10,9 @@ from scipy import ndimage
 from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.losses.uptake import UptakeLoss
-from petdenoise.measures.pairs import NoisyPair
+from petdenoise.measures.pairs import NoisyPair, grain_mm
 from petdenoise.scans import read_scan
+from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.pairing.cohorts import find_paired_cases
 from petdenoise.training.augment import InsertLesions
 from petdenoise.training.data.checks import checked_cases
@@ -143,6 +144,11 @@ def test_the_other_events_share_no_noise_with_a_low_dose():
     low = rng.binomial(full, 0.25) * 4
     assert np.corrcoef(low, full)[0, 1] == pytest.approx(0.5, abs=0.01)
     assert np.corrcoef(low, other_events(low, full, 0.25))[0, 1] == pytest.approx(0, abs=0.01)
+
+
+def test_the_grain_of_noise_is_the_width_of_its_filter():
+    noise = blur(np.random.default_rng(0).standard_normal((40, 80, 80), np.float32), SPACING, (0, 8, 12))
+    assert grain_mm(noise, SPACING) == pytest.approx([0, 8, 12], rel=0.06)
 
 
 def noisy_patch():

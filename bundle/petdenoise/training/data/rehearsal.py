@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.data import default_collate
+from monai.data import list_data_collate
 
 from petdenoise.errors import InputError
 
 Scan = Mapping[str, Any]
+
+_MOST_PLACES = 1_000_000
+"""A sampler shuffles all places in each epoch. So many still give every scan nearly the same chance."""
 
 
 class Rehearsed(Sequence[Scan]):
@@ -25,7 +27,7 @@ class Rehearsed(Sequence[Scan]):
         if not 0 <= share < 1:
             raise InputError("rehearsal_share", f"is {share}", "Give a share from 0 to under 1")
         self.scans, self.simulated, self.channels = scans, simulated, channels
-        total = 100 * len(scans) * len(simulated)
+        total = min(100 * len(scans) * len(simulated), _MOST_PLACES)
         self._own, self._total = round((1 - share) * total), total
 
     def __len__(self) -> int:
@@ -39,17 +41,15 @@ class Rehearsed(Sequence[Scan]):
         return {**scan, "image": torch.cat([scan["image"], blank])}
 
 
-def collate_patches(patches: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """A batch of the values that all patches have. Beside a noisy target, any other target is its own estimate."""
+def collate_patches(batch: Sequence[Scan | list[Scan]]) -> Any:
+    """MONAI's batch of the values that all patches have. Beside a noisy target, any other is its own estimate."""
+    patches = [patch for item in batch for patch in (item if isinstance(item, list) else [item])]
     if any("estimate" in patch for patch in patches):
-        patches = [
-            {
-                "estimate": each["label"],
-                "steady": torch.ones_like(each["label"]),
-                "noise_share": torch.tensor(1.0),
-                **each,
-            }
-            for each in patches
-        ]
+        patches = [patch if "estimate" in patch else _as_own_estimate(patch) for patch in patches]
     shared = [key for key in patches[0] if all(key in patch for patch in patches)]
-    return {key: default_collate([patch[key] for patch in patches]) for key in shared}
+    return list_data_collate([{key: patch[key] for key in shared} for patch in patches])
+
+
+def _as_own_estimate(patch: Scan) -> Scan:
+    label = patch["label"]
+    return {**patch, "estimate": label, "steady": torch.ones_like(label), "noise_share": torch.tensor(1.0)}
