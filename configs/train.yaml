@@ -71,13 +71,14 @@ validation_scans: $@cohort.scans('validation') if @cohort else list(@simulated_v
 
 # While the default recipe fine-tunes on a cohort, this share of the patches comes from random simulated scans.
 rehearsal_share: 0.5
+no_rehearsal: $not (@finetune and @cohort and @rehearsal_share and @objective.is_default_kind)
 rehearsal:
   _target_: petdenoise.Rehearsed
-  _disabled_: $not (@finetune and @cohort and @rehearsal_share and @objective.is_default_kind)
+  _disabled_: "@no_rehearsal"
   scans: "@training_scans"
   simulated:
     _target_: petdenoise.cached
-    _disabled_: "@rehearsal#_disabled_"
+    _disabled_: "@no_rehearsal"
     sources:
       - "@simulated_training"
       - {_target_: petdenoise.SharpBrains, count: "$max(@simulated_count // 6, 1)", seed: $@seed + 2}

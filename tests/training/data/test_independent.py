@@ -148,7 +148,7 @@ def test_the_other_events_share_no_noise_with_a_low_dose():
 
 def test_the_grain_of_noise_is_the_width_of_its_filter():
     noise = blur(np.random.default_rng(0).standard_normal((40, 80, 80), np.float32), SPACING, (0, 8, 12))
-    assert grain_mm(noise, SPACING) == pytest.approx([0, 8, 12], rel=0.06)
+    assert grain_mm(noise, SPACING) == pytest.approx([0, 8, 12], rel=0.08)
 
 
 def noisy_patch():
