@@ -91,7 +91,7 @@ def measure(number: int, models: dict) -> dict[str, dict[str, float]]:
 
 
 def show(name: str, values: list[float]) -> None:
-    print(f"  {name}: {interval(bootstrap(values, np.mean), 2, signed=True)}; worst {max(values, key=abs):+.2f}")
+    print(f"  {name}: {interval(bootstrap(values, np.mean), 2, signed=True)}; largest {max(values, key=abs):+.2f}")
 
 
 def main() -> None:
