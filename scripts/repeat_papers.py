@@ -102,7 +102,7 @@ def train(folder: Path, name: str, overlay: str, cases: Sequence[PairedCase], se
     if not (run / "seconds").exists():
         start = time.process_time()
         shared = {"cases": Cases(cases), "fold": 0, "cache_dir": str(folder / "cache"), "output_dir": str(run)}
-        run_config(read_config([overlay]), shared | settings)
+        run_config(read_config([overlay]), shared | settings | {"battery": False})
         (run / "seconds").write_text(f"{time.process_time() - start:.0f}")
     return run
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import itertools
 import re
 import shlex
 import shutil
@@ -13,6 +14,7 @@ from monai import bundle
 from petdenoise.cli import main
 from petdenoise.node.settings import load_settings
 from petdenoise.resources import BUNDLE_ROOT
+from training import toys
 
 PAGES = {path.name: path for path in (BUNDLE_ROOT / "README.md", *sorted((BUNDLE_ROOT / "docs").glob("*.md")))}
 BUNDLE = ["python", "-m", "monai.bundle"]
@@ -21,7 +23,7 @@ BUNDLE = ["python", "-m", "monai.bundle"]
 INPUTS = {
     "denoising.md": {"scans": "series"},
     "distribution.md": {"scans": "low"},
-    "evaluation.md": {"full": "full", "low": "low", "denoised": "low", "scans": "series"},
+    "evaluation.md": {"full": "full", "low": "low", "denoised": "low", "scans": "series", "halves": "../halves"},
     "reader-studies.md": {"full": "full", "denoised": "low", "ct": "ct"},
     "simulation.md": {"scans": "series"},
     "site.md": {
@@ -32,12 +34,12 @@ INPUTS = {
         "full": "full",
         "low": "low",
     },
-    "training.md": {"pairs": ".", "scan": "series"},
+    "training.md": {"pairs": ".", "scan": "series", "halves": "../halves"},
 }
 # Only parsed here, as they need a peer, readers' answers, brains or a paper's large networks. Other tests run them.
 NOT_RUN = re.compile(r"petdenoise serve|study analyse|amyloid|pt_wgan|ouyang")
 
-_SHORT = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "simulated_count": 1}
+_SHORT = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "simulated_count": 1, "battery": "false"}
 SMALL = {
     r"petdenoise simulate(?!.*--from)": "--count 1 --voxel 8",
     r"--from.*--lesions": "--lesions 1",
@@ -94,6 +96,8 @@ def examples(tmp_path_factory):
     assert (
         main(["simulate", str(folder / "nema"), *["--anatomy", "nema", "--count", "1", "--voxel", "4", "--dicom"]]) == 0
     )
+    for number, half in itertools.product(range(2), (1, 2)):
+        toys.write(folder / "halves" / f"p{number}_half{half}.nii", toys.halves(number)[half])
     return folder / "cohort"
 
 
