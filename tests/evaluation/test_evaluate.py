@@ -199,7 +199,6 @@ SHIFTED = AFFINE + np.outer([SPACING[2] / 2, 0, 0, 0], [0, 0, 0, 1])
             r"m\.nii: is on another",
         ),
         ({"b/one.nii": (torso(),)}, ["--ct", "b/one.nii"], "Hounsfield"),
-        ({"b/one.nii": (torso(),)}, ["--amyloid"], "--regions"),
         ({"b/one.nii": (torso(),)}, ["--method", "b"], "NAME=PATH"),
     ],
 )

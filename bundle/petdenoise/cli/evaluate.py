@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=AMYLOID_CUTOFF,
         metavar="SUVR",
-        help="compare amyloid status, positive from this cortex-to-cerebellum ratio (default: %(const)s)",
+        help="compare amyloid status by a classifier, or with --regions by this uptake ratio (default: %(const)s)",
     )
     add("--nema-ratio", type=float, metavar="R", help="a NEMA phantom's filling ratio, for contrast recovery")
     add("--challenge", action="store_true", help="add the Ultra-low Dose PET challenge's measures")

@@ -33,7 +33,8 @@ class Request:
         regions: Label maps of organs or brain regions.
         region_names: The labels' names; by default a `regions.json` beside `regions`.
         extras: By name, the further images that the models take, such as `ct` or `t1`.
-        amyloid_cutoff: The uptake ratio from which a brain is positive. None for other scans.
+        amyloid_cutoff: The uptake ratio from which a brain is positive; without `regions`, only the classifier
+            judges. None for other scans.
         nema_ratio: The filling ratio of a NEMA phantom's spheres to its background, if known.
         match_scale: Scale each image to the reference's mean, for images in arbitrary units.
         subset: Leave out the references that no method has a result for, such as those that were trained on.
@@ -60,8 +61,6 @@ class Request:
         for method in self.methods.values():
             if isinstance(method, Model) and not self.extras.keys() >= set(method.description.channels[1:]):
                 raise other_channels(method, "Give their folders in `extras`")
-        if self.amyloid_cutoff is not None and self.regions is None:
-            raise InputError("--amyloid", "needs labels of the cortex and cerebellum", "Give them with --regions")
         if self.nema_ratio is not None and not self.nema_ratio > 1:
             raise InputError("--nema-ratio", "must be above 1", "Give 4 for spheres filled at 4:1")
 
@@ -93,6 +92,7 @@ class CaseFiles:
         extras: The further images that the models take.
         patient: What the same patient's cases share. It can be an ID, so it is never written.
         part: Such as `half1`, if the low-dose scan is that part of an examination, and `reference` is another.
+        status: The amyloid status, if a table gives it.
     """
 
     number: int
@@ -106,6 +106,7 @@ class CaseFiles:
     extras: dict[str, ScanFiles] = field(default_factory=dict)
     patient: str = field(default="", repr=False)
     part: str = ""
+    status: float | None = None
 
 
 def find_cases(request: Request) -> list[CaseFiles]:
@@ -150,6 +151,7 @@ def paired_cases(
                 patient=reference.listed_patient
                 or reference.patient_id
                 or Name.of(reference.public_name.split("/")).patient,
+                status=reference.status,
             )
         )
     return cases

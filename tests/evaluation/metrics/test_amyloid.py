@@ -1,17 +1,22 @@
 """The shipped classifier, and the shipped amyloid model as it sees it."""
 
+import csv
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from petdenoise.cli import main
 from petdenoise.denoising.model import load_model
 from petdenoise.evaluation.metrics.amyloid import slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics
 from petdenoise.evaluation.safety.real import read_real
 from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.measures.brain import Brain, vote
+from petdenoise.scans import Scan, write_scan
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.simulation import brain_phantom
 from petdenoise.simulation.amyloid import AmyloidPattern
@@ -76,3 +81,25 @@ def test_a_real_routine_brain_keeps_its_structure_and_stays_negative(shared_data
     before, after = ((blur(each, spacing, 8) - blur(each, spacing, 16)).ravel() for each in (raw, image))
     assert np.polyfit(before, after, 1)[0] > 0.95
     assert max(score(raw, spacing), score(image, spacing)) < 0.3
+
+
+def test_evaluate_gives_the_papers_table_without_labels(patient, tmp_path, capsys):
+    """The table calls the scan the opposite of what it is, so every vote is wrong, and none has changed."""
+    phantom, full, low = patient
+    for name, image in {"full": full, "low": low, "empty": np.pad(low[:8], [(0, 52), (0, 0), (0, 0)])}.items():
+        write_scan(Scan(image, axial_affine(SPACING)), tmp_path / name / "p1.nii")
+    (tmp_path / "cohort.csv").write_text(f"low,full,label\nlow/p1.nii,full/p1.nii,{1 - phantom.amyloid}\n")
+
+    def evaluate(reference):
+        words = [tmp_path / reference, tmp_path / "low", "--amyloid", "--out", tmp_path / f"{reference}-out"]
+        return main(["evaluate", *map(str, words)])
+
+    for reference, wrong in (("full", "0"), ("cohort.csv", "1")):
+        assert evaluate(reference) == 0
+        assert "changed amyloid status in 0 of 1 scan." in capsys.readouterr().out
+        with (tmp_path / f"{reference}-out/metrics.csv").open(encoding="utf-8-sig") as table:
+            votes = {(row["classifier_positive"], row["classifier_wrong"]) for row in csv.DictReader(table)}
+        assert votes == {(str(phantom.amyloid), wrong)}
+        assert "research measure" in (tmp_path / f"{reference}-out/report.html").read_text(encoding="utf-8")
+    assert evaluate("empty") == 1
+    assert "shows no brain" in capsys.readouterr().err

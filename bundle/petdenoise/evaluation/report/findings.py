@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.detection.tallies import Counts, patient_rates
-from petdenoise.evaluation.metrics.statistics import limits_of_agreement
 from petdenoise.evaluation.report.page import Statement, interval, number
 from petdenoise.evaluation.report.tally_tables import lesion_statement
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
@@ -107,14 +106,15 @@ def _patients(cohort: CohortResult, method: str) -> Iterator[Statement]:
 def _amyloid(cohort: CohortResult, method: str) -> Iterator[Statement]:
     if cohort.request.amyloid_cutoff is not None:
         agreement = cohort.amyloid(method)
-        change = limits_of_agreement(
-            [b - a for a, b in zip(cohort.values(REFERENCE, "suvr"), cohort.values(method, "suvr"), strict=True)]
-        )
+        if cohort.request.regions:
+            change = number(cohort.mean(method, "suvr").value - cohort.mean(REFERENCE, "suvr").value, 3, True)
+            judge = f"at an uptake ratio of {cohort.request.amyloid_cutoff:g}. The ratio changed by {change} on average"
+        else:
+            judge = "by the classifier's vote. That is a research measure, not a diagnosis"
         yield Statement(
             "alarm" if agreement.errors.count else "good",
             f"{method} changed amyloid status in {agreement.errors.count} of {plural(agreement.errors.total, 'scan')}.",
-            f"{agreement.matrix[0, 1]} turned positive and {agreement.matrix[1, 0]} negative, at an uptake ratio of "
-            f"{cohort.request.amyloid_cutoff:g}. The ratio changed by {number(change.value, 3, True)} on average.",
+            f"{agreement.matrix[0, 1]} turned positive and {agreement.matrix[1, 0]} negative, {judge}.",
         )
 
 

@@ -233,11 +233,29 @@ def by_region(cohort: CohortResult) -> Iterator[Table]:
 
 
 def amyloid(cohort: CohortResult) -> Iterator[Table]:
-    if cohort.request.amyloid_cutoff is not None:
+    if cohort.request.amyloid_cutoff is None:
+        return
+    if cohort.request.regions:
         columns: Columns = {"suvr": ("Uptake ratio", 3), "suvr_slice_error": ("Slice-wise error", 3)}
         note = "Cortex over cerebellum. The error is the mean absolute change in a single slice's ratio."
         yield from _means(cohort, "Uptake ratios", columns, note)
-        yield from (status_table(cohort.amyloid(name), name) for name in cohort.request.images)
+    if scans := len(cohort.values(REFERENCE, "classifier_mae")):
+        yield Table(
+            "The amyloid classifier",
+            ["Image", "Mean score", "Slice-wise MAE", "Wrong votes"],
+            [
+                [
+                    name,
+                    *(interval(cohort.mean(name, f"classifier_{metric}"), 3) for metric in ("score", "mae")),
+                    f"{sum(cohort.values(name, 'classifier_wrong')):.0f} of {scans}",
+                ]
+                for name in (REFERENCE, *cohort.request.images)
+            ],
+            "A research measure, not a diagnosis: this model observer was trained on simulated brains alone. It scores "
+            "20 slices from 0 (negative) to 1 (positive), and they vote. Errors are against the status in the "
+            "cohort's table, or else against the reference's vote. A borderline scan has no wrong vote.",
+        )
+    yield from (status_table(cohort.amyloid(name), name) for name in cohort.request.images)
 
 
 def phantoms(cohort: CohortResult) -> Iterator[Table]:

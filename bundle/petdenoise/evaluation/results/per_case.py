@@ -18,6 +18,7 @@ from petdenoise.evaluation.metrics.fidelity import slice_metrics, ssim_map, volu
 from petdenoise.evaluation.metrics.uptake import liver_sphere
 from petdenoise.evaluation.nema import Quality, find_phantom, measure_phantom, require_ratio
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
+from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
 from petdenoise.scans import DicomSource
 
@@ -91,7 +92,9 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
     if case.regions and (liver := case.regions.mask("liver")).any():
         _measure_liver(case, liver, results)
     if request.amyloid_cutoff is not None:
-        _measure_amyloid(case, request.amyloid_cutoff, results)
+        _classify_amyloid(case, results)
+        if case.regions:
+            _measure_amyloid(case, request.amyloid_cutoff, results)
     if case.gaussian_mm is not None:
         results[GAUSSIAN].metrics["gaussian_fwhm_mm"] = case.gaussian_mm
     for name in request.methods if request.low else ():
@@ -165,6 +168,25 @@ def _measure_liver(case: Case, liver: Mask, results: dict[str, Result]) -> None:
     for name, result in results.items():
         values = case.images[name][sphere].astype(float)
         result.metrics |= {"liver_mean": values.mean(), "liver_noise_percent": 100 * values.std() / values.mean()}
+
+
+def _classify_amyloid(case: Case, results: dict[str, Result]) -> None:
+    """Errors are against the status in the cohort's table, or else against the reference's vote."""
+    brain = Brain.find(case.images[REFERENCE], case.spacing)
+    if brain is None:
+        if case.regions:
+            return
+        remedy = "Give scans of whole brains, or labels of the cortex and cerebellum with --regions"
+        raise InputError(case.files.reference.path, "shows no brain for the amyloid classifier", remedy)
+    scores = {name: amyloid.slice_scores(case.images[name], brain) for name in results}
+    status = float(vote(scores[REFERENCE])) if case.files.status is None else case.files.status
+    for name, own in scores.items():
+        results[name].metrics |= {
+            "classifier_score": float(own.mean()),
+            "classifier_positive": int(vote(own)),
+            "classifier_mae": amyloid.slice_error(own, status),
+            "classifier_wrong": int(vote(own) == 1 - status),
+        }
 
 
 def _measure_amyloid(case: Case, cutoff: float, results: dict[str, Result]) -> None:

@@ -111,7 +111,9 @@ class CohortResult:
         return self._mean(result.biases(measure, sizes_mm) for result in self.results(name))
 
     def amyloid(self, name: str) -> StatusAgreement:
-        reference, test = ([bool(v) for v in self.values(each, "amyloid_positive")] for each in (REFERENCE, name))
+        """By the uptake ratio if there are regions, and else by the classifier."""
+        metric = "amyloid_positive" if self.request.regions else "classifier_positive"
+        reference, test = ([bool(v) for v in self.values(each, metric)] for each in (REFERENCE, name))
         scans = Counter(case.patient for case in self.cases)
         return StatusAgreement(reference, test, [scans[case.patient] for case in self.cases])
 

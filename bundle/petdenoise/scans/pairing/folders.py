@@ -200,6 +200,8 @@ def _listed(path: Path, kind: str) -> list[NamedScan]:
     for case in cases:
         name, dose = (case.scan, "") if kind == "full" else (case.name, case.dose)
         stem = name.replace(f"_{dose}", "") if dose else name
-        scan = NamedScan(case.images[kind], (name,), Name((stem,), kind, dose), listed_patient=case.named_patient)
+        scan = NamedScan(
+            case.images[kind], (name,), Name((stem,), kind, dose), listed_patient=case.named_patient, status=case.status
+        )
         scans.setdefault(case.images[kind].path, scan)
     return as_group(scans.values())

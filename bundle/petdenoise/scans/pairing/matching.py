@@ -22,6 +22,7 @@ class NamedScan:
         path: Under the folder that the user gave, without the suffix.
         common: The words that all names beside it hold.
         listed_patient: The patient that a table names for it.
+        status: The amyloid status that a table gives it.
     """
 
     files: ScanFiles
@@ -29,6 +30,7 @@ class NamedScan:
     name: Name
     common: frozenset[str] = frozenset()
     listed_patient: str = ""
+    status: float | None = None
 
     @classmethod
     def of(cls, files: ScanFiles, root: Path, numbered_doses: bool = True) -> Self:
