@@ -34,6 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MM",
         help="marks this near are one focus (default: %(default)s)",
     )
+    add("--truth", type=Path, metavar="FILE", help="a table of who has the disease, for ROC area and accuracy")
+    margin = "the loss that is still non-inferior, in {} (default: %(default)s)"
+    add("--margin", type=float, default=0.1, metavar="SHARE", help=margin.format("sensitivity and other shares"))
+    add("--quality-margin", type=float, default=0.5, metavar="POINTS", help=margin.format("the mean quality score"))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -58,8 +62,12 @@ def _create(arguments: argparse.Namespace) -> None:
 
 
 def _analyse(arguments: argparse.Namespace) -> None:
-    from petdenoise.evaluation.study.analyse import analyse_study, statements
+    from petdenoise.evaluation.study.analyse import analyse_study
+    from petdenoise.evaluation.study.noninferiority import Margins
 
-    for statement in statements(analyse_study(arguments.study, arguments.out, arguments.sheets, arguments.match_mm)):
+    margins = Margins(arguments.margin, arguments.quality_margin)
+    for statement in analyse_study(
+        arguments.study, arguments.out, arguments.sheets, arguments.match_mm, margins, arguments.truth
+    ):
         print(statement.claim)
     print(f"Report: {arguments.out / 'report.html'}")

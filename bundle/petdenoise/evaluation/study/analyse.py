@@ -9,11 +9,12 @@ from petdenoise.evaluation.detection.coordinates import POSITION_COLUMNS
 from petdenoise.evaluation.metrics.statistics import mcnemar
 from petdenoise.evaluation.report.page import Statement, Table, write_page
 from petdenoise.evaluation.report.tally_tables import lesion_statement
-from petdenoise.evaluation.study import results
+from petdenoise.evaluation.study import noninferiority, results
 from petdenoise.evaluation.study.create import READERS_FOLDER
 from petdenoise.evaluation.study.key import KEY_NAME, read_key
 from petdenoise.evaluation.study.results import DIAGNOSTIC, Study
 from petdenoise.evaluation.study.sheets import read_sheets
+from petdenoise.evaluation.study.truth import read_truth
 from petdenoise.staging import staged
 from petdenoise.tables import normalise, write_table
 from petdenoise.words import plural
@@ -21,41 +22,52 @@ from petdenoise.words import plural
 _IDENTITY = ("reader", "case", "scan", "arm")
 
 
-def analyse_study(study: Path, out: Path, sheets: Sequence[Path] = (), match_mm: float = results.MATCH_MM) -> Study:
-    """Write report.html, the unblinded readings, and each table as CSV.
+def analyse_study(
+    study: Path,
+    out: Path,
+    sheets: Sequence[Path] = (),
+    match_mm: float = results.MATCH_MM,
+    margins: noninferiority.Margins | None = None,
+    truth: Path | None = None,
+) -> list[Statement]:
+    """Write report.html, the unblinded readings, and each table as CSV. Returns the findings in plain words.
 
     Args:
         study: The folder that `create_study` wrote, or its key.
         sheets: Filled sheets, or folders of them; by default those in the study's own folders.
         match_mm: How far apart two marks of the same focus may be.
+        truth: A table of which patients have the disease.
     """
     if not match_mm > 0:
         raise InputError("--match-mm", f"cannot be {match_mm}", "Give a distance such as 15")
     key_path = study / KEY_NAME if study.is_dir() else study
     key, places = read_key(key_path), sheets or [key_path.parent / READERS_FOLDER]
+    diseased, no_sheets = (read_truth(truth, key), (key_path, truth)) if truth else ({}, (key_path,))
     paths = [path for place in places for path in _sheets_in(place)]
-    paths = [path for path in paths if not (path.is_file() and path.samefile(key_path))]
+    paths = [path for path in paths if not (path.is_file() and any(map(path.samefile, no_sheets)))]
     found = Study(key, read_sheets(paths, key), match_mm)
     if not any(found.pairs(arm) for arm in found.arms):
         cause = "has no case that one reader scored in both the reference and another arm"
         raise InputError(places[0], cause, "Give the filled sheets of both rounds, saved as CSV")
+    tested = list(noninferiority.outcomes(found, margins or noninferiority.Margins(), diseased))
+    findings = [*_statements(found), *(noninferiority.statement(arm, tested) for arm in found.arms)]
     sections = {
         "Image quality": list(results.quality(found)),
         "Amyloid status": list(results.amyloid(found)),
         "Lesions": list(results.lesions(found)),
         "Agreement": list(results.agreement(found)),
+        "Non-inferiority": list(noninferiority.tables(tested)),
     }
     with staged(out) as folder:
         (folder / "tables").mkdir(parents=True)
         _write_readings(found, folder)
         _write_tables([table for tables in sections.values() for table in tables], folder / "tables")
-        context = {"study": found, "statements": list(statements(found)), "today": date.today().isoformat()}
+        context = {"study": found, "statements": findings, "today": date.today().isoformat()}
         write_page("study.html", folder / "report.html", sections=sections, **context)
-    return found
+    return findings
 
 
-def statements(study: Study) -> Iterator[Statement]:
-    """The findings in plain words."""
+def _statements(study: Study) -> Iterator[Statement]:
     for arm in study.arms:
         if study.has_foci and (pairs := study.pairs(arm)):
             patients = len(study.cases(arm))
@@ -95,13 +107,12 @@ def _sheets_in(place: Path) -> list[Path]:
 def _write_readings(study: Study, folder: Path) -> None:
     readings = (
         vars(each.entry)
-        | {"reader": each.reader, "quality": each.quality, "foci": len(each.foci)}
+        | {"reader": each.reader, "quality": each.quality, "confidence": each.confidence, "foci": len(each.foci)}
         | {"amyloid": {True: "positive", False: "negative", None: None}[each.amyloid]}
         for each in study.readings
     )
-    write_table(
-        folder / "readings.csv", readings, [*_IDENTITY, "series", "round", "repeat", "quality", "amyloid", "foci"]
-    )
+    columns = [*_IDENTITY, "series", "round", "repeat", "quality", "amyloid", "foci", "confidence"]
+    write_table(folder / "readings.csv", readings, columns)
     lesions = (
         vars(finding) | vars(pair[1].entry) | dict(zip(POSITION_COLUMNS, at, strict=True))
         for arm in study.arms

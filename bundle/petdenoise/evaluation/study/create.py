@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import read_images
@@ -13,12 +14,18 @@ from petdenoise.evaluation.request import REFERENCE, CaseFiles, Request, find_ca
 from petdenoise.evaluation.study.blinding import write_ct, write_pet
 from petdenoise.evaluation.study.key import KEY_NAME, Entry, plan, write_key
 from petdenoise.evaluation.study.sheets import QUALITY_WORDS, write_sheet
-from petdenoise.scans import DicomSource, read_scan
+from petdenoise.scans import DicomSource, ScanFiles, read_scan
 from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.pairing.names import dose_in_words
 from petdenoise.staging import require_free, staged
 
 READERS_FOLDER = "readers"
 MOST_READERS = 100
+
+
+class _Image(NamedTuple):
+    case: CaseFiles
+    name: str
 
 
 def create_study(
@@ -43,35 +50,43 @@ def create_study(
         raise InputError("--repeats", f"cannot be {repeats}", "Give a share from 0 to 1")
     require_free(out)
     cases = find_cases(request)
-    _require_one_of_each(cases, request)
+    patients = _arms_by_patient(cases, request)
     if dicom is None:
         dicom = all(isinstance(case.reference.source, DicomSource) for case in cases)
-    entries = plan([case.name for case in cases], [REFERENCE, *cases[0].others], repeats, random.Random(seed))
+    names = [arms[REFERENCE].case.name for arms in patients]
+    entries = plan(names, list(patients[0]), repeats, random.Random(seed))
     with staged(out) as folder:
         # In reading order, so that the files' times say nothing of the arm either.
         for entry in entries:
             place = folder / READERS_FOLDER / f"round-{entry.round}" / entry.series
-            _write_series(cases[entry.case - 1], entry, place, request.match_scale, dicom)
+            _write_series(*patients[entry.case - 1][entry.arm], entry, place, request.match_scale, dicom)
         _write_papers(entries, readers, folder / READERS_FOLDER)
         write_key(entries, folder / KEY_NAME)
     return entries
 
 
-def _require_one_of_each(cases: Sequence[CaseFiles], request: Request) -> None:
-    """The analysis takes each case for a patient, who is read once in every arm."""
-    if len({case.reference for case in cases}) < len(cases):
-        remedy = "Give one dose, and each further one as an arm of its own with --method"
-        raise InputError(request.reference, "has scans with several doses or results", remedy)
+def _arms_by_patient(cases: Sequence[CaseFiles], request: Request) -> list[dict[str, _Image]]:
+    """Each patient is read once in every arm. Where patients have several doses, each is an arm of its own."""
+    several = len({case.reference for case in cases}) < len(cases)
+    patients: dict[ScanFiles, dict[str, _Image]] = {}
     for case in cases:
-        if lacking := request.methods.keys() - case.others.keys():
+        arms = patients.setdefault(case.reference, {REFERENCE: _Image(case, REFERENCE)})
+        for name in case.others:
+            arm = f"{name} at {dose_in_words(case.dose)}" if several and case.dose else name
+            if arms.setdefault(arm, _Image(case, name)).case is not case:
+                raise InputError(case.reference.path, f"has several results of {arm}", "Keep one for each dose")
+    every_arm = {arm for arms in patients.values() for arm in arms} | (set() if several else set(request.methods))
+    for reference, arms in patients.items():
+        if lacking := every_arm - arms.keys():
             remedy = "Add it, or take the scan out of the study"
-            raise InputError(case.reference.path, f"has no result of {min(lacking)}", remedy)
+            raise InputError(reference.path, f"has no result of {min(lacking)}", remedy)
+    return list(patients.values())
 
 
-def _write_series(case: CaseFiles, entry: Entry, folder: Path, match_scale: bool, dicom: bool) -> None:
-    shown = replace(case, others={arm: files for arm, files in case.others.items() if arm == entry.arm})
+def _write_series(case: CaseFiles, name: str, entry: Entry, folder: Path, match_scale: bool, dicom: bool) -> None:
+    shown = replace(case, others={other: files for other, files in case.others.items() if other == name})
     images, units, _ = read_images(shown, match_scale)
-    write_pet(images[entry.arm], axial_affine_of(case.reference), units == "SUV", entry.series, folder, dicom)
+    write_pet(images[name], axial_affine_of(case.reference), units == "SUV", entry.series, folder, dicom)
     if case.ct:
         voxels, _ = as_axial(read_scan(case.ct, pet_only=False).voxels, case.ct.affine)
         write_ct(voxels, axial_affine_of(case.ct), entry.series, folder, dicom)

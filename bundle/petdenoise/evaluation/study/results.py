@@ -16,13 +16,13 @@ from petdenoise.evaluation.metrics.statistics import (
     bootstrap,
     confusion,
     kendall_tau_b,
-    krippendorff_alpha,
     mcnemar,
     symmetry,
 )
 from petdenoise.evaluation.report.page import Table, interval, number
 from petdenoise.evaluation.report.tally_tables import COUNT_COLUMNS, count_cells, lesion_tables, status_table
 from petdenoise.evaluation.request import REFERENCE
+from petdenoise.evaluation.study.agreement import krippendorff_alpha
 from petdenoise.evaluation.study.key import Entry
 from petdenoise.evaluation.study.sheets import QUALITY_WORDS, MarkedFocus, Reading
 
@@ -206,8 +206,6 @@ def agreement(study: Study) -> Iterator[Table]:
 def _agreement(first: list[float], second: list[float]) -> list[object]:
     first, second = list(map(float, first)), list(map(float, second))
     same = Proportion(int(np.equal(first, second).sum()), len(first))
-    return [
-        len(first),
-        same,
-        *(number(test(first, second), 2) for test in (kendall_tau_b, krippendorff_alpha, symmetry)),
-    ]
+    alpha = krippendorff_alpha(zip(first, second, strict=True))
+    figures = kendall_tau_b(first, second), alpha, symmetry(first, second)
+    return [len(first), same, *(number(figure, 2) for figure in figures)]

@@ -11,13 +11,13 @@ from petdenoise.tables import Row, normalise, read_table, write_table
 
 QUALITY_WORDS = {1: "very poor", 2: "poor", 3: "moderate", 4: "good", 5: "excellent"}
 _AXES = ("x_mm", "y_mm", "z_mm")
-COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "notes")
+COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "confidence", "notes")
 
 _ALIASES = {"code": "series", "image_quality": "quality", "quality_1_5": "quality", "amyloid_status": "amyloid"}
 _ALIASES |= {"x": "x_mm", "y": "y_mm", "z": "z_mm"}
 _QUALITY = {str(score): score for score in QUALITY_WORDS} | {word: score for score, word in QUALITY_WORDS.items()}
-_AMYLOID = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), True)
-_AMYLOID |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
+POSITIVE_OR_NEGATIVE = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), True)
+POSITIVE_OR_NEGATIVE |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
 _CERTAINTY: dict[str, Certainty | None] = {"definite": "definite", "c1": "definite", "1": "definite"}
 _CERTAINTY |= {"suspicious": "suspicious", "c0": "suspicious", "0": "suspicious", "none": None}
 
@@ -36,6 +36,7 @@ class Reading:
     entry: Entry
     quality: int | None = None
     amyloid: bool | None = None
+    confidence: float | None = None
     foci: list[MarkedFocus] = field(default_factory=list)
 
 
@@ -51,12 +52,17 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
     for path in paths:
         rows = read_table(path, ["series"], _ALIASES)
         # A dash is a negative status only beside plus signs; elsewhere it is an empty cell.
-        statuses = _AMYLOID | (dict.fromkeys("-−–", False) if any(row.text("amyloid") == "+" for row in rows) else {})
+        dashes = dict.fromkeys("-−–", False) if any(row.text("amyloid") == "+" for row in rows) else {}
         reader, code = path.stem, ""
         for row in rows:
-            quality, amyloid, focus = row.choice("quality", _QUALITY), row.choice("amyloid", statuses), _focus(row)
+            scores = {
+                "quality": row.choice("quality", _QUALITY),
+                "amyloid": row.choice("amyloid", POSITIVE_OR_NEGATIVE | dashes),
+                "confidence": row.number("confidence"),
+            }
+            focus = _focus(row)
             reader, code = row.text("reader") or reader, normalise(row.text("series")) or (code if focus else "")
-            if quality is None and amyloid is None and not row.given("certainty"):
+            if set(scores.values()) == {None} and not row.given("certainty"):
                 continue
             if code not in entries:
                 raise row.error(
@@ -68,7 +74,7 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
                 raise row.error(
                     f"repeats a reading of {sheet_of[which]}", "Give each reading once, with its reader's name"
                 )
-            _add(readings.setdefault(which, Reading(*which)), row, {"quality": quality, "amyloid": amyloid}, focus)
+            _add(readings.setdefault(which, Reading(*which)), row, scores, focus)
     return list(readings.values())
 
 
