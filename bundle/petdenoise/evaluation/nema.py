@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from petdenoise.errors import InputError
 from petdenoise.evaluation.detection.observer import Focus, find_foci
 from petdenoise.evaluation.metrics.uptake import measure_uptake
-from petdenoise.measures.roi import ball, ball_mean
+from petdenoise.measures.roi import Mask, ball, ball_mean
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.nema import DIAMETERS_MM, LUNG_DIAMETER_MM, RING_RADIUS_MM
@@ -140,24 +140,29 @@ def measure_phantom(voxels: Volume, spacing: Spacing, layout: Layout) -> Quality
                 variability=float(np.std(discs, ddof=1) / np.mean(discs)),
             )
         )
-    water = np.zeros(voxels.shape, bool)
-    for disc in layout.background:
-        box, shares = ball(disc[1:], DIAMETERS_MM[-1], spacing[1:], voxels.shape[1:])
-        water[round(disc[0])][box] |= shares >= 0.5
-    values = voxels[water].astype(float)
+    values = voxels[background_mask(layout, spacing, voxels.shape)].astype(float)
     return Quality(spheres, float(values.mean()), float(values.std() / values.mean()))
 
 
-def require_ratio(subject: object, quality: Quality, ratio: float) -> None:
+def background_mask(layout: Layout, spacing: Spacing, shape: tuple[int, ...]) -> Mask:
+    """The voxels of the largest background discs."""
+    water = np.zeros(shape, bool)
+    for disc in layout.background:
+        box, shares = ball(disc[1:], DIAMETERS_MM[-1], spacing[1:], shape[1:])
+        water[round(disc[0])][box] |= shares >= 0.5
+    return water
+
+
+def require_ratio(subject: object, quality: Quality, ratio: float, option: str = "--nema-ratio") -> None:
     """Refuse a filling ratio that the largest hot sphere could not have been measured from."""
     sphere = [each for each in quality.spheres if not each.cold][-1]
     in_peak = (sphere.peak / sphere.background - 1) / (ratio - 1)
     if sphere.contrast_recovery(ratio) > _MOST_IN_DISC or in_peak < _LEAST_IN_PEAK:
         cause = (
-            f"does not fit --nema-ratio {ratio:g}: its {sphere.diameter_mm} mm sphere measures "
+            f"does not fit {option} {ratio:g}: its {sphere.diameter_mm} mm sphere measures "
             f"{sphere.contrast + 1:.1f}:1, which would be a contrast recovery of {sphere.contrast_recovery(ratio):.0%}"
         )
-        raise InputError(subject, cause, "Give the ratio from the filling record, or leave it out")
+        raise InputError(subject, cause, "Check the ratio against the filling record")
 
 
 def _by_size(excess: Points, cold: NDArray[np.bool_]) -> NDArray[np.intp]:

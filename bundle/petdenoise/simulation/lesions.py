@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.errors import InputError
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
@@ -90,6 +91,13 @@ def interior(mask: NDArray[np.bool_], spacing: Triple, depth_mm: float) -> NDArr
     """The voxels of `mask` whose surrounding cube, `depth_mm` to each side, lies wholly in it."""
     size = [2 * round(depth_mm / step) + 1 for step in spacing]
     return np.asarray(ndimage.minimum_filter(mask, size, mode="constant"))
+
+
+def plain_tissue(voxels: Volume, spacing: Triple) -> NDArray[np.bool_]:
+    """Tissue that is neither very hot nor near an edge, where a lesion is not confused with anatomy."""
+    fine, coarse = blur(voxels, spacing, 14.0), blur(voxels, spacing, 30.0)
+    level = tissue_level(coarse)
+    return interior((coarse > 0.5 * level) & (coarse < 5 * level) & (abs(fine - coarse) < 0.25 * coarse), spacing, 8.0)
 
 
 def with_lesions(

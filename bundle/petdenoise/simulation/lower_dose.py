@@ -5,6 +5,7 @@ counts that explain its noise, and only the difference between the noisy and the
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,9 @@ from petdenoise.scans.scan import Derivation, Scan, Volume
 from petdenoise.simulation.fields import Triple
 from petdenoise.simulation.phantom import WATER_PER_MM
 from petdenoise.simulation.scanner import Acquisition, Scanner
+from petdenoise.threads import in_threads
 
+HIGHEST_SWEPT = 0.95
 _PILOT_SLICES = 24
 _SLAB_SLICES = 96
 _FILTERS_IN_VOXELS = (0.0, 0.9, 1.1, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0)
@@ -33,17 +36,34 @@ def require_dose(dose: float) -> None:
 def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Generator) -> Volume:
     """A volume in axial order as it would look at the fraction `dose` of its counts, in the same units."""
     require_dose(dose)
-    result = voxels.astype(np.float32)
-    if dose == 1:
-        return result
-    body = body_box(result)
-    level = tissue_level(result[body][::2, ::2, ::2]) or 1.0
-    uptake = result[body] / np.float32(level)
+    return voxels.astype(np.float32) if dose == 1 else _with_noise(voxels, spacing, dose, [dose], rng)[0]
+
+
+def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np.random.Generator) -> list[Volume]:
+    """`insert_noise` for several doses up to `HIGHEST_SWEPT`, in about half the time for each.
+
+    They are thinned from one simulated scan. A dose's image does not depend on which others are asked for.
+    """
+    return _with_noise(voxels, spacing, HIGHEST_SWEPT, doses, rng)
+
+
+def _with_noise(
+    voxels: Volume, spacing: Triple, scanned: float, doses: Sequence[float], rng: np.random.Generator
+) -> list[Volume]:
+    """The uptake is scanned with the counts that the dose `scanned` needs. Lower doses take a share of its events."""
+    voxels = voxels.astype(np.float32, copy=False)
+    body = body_box(voxels)
+    level = tissue_level(voxels[body][::2, ::2, ::2]) or 1.0
+    uptake = voxels[body] / np.float32(level)
     scanner = matching_scanner(uptake, spacing, rng)
-    result[body] += level * scanner_noise(
-        uptake, spacing, replace(scanner, counts=scanner.counts * dose / (1 - dose)), rng
-    )
-    return np.maximum(result, min(float(voxels.min()), 0.0))
+    scanner = replace(scanner, counts=scanner.counts * scanned / (1 - scanned))
+    shares = [(dose / (1 - dose)) / (scanned / (1 - scanned)) for dose in doses]
+    results = []
+    for noise in _noise_of_shares(uptake, spacing, scanner, shares, rng):
+        result = voxels.astype(np.float32)
+        result[body] += level * noise
+        results.append(np.maximum(result, min(float(voxels.min()), 0.0), out=result))
+    return results
 
 
 def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: str, also: str = "") -> Scan:
@@ -56,13 +76,23 @@ def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: 
 
 def scanner_noise(uptake: Volume, spacing: Triple, scanner: Scanner, rng: np.random.Generator) -> Volume:
     """Noisy minus noise-free reconstruction of an image whose tissue is near 1, taking the body to be water."""
+    return _noise_of_shares(uptake, spacing, scanner, [1.0], rng)[0]
+
+
+def _noise_of_shares(
+    uptake: Volume, spacing: Triple, scanner: Scanner, shares: Sequence[float], rng: np.random.Generator
+) -> list[Volume]:
+    """`scanner_noise` for each share of the scanner's events."""
     unfiltered = replace(scanner, resolution_mm=0.0, filter_mm=0.0, axial_filter_mm=0.0)
     activity = np.maximum(blur(uptake, spacing, 4.0), 0)
     water = np.float32(WATER_PER_MM) * (blur(uptake, spacing, 12.0) > 0.2)
-    slabs = np.array_split(np.arange(len(uptake)), math.ceil(len(uptake) / _SLAB_SLICES))
-    scans = (Acquisition(unfiltered, activity[slab], water[slab], spacing, rng) for slab in slabs)
-    noise = np.concatenate([scan.reconstruct() - scan.noise_free() for scan in scans])
-    return blur(noise, spacing, (scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm))
+    noises = np.empty((len(shares), *uptake.shape), np.float32)
+    for slab in np.array_split(np.arange(len(uptake)), math.ceil(len(uptake) / _SLAB_SLICES)):
+        scan = Acquisition(unfiltered, activity[slab], water[slab], spacing, rng)
+        noise_free = scan.noise_free()
+        noises[:, slab] = np.subtract(in_threads(scan.reconstruct, shares), noise_free)
+    widths = (scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm)
+    return in_threads(lambda noise: blur(noise, spacing, widths), noises)
 
 
 def matching_scanner(uptake: Volume, spacing: Triple, rng: np.random.Generator) -> Scanner:

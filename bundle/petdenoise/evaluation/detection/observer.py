@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from petdenoise.measures.noise import LocalNoise
-from petdenoise.measures.roi import sphere_diameter_mm
+from petdenoise.measures.roi import Mask, sphere_diameter_mm
 from petdenoise.measures.tissue import observer_tissue_level
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -107,12 +107,19 @@ class Observation:
         self._measured: dict[int, Focus] = {}
         self._noise: LocalNoise = reference._noise if reference else LocalNoise(self.image, self.image, self.spacing)
 
-    def foci(self, strongest: int = 100, by: Literal["score", "snr"] = "score") -> list[Focus]:
-        """Every graded focus and the `strongest` peaks, by falling score or signal-to-noise ratio."""
+    def foci(
+        self, strongest: int = 100, by: Literal["score", "snr"] = "score", within: Mask | None = None
+    ) -> list[Focus]:
+        """Every graded focus and the `strongest` peaks, by falling score or signal-to-noise ratio.
+
+        Args:
+            within: Search only these of the image's voxels.
+        """
         scores, contrasts, ratios = self._ceilings
-        ceilings, rank = scores if by == "score" else ratios, attrgetter(by)
+        searched = True if within is None else within[tuple((self._candidates[0] * self.stride).T)]
+        ceilings, rank = np.where(searched, scores if by == "score" else ratios, 0), attrgetter(by)
         least_contrast, least_snr = GRADES["suspicious"]
-        chosen = set(np.flatnonzero((contrasts >= least_contrast) & (ratios >= least_snr)).tolist())
+        chosen = set(np.flatnonzero(searched & (contrasts >= least_contrast) & (ratios >= least_snr)).tolist())
         best = [_FAINTEST_SCORE] * strongest
         for index in np.argsort(-ceilings, kind="stable").tolist() if strongest else ():
             if ceilings[index] <= best[0]:

@@ -1,0 +1,175 @@
+"""The examinations under a path: each a full-dose scan, with its shorter reconstructions or its two halves."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from petdenoise.denoising.series import already_denoised
+from petdenoise.errors import InputError
+from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, axial_affine_of, require_volume
+from petdenoise.qualification.protocol import Protocol, protocol_of
+from petdenoise.scans import ScanFiles
+from petdenoise.scans.geometry.resampling import require_same_grid
+from petdenoise.scans.limits import require_geometry
+from petdenoise.scans.pairing.case import PairedCase
+from petdenoise.scans.pairing.cohorts import find_paired_cases
+from petdenoise.scans.pairing.matching import NamedScan
+from petdenoise.scans.pairing.names import read_dose
+from petdenoise.tables import normalise
+
+_DURATION = re.compile(r"(?<![^\W_])(\d+(?:\.\d+)?)[\s_-]?(s|sec|seconds|min|minutes)(?![^\W_])", re.IGNORECASE)
+# Two durations this close are the same one, with other rounding.
+_SAME_DURATION = 0.98
+
+
+@dataclass(frozen=True)
+class Examination:
+    """One visit.
+
+    Attributes:
+        name: For the tables. It holds no name or ID from the headers.
+        patient: What the same patient's examinations share. It can be an ID, so it is never written.
+        full: The full-dose scan, or else the first half.
+        shorter: By their share of the full dose.
+    """
+
+    name: str
+    patient: str = field(repr=False)
+    full: ScanFiles
+    shorter: dict[float, ScanFiles]
+    second_half: ScanFiles | None = None
+
+    @property
+    def scans(self) -> list[ScanFiles]:
+        return [self.full, *self.shorter.values(), *filter(None, [self.second_half])]
+
+    @property
+    def protocol(self) -> Protocol:
+        """At full dose."""
+        own = protocol_of(self.full)
+        seconds = _seconds(self.full, self.name)
+        return own._replace(seconds=seconds and seconds * (2 if self.second_half else 1))
+
+
+def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool = False) -> list[Examination]:
+    """Pair all files and check their grids, so that a mistake shows before any long work.
+
+    Args:
+        doses: If there is one, it is that of any low-dose scan whose name and headers give none.
+        one_object: All scans show the same thing, as those of a phantom do.
+    """
+    visits: dict[Hashable, list[PairedCase]] = defaultdict(list)
+    for case in _cases(path):
+        visits[one_object or _visit(case)].append(case)
+    found = [_examination(cases, path, doses) for cases in visits.values()]
+    for index, examination in enumerate(found):
+        for scan in examination.scans:
+            require_geometry(scan.path, scan.affine, FINEST_VOXEL_MM)
+            require_same_grid(examination.full, scan)
+            if scan.derivation and scan.derivation.denoised:
+                raise InputError(scan.path, already_denoised(scan.path).cause, "Give only the scanner's own images")
+        if twin := next((other for other in found[:index] if other.full.is_copy_of(examination.full)), None):
+            raise InputError(examination.full.path, f"is a copy of {twin.full.path}", "Give each scan once")
+    return found
+
+
+def _cases(path: Path) -> list[PairedCase]:
+    problems: list[InputError] = []
+    if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".json"):
+        from petdenoise.scans import find_scans
+
+        if len(scans := find_scans(path).scans) == 1:
+            return [PairedCase.of(NamedScan.of(scans[0], path), None, {})]
+    cases = find_paired_cases(path, problems)
+    if problems or not cases:
+        raise problems[0] if problems else InputError(path, "lists no scan", "Give one that does")
+    return cases
+
+
+def _visit(case: PairedCase) -> Hashable:
+    """What reconstructions of one acquisition share: a study or a name, and a place in the scanner."""
+    full = case.images["full"]
+    require_volume(full)
+    if getattr(case, "part", ""):
+        return case.scan
+    label = full.source.dicom_text("StudyInstanceUID") or _without_duration(case.scan)
+    return label, _patient(case), tuple(axial_affine_of(full)[:3, 3].round(-1)), full.shape
+
+
+def _patient(case: PairedCase) -> str:
+    if not case.listed_patient and (identifier := case.images["full"].source.dicom_text("PatientID")):
+        return f"ID {identifier}"
+    name = next(mark for mark in case.patient if mark.startswith("name ")).removeprefix("name ")
+    return name if case.listed_patient else _without_duration(name) or _without_duration(case.scan)
+
+
+def _examination(cases: Sequence[PairedCase], root: Path, doses: Sequence[float]) -> Examination:
+    first = max(cases, key=lambda case: _seconds(case.images["full"], case.scan) or 0)
+    full = first.images["full"]
+    found = Examination(
+        NamedScan.of(full, root if root.is_dir() else root.parent).public_name, _patient(first), full, {}
+    )
+    if getattr(first, "part", ""):
+        return _from_halves(found, cases)
+    for case in cases:
+        if (other := case.images["full"]).paths != full.paths:
+            if not (share := _share_of_time(other, case.scan, full, first.scan)):
+                cause = (
+                    f"is of the same examination as {full.path}, and neither its name nor its header gives less time"
+                )
+                raise InputError(other.path, cause, "Keep one, or name the shorter one's dose, as in p01_50pct")
+            if found.shorter.setdefault(share, other).paths != other.paths:
+                raise InputError(other.path, f"is as long as {found.shorter[share].path}", "Keep one")
+        elif low := case.images.get("low"):
+            found.shorter.setdefault(_dose_of(low, case, doses), low)
+    return found
+
+
+def _from_halves(found: Examination, cases: Sequence[PairedCase]) -> Examination:
+    """The pairing gives two halves both ways round."""
+    if len(cases) != 2 or not cases[0].part.startswith(("half", "split")):
+        cause = "is one of several frames, gates or repeats, so the full dose is not known"
+        raise InputError(found.full.path, cause, "Give static scans, or two halves as in p01_half1 and p01_half2")
+    first = min(cases, key=lambda case: case.part)
+    return replace(found, full=first.images["low"], second_half=first.images["full"])
+
+
+def _dose_of(low: ScanFiles, case: PairedCase, doses: Sequence[float]) -> float:
+    described = low.derivation.label if low.derivation else low.source.dicom_text("SeriesDescription")
+    shares = (
+        _named_share(case.dose),
+        _share_of_time(low, low.path.name, case.images["full"], case.scan),
+        _named_share(read_dose(described) or ""),
+        doses[0] if len(doses) == 1 and not case.dose else None,
+    )
+    if not (share := next(filter(None, shares), None)):
+        remedy = "Name it as in p01_25pct, or give the one dose of all such scans as in --doses 25%"
+        raise InputError(low.path, "is a low dose of unknown size", remedy)
+    return share
+
+
+def _named_share(dose: str) -> float | None:
+    return rounded(float(dose.removesuffix("pct")) / 100) if dose.endswith("pct") else None
+
+
+def _share_of_time(short: ScanFiles, short_name: str, full: ScanFiles, full_name: str) -> float | None:
+    part, whole = _seconds(short, short_name), _seconds(full, full_name)
+    return rounded(part / whole) if part and whole and part < _SAME_DURATION * whole else None
+
+
+def rounded(share: float) -> float:
+    """To two digits, so that a third is the same dose in every patient."""
+    return float(f"{share:.2g}")
+
+
+def _seconds(scan: ScanFiles, name: str) -> float | None:
+    """From the headers, or else from a name such as `p01_60s`."""
+    named = _DURATION.search(name)
+    from_name = float(named[1]) * (60 if named[2].lower().startswith("m") else 1) if named else None
+    return protocol_of(scan).seconds or from_name
+
+
+def _without_duration(name: str) -> str:
+    return normalise(_DURATION.sub("", name))

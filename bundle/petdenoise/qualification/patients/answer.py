@@ -1,0 +1,145 @@
+"""From the intervals and the limits to the lowest dose."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import takewhile
+from typing import NamedTuple
+
+from petdenoise.evaluation.metrics.statistics import Estimate
+from petdenoise.qualification.patients.limits import Limits
+from petdenoise.qualification.patients.measures import MEASURES, Measure, Result
+from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES
+
+# With fewer lesions found at full dose, nothing can be said of their loss.
+FEWEST_LESIONS = 20
+WEIGHT_GROUPS_KG = {"Under 65 kg": (0, 65), "65 to 90 kg": (65, 90), "90 kg or more": (90, math.inf)}
+
+
+class Verdict(StrEnum):
+    """A measure is open if its value is within the limit, and its interval is not."""
+
+    MEETS = "meets"
+    OPEN = "open"
+    MISSES = "misses"
+
+
+class Outcome(StrEnum):
+    REDUCTION = "reduction"
+    NO_REDUCTION = "no reduction"
+    TOO_FEW_PATIENTS = "too few patients"
+    TOO_FEW_LESIONS = "too few lesions"
+
+
+class Check(NamedTuple):
+    measure: Measure
+    estimate: Estimate
+    allowed: tuple[float, float] | None
+
+    @property
+    def verdict(self) -> Verdict:
+        least, most = self.allowed or (-math.inf, math.inf)
+        if self.allowed is None or least <= self.estimate.low <= self.estimate.high <= most:
+            return Verdict.MEETS
+        return Verdict.MISSES if self.estimate.value < least or self.estimate.value > most else Verdict.OPEN
+
+    @property
+    def growth(self) -> float:
+        """How many times the patients would bring an open interval within the limit, if the value stayed."""
+        assert self.allowed
+        value, _, high = self.estimate
+        room = min(value - self.allowed[0], self.allowed[1] - value)
+        return ((high - value) / room) ** 2 if room else math.inf
+
+
+@dataclass(frozen=True)
+class Step:
+    """One image at one dose.
+
+    Attributes:
+        failures: By scan number, why the denoiser's result would be refused or marked.
+        enough: Whether as many patients have this dose as the limits ask for.
+    """
+
+    dose: float
+    patients: int
+    checks: list[Check]
+    failures: dict[int, str]
+    enough: bool
+
+    def having(self, verdict: Verdict) -> list[Check]:
+        return [check for check in self.checks if check.verdict == verdict]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.failures or self.having(Verdict.MISSES):
+            return Verdict.MISSES
+        return Verdict.OPEN if self.having(Verdict.OPEN) or not self.enough else Verdict.MEETS
+
+
+class Answer(NamedTuple):
+    """For one image.
+
+    Attributes:
+        dose: The lowest that meets the limits, if any does.
+        stop: The step at which the way down ended, if it did.
+    """
+
+    outcome: Outcome
+    dose: float | None = None
+    stop: Step | None = None
+
+
+class Sweep:
+    """Some patients' results against the limits.
+
+    Attributes:
+        steps: For each image, from the highest dose down.
+        found: How many of the `inserted` lesions full dose shows.
+    """
+
+    def __init__(self, results: Sequence[Result], limits: Limits) -> None:
+        self.results, self.limits = results, limits
+        self.patients = len({result.patient for result in results})
+        found = [each for result in results for each in result.any_dose.scores[FULL].found]
+        self.inserted, self.found = len(found), sum(found)
+        self.doses = sorted({dose for result in results for dose in result.doses}, reverse=True)
+        self.steps = {image: [self._step(dose, image) for dose in self.doses] for image in IMAGES}
+
+    def answer(self, image: str) -> Answer:
+        """The doses are tried from the top, up to the first that does not meet the limits.
+
+        So a lower dose that passes by chance is never the answer, and trying many doses adds no risk of error.
+        A dose that only a few patients have is passed over, unless it misses.
+        """
+        if self.patients < self.limits.fewest_patients:
+            return Answer(Outcome.TOO_FEW_PATIENTS)
+        if self.found < FEWEST_LESIONS:
+            return Answer(Outcome.TOO_FEW_LESIONS)
+        steps = [step for step in self.steps[image] if step.enough or step.verdict == Verdict.MISSES]
+        met = list(takewhile(lambda step: step.verdict == Verdict.MEETS, steps))
+        stop = next(iter(steps[len(met) :]), None)
+        if met:
+            return Answer(Outcome.REDUCTION, met[-1].dose, stop)
+        missed = stop and stop.verdict == Verdict.MISSES
+        return Answer(Outcome.NO_REDUCTION if missed else Outcome.TOO_FEW_PATIENTS, None, stop)
+
+    def step(self, image: str, dose: float) -> Step | None:
+        return next((step for step in self.steps[image] if step.dose == dose), None)
+
+    def by_weight(self) -> dict[str, "Sweep"]:
+        """The groups that hold any patient."""
+        weighed = [(weight, result) for result in self.results if (weight := result.protocol.weight_kg)]
+        groups = {
+            name: [result for weight, result in weighed if least <= weight < most]
+            for name, (least, most) in WEIGHT_GROUPS_KG.items()
+        }
+        return {name: Sweep(results, self.limits) for name, results in groups.items() if results}
+
+    def _step(self, dose: float, image: str) -> Step:
+        results = [result for result in self.results if dose in result.doses]
+        patients = len({result.patient for result in results})
+        checks = [Check(each, each.estimate(results, dose, image), each.allowed(self.limits)) for each in MEASURES]
+        failures = {each.number: why for each in results if image == DENOISED and (why := each.doses[dose].failure)}
+        return Step(dose, patients, checks, failures, patients >= self.limits.fewest_patients)

@@ -1,0 +1,126 @@
+"""The measures that limits are set on, each with its interval over patients."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from petdenoise.evaluation.metrics.paired import Sums, paired_difference
+from petdenoise.evaluation.metrics.statistics import NAN, Estimate
+from petdenoise.qualification.patients.limits import Limits
+from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
+from petdenoise.qualification.protocol import Protocol
+
+_Z = 1.96
+
+
+@dataclass(frozen=True)
+class Result:
+    """One examination at each of its doses.
+
+    Attributes:
+        number: From 1. The report calls a scan by nothing else, since file names can hold patients' names.
+        patient: A number too.
+    """
+
+    number: int
+    name: str
+    patient: int
+    protocol: Protocol
+    doses: dict[float, Measurement]
+
+    @property
+    def any_dose(self) -> Measurement:
+        """For what all doses share."""
+        return next(iter(self.doses.values()))
+
+
+class Tally(NamedTuple):
+    """One scan's part of a measure, which is the sum of all amounts over that of all counts.
+
+    Attributes:
+        events: How many single events lie behind the amount, if it counts them.
+    """
+
+    amount: float
+    count: float
+    events: int = 0
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A figure of one image against full dose.
+
+    Attributes:
+        limit: Its name in `Limits`.
+        tally: From the image's score and that of full dose.
+        either_way: Whether the limit holds below zero too.
+        event_size: What one event adds to the amount; 0 if the measure does not count events.
+    """
+
+    limit: str
+    title: str
+    tally: Callable[[Score, Score], Tally]
+    unit: str = "%"
+    either_way: bool = False
+    event_size: float = 0.0
+    signed: bool = True
+
+    def allowed(self, limits: Limits) -> tuple[float, float] | None:
+        most = getattr(limits, self.limit)
+        return None if most is None else (-most if self.either_way else -math.inf, most)
+
+    def estimate(self, results: Sequence[Result], dose: float, image: str) -> Estimate:
+        """With a t interval over patients. A patient's scans count together, since they are not independent."""
+        by_patient: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(3))
+        for result in results:
+            scores = result.doses[dose].scores
+            by_patient[result.patient] += self.tally(scores[image], scores[FULL])
+        amounts, counts, events = np.array(list(by_patient.values())).T[:, None]
+        if not counts.sum():
+            return Estimate(NAN)
+        value, _, high = paired_difference(Sums(amounts, counts), Sums(0 * amounts, counts)).estimate
+        # A few patients can agree by chance, or all show no event. The events' own Poisson error is then the larger.
+        counting = self.event_size * _Z * math.sqrt(events.sum() + _Z**2) / counts.sum()
+        reach = float(np.maximum(high - value, counting))
+        return Estimate(value, value - reach if self.signed else float(np.maximum(value - reach, 0)), value + reach)
+
+
+def _detection_loss(image: Score, full: Score) -> Tally:
+    changed = int(np.not_equal(image.found, full.found).sum())
+    return Tally(100 * (sum(full.found) - sum(image.found)), sum(full.found), changed)
+
+
+def _false_foci(image: Score, _: Score) -> Tally:
+    return Tally(len(image.false_foci), 1, len(image.false_foci))
+
+
+def _bias(kind: str) -> Callable[[Score, Score], Tally]:
+    """Over the lesions that full dose shows, whether or not this image does."""
+
+    def tally(image: Score, full: Score) -> Tally:
+        rows = zip(image.uptake[kind], full.uptake[kind], full.found, strict=True)
+        changes = [100 * (value / expected - 1) for value, expected, found in rows if found]
+        return Tally(sum(changes), len(changes))
+
+    return tally
+
+
+def _change(name: str) -> Callable[[Score, Score], Tally]:
+    return lambda image, full: Tally(100 * (getattr(image, name) / (getattr(full, name) or NAN) - 1), 1)
+
+
+DETECTION = Measure("detection_loss_percent", "Loss of detection", _detection_loss, event_size=100)
+MEASURES = (
+    DETECTION,
+    Measure("false_foci_per_scan", "False foci a scan", _false_foci, unit="", event_size=1, signed=False),
+    Measure("suv_peak_bias_percent", "SUVpeak bias", _bias("peak"), either_way=True),
+    Measure("suv_mean_bias_percent", "SUVmean bias", _bias("mean"), either_way=True),
+    Measure("suv_max_bias_percent", "SUVmax bias", _bias("max"), either_way=True),
+    Measure("liver_bias_percent", "Liver bias", _change("liver_mean"), either_way=True),
+    Measure("liver_noise_increase_percent", "Rise of liver noise", _change("liver_noise")),
+    Measure("liver_noise_percent", "Liver noise", lambda image, _: Tally(image.liver_noise, 1), signed=False),
+)

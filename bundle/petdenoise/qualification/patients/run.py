@@ -1,0 +1,121 @@
+"""`qualify patients`: from a folder of scans to the lowest dose and its report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from petdenoise import __version__
+from petdenoise.denoising.record import Record
+from petdenoise.errors import InputError
+from petdenoise.evaluation.report.page import Statement
+from petdenoise.qualification.denoiser import Denoiser
+from petdenoise.qualification.examinations import Examination, find_examinations
+from petdenoise.qualification.images import Images, source_of
+from petdenoise.qualification.pages import percent
+from petdenoise.qualification.patients import store
+from petdenoise.qualification.patients.anatomy import Anatomy
+from petdenoise.qualification.patients.answer import Sweep
+from petdenoise.qualification.patients.findings import statements
+from petdenoise.qualification.patients.limits import Limits
+from petdenoise.qualification.patients.measures import Result
+from petdenoise.qualification.patients.report import write_results
+from petdenoise.qualification.patients.scoring import Trial
+from petdenoise.qualification.protocol import Protocol
+from petdenoise.simulation.lesions import LesionKind
+from petdenoise.staging import reserved
+
+DOSES = (0.75, 0.5, 0.35, 0.25)
+MOST_LESIONS = 500
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is fixed before the first scan is measured.
+
+    Attributes:
+        lesions: How many go into each scan, if they fit.
+    """
+
+    denoiser: Denoiser
+    limits: Limits = field(default_factory=Limits)
+    lesions: int = 40
+    kind: LesionKind = field(default_factory=LesionKind)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.lesions <= MOST_LESIONS:
+            raise InputError("--lesions", f"cannot be {self.lesions}", f"Give a number from 1 to {MOST_LESIONS}")
+
+    @property
+    def record(self) -> Record:
+        lesions = "{} a scan, of {:g} to {:g} mm and contrast {:g} to {:g}".format(
+            self.lesions, *self.kind.diameter_mm, *self.kind.contrast
+        )
+        return {**self.denoiser.record, "set of lesions": lesions, "version of petdenoise": __version__}
+
+
+def qualify_patients(
+    scans: Path,
+    out: Path,
+    plan: Plan,
+    doses: Sequence[float] = (),
+    routine: Protocol | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> tuple[Sweep, list[Statement]]:
+    """Measure what `out` does not hold yet, and write the report and the tables there.
+
+    Args:
+        doses: Shares of the full dose; by default those of the shorter reconstructions, or else `DOSES`.
+        routine: The site's time and activity at full dose, in place of what the headers say.
+    """
+    examinations = find_examinations(scans, doses)
+    wanted = _doses_of(examinations, doses)
+    given = {name: value for name, value in (routine or Protocol())._asdict().items() if value}
+    patients = list(dict.fromkeys(each.patient for each in examinations))
+    with reserved(out):
+        folder, results = store.Store(out, plan.record | asdict(plan.limits)), []
+        for number, (examination, its_doses) in enumerate(zip(examinations, wanted, strict=True), start=1):
+            places = {dose: folder.place(examination, dose) for dose in its_doses}
+            missing = {dose: place for dose, place in places.items() if not place.exists()}
+            progress(f"[{number}/{len(examinations)}] {examination.name}{'' if missing else ': already measured'}")
+            if missing:
+                _measure(examination, missing, plan, folder, progress)
+            measured = {dose: store.load(place) for dose, place in places.items()}
+            patient, protocol = patients.index(examination.patient) + 1, examination.protocol._replace(**given)
+            results.append(Result(number, examination.name, patient, protocol, measured))
+        sweep = Sweep(results, plan.limits)
+        found = list(statements(sweep, examinations))
+        write_results(out, sweep, found, plan.record, examinations)
+    return sweep, found
+
+
+def _doses_of(examinations: Sequence[Examination], asked: Sequence[float]) -> list[list[float]]:
+    """For each examination, from the highest down."""
+    first, wanted = examinations[0], []
+    for each in examinations:
+        if source_of(each) != source_of(first) or bool(each.shorter) != bool(first.shorter):
+            cause = f"would be tested with {source_of(each)}, and {first.full.path} with {source_of(first)}"
+            raise InputError(each.full.path, cause, "Give every patient the same kind of scans, or run them apart")
+        if each.shorter and (lacking := set(asked) - each.shorter.keys()):
+            remedy = "Leave out --doses, or give the full-dose scans alone to have noise inserted"
+            raise InputError(each.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
+        wanted.append(sorted(set(asked or each.shorter or DOSES), reverse=True))
+    return wanted
+
+
+def _measure(
+    examination: Examination,
+    places: dict[float, Path],
+    plan: Plan,
+    folder: store.Store,
+    progress: Callable[[str], None],
+) -> None:
+    images = Images(examination)
+    anatomy = Anatomy(images.full, images.spacing)
+    if not anatomy.sphere.any():
+        raise InputError(examination.full.path, "has no even tissue to measure noise in", "Give a scan of the body")
+    # The seed comes from the scan, so that it gets the same lesions and noise in any folder and under any name.
+    seed = int(store.fingerprint(examination.full), 16)
+    trial = Trial(images.full, images.spacing, anatomy, plan.lesions, plan.kind, seed)
+    for (dose, place), low in zip(places.items(), images.at(list(places), seed), strict=True):
+        folder.save(place, trial.measure(low, plan.denoiser))
+        progress(f"  {percent(dose)} measured")

@@ -1,0 +1,143 @@
+"""One scan with inserted lesions, and what the model observer makes of each of its images."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from petdenoise.evaluation.detection.froc import mark, threshold_at
+from petdenoise.evaluation.detection.masses import with_masses
+from petdenoise.evaluation.detection.matching import OUTLINE_MM, compare_foci, lesions_hit
+from petdenoise.evaluation.detection.observer import Observation, Position
+from petdenoise.evaluation.metrics.fidelity import best_gaussian
+from petdenoise.evaluation.metrics.uptake import lesion_uptakes
+from petdenoise.qualification.denoiser import Denoiser
+from petdenoise.qualification.patients.anatomy import Anatomy
+from petdenoise.scans.geometry.boxes import grow_box
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.simulation.lesions import LesionKind, insert_lesions
+from petdenoise.threads import in_threads
+
+FULL, RAW, GAUSSIAN, DENOISED = "Full dose", "Raw", "Best Gaussian", "Denoised"
+IMAGES = (DENOISED, RAW, GAUSSIAN)
+# How many places are tried for each lesion, and how many peaks beside the lesions are ranked.
+_SITES, _SPARE_PEAKS = 25, 10
+# The Gaussian filter is chosen within this distance above and below the liver.
+_FILTER_SLAB_MM = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """One image. The lists of `found` and `uptake` have an entry for each inserted lesion.
+
+    Attributes:
+        found: Whether it outranks all but one of the image's false peaks in plain tissue.
+        uptake: Under `max`, `peak` and `mean`.
+        false_foci: Graded foci anywhere in the image that full dose does not show.
+        own_foci: The patient's own graded foci at full dose; `own_lost` are those that this image lacks.
+    """
+
+    found: list[bool]
+    uptake: dict[str, list[float]]
+    false_foci: list[Position]
+    own_foci: int
+    own_lost: list[Position]
+    liver_mean: float
+    liver_noise: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One scan at one dose.
+
+    Attributes:
+        lesions: Where the inserted ones are, in the cropped scan's voxels.
+        failure: Why `petdenoise denoise` would refuse or mark the denoised image; empty if it would not.
+        views: Each image's coronal projection and one axial slice, in tissue levels.
+    """
+
+    scores: dict[str, Score]
+    lesions: list[Position]
+    has_liver: bool
+    gaussian_mm: float
+    failure: str
+    spacing: Spacing
+    views: dict[str, tuple[Volume, Volume]]
+
+
+class Trial:
+    """Holds a full-dose scan with lesions inserted, to compare each lower dose with."""
+
+    def __init__(
+        self, full: Volume, spacing: Spacing, anatomy: Anatomy, count: int, kind: LesionKind, seed: int
+    ) -> None:
+        rng, self._spacing, self._anatomy = np.random.default_rng([seed, 1]), spacing, anatomy
+        self._healthy, sites = full, anatomy.lesion_sites(rng, _SITES * count)
+        self._full, self._labels = insert_lesions(full, spacing, rng, count, kind, sites)
+        self._changed = np.nonzero(self._full != full)
+        background = np.maximum(anatomy.background(self._changed), 0.1 * anatomy.tissue)
+        self._noise_gain = np.sqrt(1 + (self._full[self._changed] - full[self._changed]) / background)
+
+        self._searched, self._lesions = anatomy.plain.copy(), []
+        for box in filter(None, ndimage.find_objects(self._labels)):
+            self._searched[grow_box(box, spacing, OUTLINE_MM)] = True
+            z, y, x = ((side.start + side.stop - 1) / 2 for side in box)
+            self._lesions.append((z, y, x))
+        self._reference = Observation(self._full, spacing)
+        self._graded = self._reference.foci(strongest=0)
+        self._score = self._score_of(self._full, self._reference)
+
+    def measure(self, healthy_low: Volume, denoiser: Denoiser) -> Measurement:
+        """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does."""
+        low, at = healthy_low.copy(), self._changed
+        low[at] = np.maximum(self._full[at] + self._noise_gain * (low[at] - self._healthy[at]), np.minimum(low[at], 0))
+        denoised, failure = denoiser(low, self._spacing)
+        filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
+        images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
+        scores = in_threads(
+            lambda v: self._score_of(v, Observation(v, self._spacing, self._reference)), images.values()
+        )
+        level, tissue = self._example_slice(), np.float32(self._anatomy.tissue)
+        images[FULL] = self._full
+        return Measurement(
+            scores=dict(zip(images, [*scores, self._score], strict=True)),
+            lesions=self._lesions,
+            has_liver=self._anatomy.has_liver,
+            gaussian_mm=gaussian_mm,
+            failure=failure,
+            spacing=self._spacing,
+            views={name: (voxels.max(axis=1) / tissue, voxels[level] / tissue) for name, voxels in images.items()},
+        )
+
+    def _score_of(self, voxels: Volume, seen: Observation) -> Score:
+        spacing, labels = self._spacing, self._labels
+        peaks = seen.foci(len(self._lesions) + len(self._graded) + _SPARE_PEAKS, "snr", self._searched)
+        ranked, normal = ([replace(focus, score=focus.snr) for focus in foci] for foci in (peaks, self._graded))
+        marks = mark(ranked, labels, spacing, normal)
+        matches = []
+        if seen is not self._reference:
+            matches = with_masses(compare_foci(self._reference, seen, spacing), self._reference, seen)
+        hits = lesions_hit([match.focus for match in matches], labels, spacing)
+        elsewhere = [match for match, hit in zip(matches, hits, strict=True) if not hit]
+        own = [match for match in elsewhere if match.outcome != "FP" and match.focus.certainty]
+        uptakes, liver = lesion_uptakes(voxels, labels, spacing).values(), voxels[self._anatomy.sphere].astype(float)
+        return Score(
+            found=(marks.lesions > threshold_at([marks])).tolist(),
+            uptake={name: [getattr(each, name) for each in uptakes] for name in ("max", "peak", "mean")},
+            false_foci=[match.focus.position for match in elsewhere if match.outcome == "FP"],
+            own_foci=len(own),
+            own_lost=[match.focus.position for match in own if match.outcome == "FN"],
+            liver_mean=float(liver.mean()),
+            liver_noise=float(100 * liver.std() / liver.mean()),
+        )
+
+    def _about_the_liver(self) -> np.ndarray:
+        body = self._anatomy.body
+        near = abs(np.arange(len(body)) - self._anatomy.centre[0]) * self._spacing[0] <= _FILTER_SLAB_MM
+        return np.asarray(body & near[:, None, None])
+
+    def _example_slice(self) -> int:
+        """Through the lesion nearest to the liver's sphere, among those that full dose shows."""
+        levels = [at[0] for at, found in zip(self._lesions, self._score.found, strict=True) if found]
+        middle = self._anatomy.centre[0]
+        return round(min(levels, key=lambda level: abs(level - middle), default=middle))

@@ -1,0 +1,72 @@
+"""The output folder of a run. It keeps each measurement as it is made, so that a run can be taken up again."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from petdenoise.denoising.record import Record, describe_source
+from petdenoise.errors import InputError, require_known_format
+from petdenoise.qualification.examinations import Examination
+from petdenoise.qualification.patients.scoring import Measurement, Score
+from petdenoise.scans import ScanFiles
+from petdenoise.staging import is_free, staged
+
+FORMAT = 1
+_SETTINGS = "settings.json"
+
+
+def fingerprint(*scans: ScanFiles | None) -> str:
+    """Changes with anything in the scans that a result depends on, and not with their names."""
+    marks = [describe_source(scan.source)["fingerprint"] for scan in scans if scan]
+    return hashlib.sha256(" ".join(marks).encode()).hexdigest()[:24]
+
+
+class Store:
+    """Refuses a folder that holds anything but a run with the same settings. It writes nothing until `save`."""
+
+    def __init__(self, folder: Path, settings: Record) -> None:
+        self._folder, self._settings = folder, json.loads(json.dumps({"format": FORMAT, **settings}))
+        if is_free(folder):
+            return
+        try:
+            earlier = dict(json.loads((folder / _SETTINGS).read_bytes()))
+            require_known_format(folder, float(earlier["format"]), FORMAT)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(folder, "already exists, and holds no such run", "Choose another output folder") from error
+        changed = [name for name, value in self._settings.items() if earlier.get(name) != value]
+        if changed:
+            cause = (
+                f"holds a run with another {changed[0]}: {earlier.get(changed[0])}, not {self._settings[changed[0]]}"
+            )
+            raise InputError(folder, cause, "Use its settings to go on with it, or choose another output folder")
+
+    def place(self, examination: Examination, dose: float) -> Path:
+        scans = fingerprint(examination.full, examination.second_half, examination.shorter.get(dose))
+        return self._folder / "measurements" / f"{scans}_{dose:g}.npz"
+
+    def save(self, place: Path, measurement: Measurement) -> None:
+        if not (self._folder / _SETTINGS).exists():
+            with staged(self._folder) as draft:
+                draft.mkdir()
+                (draft / _SETTINGS).write_text(json.dumps(self._settings, indent=2) + "\n", encoding="utf-8")
+        views = {f"{name}/{index}": view for name, pair in measurement.views.items() for index, view in enumerate(pair)}
+        numbers = json.dumps(asdict(replace(measurement, views={})), default=float)
+        with staged(place) as draft:
+            np.savez_compressed(draft, numbers=numbers, allow_pickle=False, **views)
+
+
+def load(place: Path) -> Measurement:
+    try:
+        with place.open("rb") as file, np.load(file) as stored:
+            numbers = json.loads(stored["numbers"].item())
+            scores = {name: Score(**score) for name, score in numbers["scores"].items()}
+            views = {name: (stored[f"{name}/0"], stored[f"{name}/1"]) for name in scores}
+        return Measurement(**numbers | {"scores": scores, "views": views})
+    except (BadZipFile, EOFError, ValueError, KeyError) as error:
+        raise InputError(place, "is damaged", "Delete it, and run the same command again") from error

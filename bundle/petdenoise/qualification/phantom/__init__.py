@@ -1,0 +1,1 @@
+"""A NEMA image-quality phantom against EARL's limits."""

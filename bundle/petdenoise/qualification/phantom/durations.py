@@ -1,0 +1,98 @@
+"""The phantom at each duration: before and after denoising, and after the filter that harmonises it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from petdenoise.errors import InputError
+from petdenoise.evaluation.nema import Layout, find_phantom, measure_phantom, require_ratio
+from petdenoise.qualification.denoiser import Denoiser
+from petdenoise.qualification.examinations import Examination
+from petdenoise.qualification.images import read_activity, require_noisier, with_inserted_noise
+from petdenoise.qualification.phantom.earl import RATIOS, Recovery, Regions, best_filter
+from petdenoise.qualification.phantom.filling import Filling
+from petdenoise.scans import ScanFiles
+from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.geometry.smoothing import blur
+from petdenoise.scans.scan import Spacing, Volume
+
+INPUT, DENOISED, HARMONISED = "input", "denoised", "harmonised"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Duration:
+    """The phantom at one share of the counts.
+
+    Attributes:
+        images: By name. A refused result is left out, and so is a harmonised image that needs or has no filter.
+        filters: For each standard, as `Regions.filters` gives them for the denoised image.
+        failure: Why `petdenoise denoise` would refuse or mark the denoised image; empty if it would not.
+        planes: Each image's slice through the spheres, as a share of their true activity.
+    """
+
+    dose: float
+    images: dict[str, Recovery]
+    filters: dict[str, dict[float, float]]
+    failure: str
+    planes: dict[str, Volume]
+
+
+class Phantom:
+    """The longest scan of a phantom, in which its spheres are found.
+
+    Attributes:
+        is_judged: Whether the filling is one that EARL's limits are for.
+    """
+
+    def __init__(self, examination: Examination, filling: Filling) -> None:
+        self._examination, self._filling = examination, filling
+        self._full, self.spacing = _read(examination.full)
+        self._layout = _layout(examination.full, self._full, self.spacing, filling.ratio)
+        self._regions = Regions(self._layout, self.spacing, self._full.shape, filling.ratio)
+        self.is_judged = RATIOS[0] <= filling.ratio <= RATIOS[1]
+
+    def durations(self, denoiser: Denoiser, standard: str, simulated: Sequence[float]) -> Iterator[Duration]:
+        """The longest, the shorter ones that were given, and the simulated ones."""
+        full = self._examination.full
+        yield self._measure(1.0, full, self._full, denoiser, standard)
+        for dose, files in sorted(self._examination.shorter.items(), reverse=True):
+            voxels, _ = _read(files)
+            require_noisier(files, voxels, self._full, self.spacing, dose)
+            yield self._measure(dose, files, voxels, denoiser, standard)
+        lows = with_inserted_noise(full, self._full, self.spacing, simulated, seed=0)
+        for dose, voxels in zip(simulated, lows, strict=True):
+            yield self._measure(dose, full, voxels, denoiser, standard)
+
+    def _measure(self, dose: float, files: ScanFiles, voxels: Volume, denoiser: Denoiser, standard: str) -> Duration:
+        layout, regions, assayed = self._layout, self._regions, self._filling.expected(files)
+        denoised, failure = denoiser(voxels, self.spacing)
+        images = {INPUT: voxels} if denoised is voxels else {INPUT: voxels, DENOISED: denoised}
+        filters = regions.filters(denoised, assayed) if self.is_judged and not failure else {}
+        if width := best_filter(filters.get(standard, {})):
+            images[HARMONISED] = blur(denoised, self.spacing, width)
+        level = round(layout.spheres[:, 0].mean())
+        true = np.float32(self._filling.ratio * np.median(voxels[tuple(np.rint(layout.background).astype(int).T)]))
+        return Duration(
+            dose=dose,
+            images={name: regions.measure(image, assayed) for name, image in images.items()},
+            filters=filters,
+            failure=failure,
+            planes={name: image[level][regions.box[1:]] / true for name, image in images.items()},
+        )
+
+
+def _read(files: ScanFiles) -> tuple[Volume, Spacing]:
+    scan = read_activity(files)
+    voxels, spacing = as_axial(scan.voxels, scan.affine)
+    return np.ascontiguousarray(voxels), spacing
+
+
+def _layout(files: ScanFiles, voxels: Volume, spacing: Spacing, ratio: float) -> Layout:
+    if not (layout := find_phantom(voxels, spacing)):
+        remedy = "Give a scan of one, with its spheres in an axial plane and activity in the background"
+        raise InputError(files.path, "shows no NEMA image-quality phantom", remedy)
+    if any(layout.cold):
+        raise InputError(files.path, "has cold spheres", "Fill all six, as EARL does, or use petdenoise evaluate")
+    require_ratio(files.path, measure_phantom(voxels, spacing, layout), ratio, "the filling ratio")
+    return layout

@@ -1,0 +1,129 @@
+"""The phantom's report to sign, and its figures as tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from petdenoise.denoising.record import Record
+from petdenoise.evaluation.report.page import Statement, Table, number
+from petdenoise.evaluation.report.pictures import data_uri, show
+from petdenoise.qualification.pages import COLOURS, write_signed_page
+from petdenoise.qualification.phantom.durations import DENOISED, HARMONISED, INPUT, Duration
+from petdenoise.qualification.phantom.earl import KINDS, LIMITS, Recovery, best_filter
+from petdenoise.qualification.phantom.findings import Results
+from petdenoise.scans import ScanFiles
+from petdenoise.scans.scan import Spacing
+from petdenoise.simulation.nema import DIAMETERS_MM
+from petdenoise.tables import write_table
+
+_COLOURS = {INPUT: COLOURS["raw"], DENOISED: COLOURS["denoised"], HARMONISED: COLOURS["filtered"]}
+_TITLES = {"max": "Maximum", "mean": "Mean", "peak": "Peak"}
+# Slices are black from this share of the spheres' activity, so that the background's noise shows.
+_WINDOW_TOP = 0.5
+
+
+def write_results(
+    folder: Path,
+    results: Results,
+    statements: Sequence[Statement],
+    settings: Mapping[str, object],
+    scan: ScanFiles,
+    spacing: Spacing,
+) -> None:
+    for name, rows in {"earl": list(_sphere_rows(results)), "images": list(_image_rows(results))}.items():
+        write_table(folder / f"{name}.csv", rows, list(rows[0]))
+    sections = [
+        (results.title(each), data_uri(_figure(results, each, spacing)), _recoveries(results, each))
+        for each in results.durations
+    ]
+    tables = [_overview(results), *([_filters(results)] if results.is_judged else [])]
+    context = {"standard": results.standard, "tables": tables, "sections": sections}
+    write_signed_page("phantom.html", folder / "report.html", statements, settings, [scan], **context)
+
+
+def _images(results: Results) -> Iterator[tuple[Duration, str, Recovery]]:
+    return ((duration, *image) for duration in results.durations for image in duration.images.items())
+
+
+def _row_name(duration: Duration, image: str) -> str:
+    return image if duration.dose == 1 else f"{image}_{100 * duration.dose:g}pct"
+
+
+def _sphere_rows(results: Results) -> Iterator[Record]:
+    for duration, image, recovery in _images(results):
+        for index, diameter in enumerate(DIAMETERS_MM):
+            values = {f"rc_{kind}": recovery.spheres[kind][index] for kind in KINDS}
+            yield {"image": _row_name(duration, image), "diameter_mm": diameter, **values}
+
+
+def _image_rows(results: Results) -> Iterator[Record]:
+    for duration, image, recovery in _images(results):
+        yield {
+            "image": _row_name(duration, image),
+            "dose": duration.dose,
+            "seconds": results.seconds and results.seconds * duration.dose,
+            "simulated": int(results.is_simulated(duration)),
+            "filter_mm": best_filter(duration.filters[results.standard]) if image == HARMONISED else 0,
+            "noise_percent": 100 * recovery.noise,
+            "calibration": recovery.calibration,
+            **{standard.lower(): results.verdict(duration, image, standard) for standard in LIMITS},
+        }
+
+
+def _overview(results: Results) -> Table:
+    rows = [
+        [results.title(duration), image.capitalize(), f"{recovery.noise:.1%}", number(recovery.calibration, 3)]
+        + [results.verdict(duration, image, standard).capitalize() for standard in LIMITS]
+        for duration, image, recovery in _images(results)
+    ]
+    return Table("Each image", ["Duration", "Image", "Background noise", "Calibration", *LIMITS], rows)
+
+
+def _filters(results: Results) -> Table:
+    def cell(margins: dict[float, float]) -> str:
+        if (width := best_filter(margins)) is None:
+            return "None passes"
+        return f"{f'{width:g} mm' if width else 'None needed'} ({min(margins):g} to {max(margins):g})"
+
+    rows = [[results.title(each), *(cell(each.filters.get(name, {})) for name in LIMITS)] for each in results.durations]
+    note = "The full width at half maximum that leaves most room, with the narrowest and the widest that pass."
+    return Table("The filter for the denoised image", ["Duration", *LIMITS], rows, note)
+
+
+def _recoveries(results: Results, duration: Duration) -> Table:
+    rows, standard = [], results.standard
+    for kind in KINDS:
+        limits = LIMITS[standard].get(kind) if results.is_judged else None
+        for image, recovery in duration.images.items():
+            outside = recovery.room(standard, kind) < 0 if limits else [False] * len(DIAMETERS_MM)
+            cells = (
+                f"{'✕ ' * bool(out)}{value:.3f}" for value, out in zip(recovery.spheres[kind], outside, strict=True)
+            )
+            rows.append([_TITLES[kind], image.capitalize(), *cells])
+        if limits:
+            rows.append([_TITLES[kind], standard, *(f"{a:.2f}–{b:.2f}" for a, b in zip(*limits, strict=True))])
+    return Table("Recovery", ["Measure", "Image", *(f"{size} mm" for size in DIAMETERS_MM)], rows)
+
+
+def _figure(results: Results, duration: Duration, spacing: Spacing) -> Figure:
+    figure = Figure(figsize=(8.6, 5.2), layout="constrained")
+    plots, pictures = figure.subplots(2, len(KINDS), height_ratios=[1.15, 1])
+    for axes, kind in zip(plots, KINDS, strict=True):
+        if results.is_judged and (limits := LIMITS[results.standard].get(kind)):
+            axes.fill_between(DIAMETERS_MM, *limits, color=COLOURS["allowed"], alpha=0.14, lw=0, label=results.standard)
+        for image, recovery in duration.images.items():
+            axes.plot(
+                DIAMETERS_MM, recovery.spheres[kind], "o-", ms=3.5, color=_COLOURS[image], label=image.capitalize()
+            )
+        axes.set(xticks=DIAMETERS_MM, xlabel="Diameter (mm)", ylim=(0, None))
+        axes.set_title(f"Recovery of the {_TITLES[kind].lower()}", fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    plots[0].legend(frameon=False, fontsize=8, loc="lower right")
+    for axes, image in zip(pictures, _COLOURS, strict=True):
+        if image in duration.planes:
+            show(axes, duration.planes[image], spacing, "axial", _WINDOW_TOP)
+            axes.set_title(image.capitalize(), fontsize=10)
+        else:
+            axes.set_axis_off()
+    return figure

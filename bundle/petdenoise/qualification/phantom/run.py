@@ -1,0 +1,45 @@
+"""`qualify phantom`: from a phantom's scans to its recovery, EARL's verdicts and the filter that harmonises it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from petdenoise import __version__
+from petdenoise.errors import InputError
+from petdenoise.evaluation.report.page import Statement
+from petdenoise.qualification.denoiser import Denoiser
+from petdenoise.qualification.examinations import find_examinations
+from petdenoise.qualification.images import source_of
+from petdenoise.qualification.pages import percent
+from petdenoise.qualification.phantom.durations import Phantom
+from petdenoise.qualification.phantom.filling import Filling
+from petdenoise.qualification.phantom.findings import Results
+from petdenoise.qualification.phantom.report import write_results
+from petdenoise.staging import staged
+
+DOSES = (0.5, 0.25)
+
+
+def qualify_phantom(
+    series: Path, out: Path, filling: Filling, denoiser: Denoiser, standard: str = "EARL2", doses: Sequence[float] = ()
+) -> list[Statement]:
+    """Write the report and the tables to the new folder `out`. Returns the findings in plain words.
+
+    Args:
+        standard: The one to harmonise to.
+        doses: Shares of the counts to simulate, if no shorter scans are given; by default `DOSES`.
+    """
+    with staged(out) as folder:
+        (examination,) = find_examinations(series, doses, one_object=True)
+        if examination.second_half:
+            raise InputError(series, "holds two halves", "Give the phantom's whole scan, and any shorter ones")
+        if examination.shorter and (lacking := set(doses) - examination.shorter.keys()):
+            remedy = "Leave out --doses, or give the longest scan alone to have noise inserted"
+            raise InputError(series, f"has no reconstruction at {percent(max(lacking))}", remedy)
+        phantom = Phantom(examination, filling)
+        durations = list(phantom.durations(denoiser, standard, () if examination.shorter else doses or DOSES))
+        results = Results(durations, standard, phantom.is_judged, examination.protocol.seconds, source_of(examination))
+        statements = list(results.statements(filling))
+        settings = {"filling": filling, **denoiser.record, "version of petdenoise": __version__}
+        folder.mkdir()
+        write_results(folder, results, statements, settings, examination.full, phantom.spacing)
+    return statements

@@ -1,0 +1,53 @@
+"""What a scan's headers say of its time, activity and patient's weight."""
+
+import math
+from contextlib import suppress
+from statistics import median
+from typing import NamedTuple
+
+from petdenoise.scans import DicomSource, NoSuvError, ScanFiles
+from petdenoise.scans.dicom.suv import dose_bq, weight_kg
+from petdenoise.scans.dicom.timing import timings_of
+from petdenoise.scans.formats.image_file import ImageFile
+from petdenoise.scans.formats.sidecar import Sidecar
+from petdenoise.scans.suv.plausibility import in_kilograms, require_plausible_dose
+from petdenoise.scans.suv.radionuclides import BECQUERELS
+
+
+class Protocol(NamedTuple):
+    """None where the headers do not tell.
+
+    Attributes:
+        seconds: For each bed; the median where beds differ.
+    """
+
+    seconds: float | None = None
+    weight_kg: float | None = None
+    mbq_per_kg: float | None = None
+
+
+def protocol_of(files: ScanFiles) -> Protocol:
+    seconds = weight = becquerels = None
+    if isinstance(source := files.source, DicomSource):
+        seconds = median(each.duration for each in timings_of([plane.header for plane in source.planes]))
+        with suppress(NoSuvError):
+            weight = weight_kg(source.header)
+            becquerels = dose_bq(source.header)
+    elif isinstance(source, ImageFile) and source.sidecar:
+        seconds, weight, becquerels = _from_sidecar(source.sidecar)
+    per_kg = None
+    if weight and becquerels:
+        with suppress(NoSuvError):
+            require_plausible_dose(becquerels, weight)
+            per_kg = becquerels / 1e6 / weight
+    return Protocol(*(value if value and 0 < value < math.inf else None for value in (seconds, weight, per_kg)))
+
+
+def _from_sidecar(sidecar: Sidecar) -> tuple[float | None, float | None, float | None]:
+    seconds = weight = becquerels = None
+    with suppress(NoSuvError):
+        seconds = sum(sidecar.numbers("FrameDuration"))
+        weight = in_kilograms(sidecar.number("BodyWeight") or 0.0, sidecar.text("BodyWeightUnits"))
+        unit = BECQUERELS.get(sidecar.text("InjectedRadioactivityUnits").lower(), 0.0)
+        becquerels = (sidecar.number("InjectedRadioactivity") or 0.0) * unit
+    return seconds, weight, becquerels
