@@ -37,7 +37,6 @@ _LOOSE = Limits(
     suv_peak_bias_percent=15,
     suv_mean_bias_percent=15,
     suv_max_bias_percent=25,
-    liver_bias_percent=10,
     liver_noise_increase_percent=60,
 )
 LIMITS = {"default": Limits(), "loose": _LOOSE}

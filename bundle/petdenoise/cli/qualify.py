@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_shared(patients, "75%% 50%% 35%% 25%%")
     add("--seconds", type=_positive, metavar="S", help="your time for each bed at full dose (default: the headers')")
     add("--mbq-per-kg", type=_positive, metavar="A", help="your activity at full dose (default: the headers')")
-    add("--lesions", type=int, default=40, metavar="N", help="to insert into each scan (default: %(default)s)")
+    add("--lesions", type=int, default=80, metavar="N", help="the most to insert into a scan (default: %(default)s)")
     span = partial(add, nargs=2, type=float, metavar=("LEAST", "MOST"))
     span("--diameter", default=(7.0, 16.0), help="of the lesions, in mm (default: 7 16)")
     span("--contrast", default=(3.0, 6.0), help="of the lesions, over the background (default: 3 6)")

@@ -6,11 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from petdenoise.denoising.series import already_denoised
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, axial_affine_of, require_volume
+from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, require_volume
 from petdenoise.qualification.protocol import Protocol, protocol_of
-from petdenoise.scans import ScanFiles
+from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.pairing.case import PairedCase
@@ -69,7 +68,7 @@ def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool 
             require_geometry(scan.path, scan.affine, FINEST_VOXEL_MM)
             require_same_grid(examination.full, scan)
             if scan.derivation and scan.derivation.denoised:
-                raise InputError(scan.path, already_denoised(scan.path).cause, "Give only the scanner's own images")
+                raise InputError(scan.path, "has already been denoised", "Give only the scanner's own images")
         if twin := next((other for other in found[:index] if other.full.is_copy_of(examination.full)), None):
             raise InputError(examination.full.path, f"is a copy of {twin.full.path}", "Give each scan once")
     return found
@@ -78,10 +77,7 @@ def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool 
 def _cases(path: Path) -> list[PairedCase]:
     problems: list[InputError] = []
     if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".json"):
-        from petdenoise.scans import find_scans
-
-        if len(scans := find_scans(path).scans) == 1:
-            return [PairedCase.of(NamedScan.of(scans[0], path), None, {})]
+        return [PairedCase.of(NamedScan.of(find_scans(path).only_scan(path), path), None, {})]
     cases = find_paired_cases(path, problems)
     if problems or not cases:
         raise problems[0] if problems else InputError(path, "lists no scan", "Give one that does")
@@ -89,13 +85,12 @@ def _cases(path: Path) -> list[PairedCase]:
 
 
 def _visit(case: PairedCase) -> Hashable:
-    """What reconstructions of one acquisition share: a study or a name, and a place in the scanner."""
+    """What reconstructions of one acquisition share: a patient, and a study or a name."""
     full = case.images["full"]
     require_volume(full)
-    if getattr(case, "part", ""):
+    if case.part:
         return case.scan
-    label = full.source.dicom_text("StudyInstanceUID") or _without_duration(case.scan)
-    return label, _patient(case), tuple(axial_affine_of(full)[:3, 3].round(-1)), full.shape
+    return _patient(case), full.source.dicom_text("StudyInstanceUID") or _without_duration(case.scan)
 
 
 def _patient(case: PairedCase) -> str:
@@ -111,7 +106,7 @@ def _examination(cases: Sequence[PairedCase], root: Path, doses: Sequence[float]
     found = Examination(
         NamedScan.of(full, root if root.is_dir() else root.parent).public_name, _patient(first), full, {}
     )
-    if getattr(first, "part", ""):
+    if first.part:
         return _from_halves(found, cases)
     for case in cases:
         if (other := case.images["full"]).paths != full.paths:

@@ -37,4 +37,4 @@ def write_signed_page(
     """A page that starts with the answer, and ends with what was tested and a place to sign."""
     tested = {name[0].upper() + name[1:]: value for name, value in settings.items()}
     tested |= {name: "; ".join(kinds) for name, kinds in equipment(scans).items()}
-    write_page(template, path, __package__, statements=statements, tested=tested, today=date.today(), **context)
+    write_page(template, path, statements=statements, tested=tested, today=date.today(), **context)

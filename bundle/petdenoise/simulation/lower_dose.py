@@ -23,6 +23,8 @@ from petdenoise.simulation.scanner import Acquisition, Scanner
 from petdenoise.threads import in_threads
 
 HIGHEST_SWEPT = 0.95
+# Noise needs fewer projections than a sharp image does, so a fine grid gets no more than a coarse one.
+_SWEEP_ANGLES = 72
 _PILOT_SLICES = 24
 _SLAB_SLICES = 96
 _FILTERS_IN_VOXELS = (0.0, 0.9, 1.1, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0)
@@ -36,7 +38,7 @@ def require_dose(dose: float) -> None:
 def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Generator) -> Volume:
     """A volume in axial order as it would look at the fraction `dose` of its counts, in the same units."""
     require_dose(dose)
-    return voxels.astype(np.float32) if dose == 1 else _with_noise(voxels, spacing, dose, [dose], rng)[0]
+    return voxels.astype(np.float32) if dose == 1 else _with_noise(voxels, spacing, dose, [dose], rng, None)[0]
 
 
 def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np.random.Generator) -> list[Volume]:
@@ -44,18 +46,23 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
 
     They are thinned from one simulated scan. A dose's image does not depend on which others are asked for.
     """
-    return _with_noise(voxels, spacing, HIGHEST_SWEPT, doses, rng)
+    return _with_noise(voxels, spacing, HIGHEST_SWEPT, doses, rng, _SWEEP_ANGLES)
 
 
 def _with_noise(
-    voxels: Volume, spacing: Triple, scanned: float, doses: Sequence[float], rng: np.random.Generator
+    voxels: Volume,
+    spacing: Triple,
+    scanned: float,
+    doses: Sequence[float],
+    rng: np.random.Generator,
+    angles: int | None,
 ) -> list[Volume]:
     """The uptake is scanned with the counts that the dose `scanned` needs. Lower doses take a share of its events."""
     voxels = voxels.astype(np.float32, copy=False)
     body = body_box(voxels)
     level = tissue_level(voxels[body][::2, ::2, ::2]) or 1.0
     uptake = voxels[body] / np.float32(level)
-    scanner = matching_scanner(uptake, spacing, rng)
+    scanner = matching_scanner(uptake, spacing, rng, angles)
     scanner = replace(scanner, counts=scanner.counts * scanned / (1 - scanned))
     shares = [(dose / (1 - dose)) / (scanned / (1 - scanned)) for dose in doses]
     results = []
@@ -95,7 +102,7 @@ def _noise_of_shares(
     return in_threads(lambda noise: blur(noise, spacing, widths), noises)
 
 
-def matching_scanner(uptake: Volume, spacing: Triple, rng: np.random.Generator) -> Scanner:
+def matching_scanner(uptake: Volume, spacing: Triple, rng: np.random.Generator, angles: int | None = None) -> Scanner:
     """The post-filter and counts that reproduce the level and the grain of an image's noise."""
     far = noise_lags(spacing)
     level = noise_at_lags(uptake, (0, far[1], far[2]))
@@ -103,7 +110,7 @@ def matching_scanner(uptake: Volume, spacing: Triple, rng: np.random.Generator) 
         raise InputError("the scan", "shows no noise to scale", "Give a reconstructed PET scan")
     slices = np.linspace(0, len(uptake) - 1, min(_PILOT_SLICES, len(uptake))).round().astype(int)
     pilot = blur(uptake, spacing, 10.0)[slices]
-    scanner = Scanner(filter_mm=0.0, axial_filter_mm=0.0)
+    scanner = Scanner(filter_mm=0.0, axial_filter_mm=0.0, angles=angles)
     for _ in range(2):
         noise = scanner_noise(pilot, spacing, replace(scanner, filter_mm=0.0, axial_filter_mm=0.0), rng)
         # Noise is measured against a local mean, so it is laid on an even one.

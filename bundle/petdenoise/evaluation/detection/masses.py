@@ -1,6 +1,7 @@
 """Lost and invented masses: too large to be one focus, and often the seat of several."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from scipy import ndimage
@@ -19,7 +20,7 @@ _MARGIN_MM = 8.0
 
 def with_masses(matches: Sequence[Match], reference: Observation, test: Observation) -> list[Match]:
     """Add each mass that only one image shows, in place of the foci in it. Those in both are mostly organs."""
-    noise = LocalNoise(test.image - reference.image, reference.image, reference.spacing).overall
+    noise = cache(lambda: LocalNoise(test.image - reference.image, reference.image, reference.spacing).overall)
     directions: dict[Outcome, tuple[Observation, Observation]] = {"FN": (reference, test), "FP": (test, reference)}
     masses: list[Match] = []
     for outcome, (home, other) in directions.items():
@@ -32,12 +33,15 @@ def with_masses(matches: Sequence[Match], reference: Observation, test: Observat
     return [*masses, *matches]
 
 
-def _masses(home: Observation, other: Observation, noise: float) -> Iterator[tuple[Focus, Box, Mask]]:
+def _masses(home: Observation, other: Observation, noise: Callable[[], float]) -> Iterator[tuple[Focus, Box, Mask]]:
     """The large regions where `home` is twice `other`, beyond noise: each as a focus, with its box and extent."""
-    gain, level = home.image - other.image, np.maximum(other.image, 0.5)
-    regions, _ = ndimage.label((gain > level) & (gain > CHANGE[1] * noise * np.sqrt(level)))
-    voxel_ml = float(np.prod(home.spacing)) / 1000
-    large, boxes = np.bincount(regions.ravel())[1:] * voxel_ml > SMALLEST_ML, ndimage.find_objects(regions)
+    gain, voxel_ml = home.image - other.image, float(np.prod(home.spacing)) / 1000
+    raised = (gain > other.image) & (gain > 0.5)
+    if np.count_nonzero(raised) * voxel_ml <= SMALLEST_ML:
+        return
+    raised[raised] = gain[raised] > CHANGE[1] * noise() * np.sqrt(np.maximum(other.image[raised], 0.5))
+    regions, _ = ndimage.label(raised)
+    large, boxes = np.bincount(regions[raised])[1:] * voxel_ml > SMALLEST_ML, ndimage.find_objects(regions)
     for index in np.flatnonzero(large):
         box = grow_box(boxes[index], tuple(home.spacing), _MARGIN_MM)
         region = regions[box] == index + 1
@@ -57,7 +61,7 @@ def _masses(home: Observation, other: Observation, noise: float) -> Iterator[tup
                 height=height,
                 score=score,
                 contrast=height / background,
-                snr=score / noise,
+                snr=score / noise(),
                 volume_ml=float(core.sum()) * voxel_ml,
             )
             yield focus, box, extent

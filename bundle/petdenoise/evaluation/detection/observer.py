@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from petdenoise.measures.blocks import neighbours
 from petdenoise.measures.noise import LocalNoise
 from petdenoise.measures.roi import Mask, sphere_diameter_mm
 from petdenoise.measures.tissue import observer_tissue_level
@@ -142,11 +143,10 @@ class Observation:
         peaks, tops, surrounds = self._candidates
         levels = other.image[tuple(peaks.T)]
         gains = np.minimum(tops - levels, tops - surrounds)
-        noise = LocalNoise(self.image - other.image, self.image, self.spacing)
-        found = []
-        for index in sorted(
-            np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]).tolist(), key=lambda index: -gains[index]
-        ):
+        if not (distinct := np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]).tolist()):
+            return []
+        noise, found = LocalNoise(self.image - other.image, self.image, self.spacing), []
+        for index in sorted(distinct, key=lambda index: -gains[index]):
             peak, score = peaks[index], float(_score(gains[index], levels[index]))
             if score >= CHANGE[1] * self._noise.near(peak) and score >= GRADES["suspicious"][1] * noise.near(peak):
                 found.append(self._focus(index))
@@ -163,7 +163,7 @@ class Observation:
     def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
         """The index, value and surround of each local maximum that rises above its surround."""
         image = self.image
-        summits, _ = ndimage.label((image == ndimage.maximum_filter(image, 3)) & (image > _DIMMEST_PEAK))
+        summits, _ = ndimage.label((image == neighbours(np.maximum, image)) & (image > _DIMMEST_PEAK))
         places = np.flatnonzero(summits)
         _, first = np.unique(summits.ravel()[places], return_index=True)
         peaks = np.column_stack(np.unravel_index(places[first], image.shape))
@@ -248,18 +248,19 @@ def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[
     summit = (-values[peak], peak)
     frontier, seen, level = [summit], {peak}, values[peak]
     region: list[int] = []
-    while len(region) <= most:
-        entry = heapq.heappop(frontier)
+    # Most of the observer's time is spent in this loop, so its calls are looked up once.
+    pop, push, see, take = heapq.heappop, heapq.heappush, seen.add, region.append
+    for _ in range(most + 1):
+        depth, index = entry = pop(frontier)
         if entry < summit:
             break
-        level = min(level, -entry[0])
-        if level < floor:
+        if -depth < level and (level := -depth) < floor:
             break
-        region.append(entry[1])
+        take(index)
         for step in steps:
-            if (neighbour := entry[1] + step) not in seen:
-                seen.add(neighbour)
-                heapq.heappush(frontier, (-values[neighbour], neighbour))
+            if (neighbour := index + step) not in seen:
+                see(neighbour)
+                push(frontier, (-values[neighbour], neighbour))
     return np.array(region), max(level, floor)
 
 

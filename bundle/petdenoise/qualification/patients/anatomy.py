@@ -1,5 +1,7 @@
 """Where in a scan to put lesions and to measure noise. It is found in a coarse copy, with no labels."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -20,6 +22,7 @@ _BODY, _WARM = 0.25, 1.3
 # A slice of the trunk has more body than this, and one of the head has less.
 _TRUNK_MM2 = 35_000.0
 _LEAST_LIVER_ML = 10.0
+_LESIONS_A_LITRE = 6
 # No lesion is centred this near the middle of the liver's sphere.
 _CLEAR_MM = 40.0
 
@@ -57,6 +60,11 @@ class Anatomy:
     def background(self, voxels: tuple[NDArray[np.intp], ...]) -> Volume:
         """The smoothed uptake at some voxels."""
         return self._smooth[tuple(index // factor for index, factor in zip(voxels, self._factors, strict=True))]
+
+    @property
+    def room(self) -> int:
+        """How many lesions the plain tissue takes before they would hide false foci, and each other."""
+        return math.ceil(_LESIONS_A_LITRE * self.plain.sum() * math.prod(self._spacing) / 1e6)
 
     def lesion_sites(self, rng: np.random.Generator, count: int) -> Mask:
         """Up to `count` voxels of plain tissue. They are drawn by uptake, so that the liver gets its share."""

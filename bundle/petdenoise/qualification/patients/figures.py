@@ -13,6 +13,8 @@ from petdenoise.qualification.patients.scoring import DENOISED, FULL, GAUSSIAN, 
 _STYLES = {RAW: (COLOURS["raw"], "s"), GAUSSIAN: (COLOURS["filtered"], "^"), DENOISED: (COLOURS["denoised"], "o")}
 # A curve is cut off at this many times its limit, so that the part near the limit can be read.
 _MOST_LIMITS = 6
+# More rings of one kind would hide the image.
+_MOST_RINGS = 30
 
 
 def curves(sweep: Sweep) -> Figure:
@@ -32,7 +34,8 @@ def _curve(axes: Axes, sweep: Sweep, index: int) -> None:
         axes.errorbar(doses + shift, value, (value - low, high - value), **style)  # type: ignore[arg-type]
     if allowed := measure.allowed(sweep.limits):
         (bottom, top), most = axes.get_ylim(), allowed[1]
-        bottom = np.clip(bottom, -_MOST_LIMITS * most, -1.2 * most if measure.either_way else -0.05 * most)
+        least = -_MOST_LIMITS * most if measure.signed else -0.05 * most
+        bottom = np.clip(bottom, least, -1.2 * most if measure.either_way else -0.05 * most)
         axes.axhspan(
             max(allowed[0], bottom), most, color=COLOURS["allowed"], alpha=0.12, lw=0, label="Within the limit"
         )
@@ -47,16 +50,17 @@ def example(measurement: Measurement) -> Figure:
     """Projections above and a slice below, on one grey scale. Lost lesions and false foci are ringed."""
     spacing, (projection, plane) = measurement.spacing, measurement.views[FULL]
     tall, deep, wide = len(projection) * spacing[0], plane.shape[0] * spacing[1], plane.shape[1] * spacing[2]
-    figure = Figure(figsize=(9.0, min(9.0, 2.2 * (tall + deep) / wide) + 0.5), layout="compressed")
+    figure = Figure(figsize=(9.0, min(9.0, 2.2 * (tall + deep) / wide) + 0.7), layout="compressed")
     grid = figure.subplots(2, 4, height_ratios=[tall, deep])
     for (above, below), image in zip(grid.T, (FULL, RAW, GAUSSIAN, DENOISED), strict=True):
         show(above, measurement.views[image][0], spacing, "coronal", window_top(projection))
         show(below, measurement.views[image][1], spacing, "axial", window_top(projection))
-        above.set_title(image, fontsize=10)
         score = measurement.scores[image]
         gone = np.greater(measurement.scores[FULL].found, score.found)
         lost = [*np.reshape(measurement.lesions, (-1, 3))[gone], *score.own_lost]
+        errors = "" if image == FULL else f"{len(lost)} lost, {len(score.false_foci)} false"
+        above.set_title(f"{image}\n{errors}", fontsize=10)
         for outcome, places in {"FN": lost, "FP": score.false_foci}.items():
-            z, _, x = np.reshape(places, (-1, 3)).T
+            z, _, x = np.reshape(places if len(places) <= _MOST_RINGS else [], (-1, 3)).T
             above.scatter(x, z, s=70, facecolors="none", edgecolors=OUTCOME_COLOURS[outcome], linewidths=0.9)
     return figure

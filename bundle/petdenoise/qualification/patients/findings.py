@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from statistics import median
+from typing import Literal
 
 from petdenoise.evaluation.report.page import Statement, interval, number
 from petdenoise.qualification.examinations import Examination
@@ -15,6 +16,7 @@ from petdenoise.words import plural
 WAYS = {DENOISED: "With denoising", RAW: "Without denoising", GAUSSIAN: "With the best Gaussian filter"}
 # An estimate of the patients needed is not given beyond this, as it is then mostly noise.
 _MOST_NEEDED = 200
+_LEVELS: dict[Outcome, Literal["good", "alarm"]] = {Outcome.REDUCTION: "good", Outcome.NO_REDUCTION: "alarm"}
 _SOURCES = {
     Source.INSERTED: Statement(
         "caution",
@@ -35,8 +37,8 @@ _SOURCES = {
 
 def statements(sweep: Sweep, examinations: Sequence[Examination]) -> Iterator[Statement]:
     ours, raw = sweep.answer(DENOISED), sweep.answer(RAW)
-    level = "good" if ours.dose else "alarm" if ours.outcome == Outcome.NO_REDUCTION else "caution"
-    yield Statement(level, f"{WAYS[DENOISED]}: {in_words(sweep, ours)}.", _reason(sweep, ours))  # type: ignore[arg-type]
+    claim = f"{WAYS[DENOISED]}: {in_words(sweep, ours)}."
+    yield Statement(_LEVELS.get(ours.outcome, "caution"), claim, _reason(sweep, ours))
     yield Statement("note", f"{WAYS[RAW]}: {in_words(sweep, raw)}.", "" if raw == ours else _reason(sweep, raw))
     if raw.dose and (ours.dose or 1) >= raw.dose:
         yield Statement("caution", "Denoising allows no lower dose than doing without it.")
@@ -52,18 +54,16 @@ def statements(sweep: Sweep, examinations: Sequence[Examination]) -> Iterator[St
 def in_words(sweep: Sweep, answer: Answer) -> str:
     if answer.dose is None:
         return answer.outcome.value
-    amounts = [
-        f"{number(value * answer.dose, digits)} {unit}"
-        for name, digits, unit in (("seconds", 0, "s for each bed"), ("mbq_per_kg", 2, "MBq/kg"))
-        if (value := routine(sweep, name))
-    ]
-    return f"{percent(answer.dose)} of the dose" + (f", which is {' or '.join(amounts)}" if amounts else "")
+    seconds, activity = amounts(sweep, answer.dose)
+    known = [f"{number(seconds, 0)} s for each bed"] if seconds else []
+    known += [f"{number(activity, 2)} MBq/kg"] if activity else []
+    return f"{percent(answer.dose)} of the dose" + (f", which is {' or '.join(known)}" if known else "")
 
 
-def routine(sweep: Sweep, name: str) -> float | None:
-    """The median of a part of the protocol, over the scans that give it."""
-    known = [value for result in sweep.results if (value := getattr(result.protocol, name))]
-    return median(known) if known else None
+def amounts(sweep: Sweep, dose: float | None) -> list[float | None]:
+    """A dose in seconds for each bed and in MBq/kg, from the medians of the scans that give them."""
+    seconds, _, activities = zip(*(result.protocol for result in sweep.results), strict=True)
+    return [dose * median(filter(None, each)) if dose and any(each) else None for each in (seconds, activities)]
 
 
 def _reason(sweep: Sweep, answer: Answer) -> str:
@@ -74,13 +74,9 @@ def _reason(sweep: Sweep, answer: Answer) -> str:
         )
     if not (stop := answer.stop):
         if answer.dose:
-            return (
-                "No lower dose was tested on enough patients."
-                if answer.dose > min(sweep.doses)
-                else ("That is the lowest dose that was tested.")
-            )
+            return "No lower dose was tested" + (" on enough patients." if answer.dose > min(sweep.doses) else ".")
         most, fewest = max(step.patients for step in sweep.steps[RAW]), sweep.limits.fewest_patients
-        return f"No dose has more than {plural(most, 'patient')}, and the limits ask for {fewest}."
+        return f"The limits ask for {fewest} patients at a dose, and no dose has more than {most}."
     start = f"At {percent(stop.dose)}{'' if answer.dose else ', the highest dose tested'}"
     if stop.failures:
         return f"{start}, the model's result would be refused or marked."

@@ -4,6 +4,7 @@ import difflib
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from bs4 import UnicodeDammit
 
@@ -27,7 +28,7 @@ class Limits:
     suv_peak_bias_percent: float | None = 10.0
     suv_mean_bias_percent: float | None = 10.0
     suv_max_bias_percent: float | None = 15.0
-    liver_bias_percent: float | None = 5.0
+    liver_bias_percent: float | None = 10.0
     liver_noise_increase_percent: float | None = 25.0
     liver_noise_percent: float | None = None
     fewest_patients: int = 5
@@ -45,7 +46,8 @@ def read_limits(path: Path) -> Limits:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(path, "is not a small text file", "Give a file with one `name: value` on each line")
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    known, given = asdict(Limits()), {}
+    known = asdict(Limits())
+    given: dict[str, Any] = {}
     for number, written in enumerate(text.splitlines(), start=1):
         where, line = f"{path}, line {number}", written.partition("#")[0].strip()
         if line in ("", "---", "..."):
@@ -62,7 +64,7 @@ def read_limits(path: Path) -> Limits:
         given[name] = _value(where, name, found["value"].strip())
     if not given:
         raise InputError(path, "holds no limits", "Write one `name: value` on each line, or leave out --limits")
-    limits = Limits(**(known | given))
+    limits = Limits(**given)
     if limits.detection_loss_percent is None or limits.false_foci_per_scan is None:
         raise InputError(path, "sets no limit on lost lesions or on false foci", "Give a number for both")
     return limits

@@ -39,14 +39,14 @@ class Result:
 
 
 class Tally(NamedTuple):
-    """One scan's part of a measure, which is the sum of all amounts over that of all counts.
+    """One scan's part of a measure, which is the sum of all amounts over that of all weights.
 
     Attributes:
         events: How many single events lie behind the amount, if it counts them.
     """
 
     amount: float
-    count: float
+    weight: float
     events: int = 0
 
 
@@ -83,10 +83,21 @@ class Measure:
         if not counts.sum():
             return Estimate(NAN)
         value, _, high = paired_difference(Sums(amounts, counts), Sums(0 * amounts, counts)).estimate
-        # A few patients can agree by chance, or all show no event. The events' own Poisson error is then the larger.
-        counting = self.event_size * _Z * math.sqrt(events.sum() + _Z**2) / counts.sum()
-        reach = float(np.maximum(high - value, counting))
-        return Estimate(value, value - reach if self.signed else float(np.maximum(value - reach, 0)), value + reach)
+        below = above = high - value
+        if self.event_size:
+            below, above = _for_events(below, events.sum(), self.event_size / counts.sum())
+        return Estimate(value, value - below if self.signed else float(np.maximum(value - below, 0)), value + above)
+
+
+def _for_events(reach: float, events: float, each: float) -> tuple[float, float]:
+    """How far an interval reaches down and up for a count of events, of which one adds `each` to the value.
+
+    A few patients can agree by chance, or all show no event, so it is no narrower than the Poisson error. And more
+    events vary more, so the spread that was seen is too small for the upper end.
+    """
+    padded = events + _Z**2
+    down, up = np.maximum([reach, reach * math.sqrt(1 + reach / each / padded)], each * _Z * math.sqrt(padded))
+    return float(down), float(up)
 
 
 def _detection_loss(image: Score, full: Score) -> Tally:

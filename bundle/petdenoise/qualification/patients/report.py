@@ -12,7 +12,7 @@ from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, write_signed_page
 from petdenoise.qualification.patients import figures
 from petdenoise.qualification.patients.answer import Step, Sweep, Verdict
-from petdenoise.qualification.patients.findings import WAYS, figure, limit, routine
+from petdenoise.qualification.patients.findings import WAYS, amounts, figure, limit
 from petdenoise.qualification.patients.measures import DETECTION, MEASURES, Result
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES, RAW
 from petdenoise.staging import reserved
@@ -33,7 +33,7 @@ def write_results(
             written = list(rows(sweep))
             write_table(draft / f"{name}.csv", written, list(written[0]))
         write_signed_page(
-            "patients.html",
+            "qualify_patients.html",
             draft / "report.html",
             statements,
             settings,
@@ -52,13 +52,9 @@ def write_results(
             file.replace(out / file.name)
 
 
-def _amounts(sweep: Sweep, dose: float | None) -> list[float | None]:
-    return [dose and (value := routine(sweep, name)) and dose * value for name in ("seconds", "mbq_per_kg")]
-
-
 def _answers(sweep: Sweep) -> Table:
     def row(title: str, word: str, dose: float | None) -> list[str]:
-        seconds, activity = _amounts(sweep, dose)
+        seconds, activity = amounts(sweep, dose)
         return [title, percent(dose) if dose else word.capitalize(), number(seconds, 0), number(activity, 2)]
 
     rows = [row("Today", "", 1.0), *(row(title, *sweep.answer(image)[:2]) for image, title in WAYS.items())]
@@ -132,7 +128,7 @@ def _answer_rows(sweep: Sweep) -> Iterator[Record]:
     for weight, group in ({"All": sweep} | sweep.by_weight()).items():
         for image in IMAGES:
             outcome, dose, _ = group.answer(image)
-            seconds, activity = _amounts(group, dose)
+            seconds, activity = amounts(group, dose)
             row = {"weight": weight, "image": image, "patients": group.patients, "answer": outcome.value}
             yield row | {"dose": dose, "seconds_per_bed": seconds, "mbq_per_kg": activity}
 
@@ -153,5 +149,5 @@ def _scan_rows(sweep: Sweep) -> Iterator[Record]:
             row |= {"dose": dose, "image": image, "lesions": len(full.found), "found_at_full_dose": sum(full.found)}
             row |= {"found": sum(score.found), "own_foci": score.own_foci, "own_foci_lost": len(score.own_lost)}
             tallies = {each.limit: each.tally(score, full) for each in MEASURES if each is not DETECTION}
-            row |= {name: tally.amount / tally.count if tally.count else None for name, tally in tallies.items()}
+            row |= {name: tally.amount / tally.weight if tally.weight else None for name, tally in tallies.items()}
             yield row | {"gaussian_fwhm_mm": found.gaussian_mm, "failure": found.failure if image == DENOISED else ""}

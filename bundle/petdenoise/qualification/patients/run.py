@@ -33,12 +33,12 @@ class Plan:
     """All that is fixed before the first scan is measured.
 
     Attributes:
-        lesions: How many go into each scan, if they fit.
+        lesions: The most that go into one scan.
     """
 
     denoiser: Denoiser
     limits: Limits = field(default_factory=Limits)
-    lesions: int = 40
+    lesions: int = 80
     kind: LesionKind = field(default_factory=LesionKind)
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Plan:
 
     @property
     def record(self) -> Record:
-        lesions = "{} a scan, of {:g} to {:g} mm and contrast {:g} to {:g}".format(
+        lesions = "up to {} a scan, of {:g} to {:g} mm and contrast {:g} to {:g}".format(
             self.lesions, *self.kind.diameter_mm, *self.kind.contrast
         )
         return {**self.denoiser.record, "set of lesions": lesions, "version of petdenoise": __version__}

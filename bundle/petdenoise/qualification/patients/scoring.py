@@ -72,6 +72,7 @@ class Trial:
         self, full: Volume, spacing: Spacing, anatomy: Anatomy, count: int, kind: LesionKind, seed: int
     ) -> None:
         rng, self._spacing, self._anatomy = np.random.default_rng([seed, 1]), spacing, anatomy
+        count = min(count, anatomy.room)
         self._healthy, sites = full, anatomy.lesion_sites(rng, _SITES * count)
         self._full, self._labels = insert_lesions(full, spacing, rng, count, kind, sites)
         self._changed = np.nonzero(self._full != full)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, replace
+from functools import lru_cache
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -21,8 +22,14 @@ _SETTINGS = "settings.json"
 
 def fingerprint(*scans: ScanFiles | None) -> str:
     """Changes with anything in the scans that a result depends on, and not with their names."""
-    marks = [describe_source(scan.source)["fingerprint"] for scan in scans if scan]
+    marks = [_fingerprint(scan) for scan in scans if scan]
     return hashlib.sha256(" ".join(marks).encode()).hexdigest()[:24]
+
+
+@lru_cache
+def _fingerprint(scan: ScanFiles) -> str:
+    """It reads every file, and each dose asks for it."""
+    return str(describe_source(scan.source)["fingerprint"])
 
 
 class Store:

@@ -33,7 +33,7 @@ class Duration:
 
     dose: float
     images: dict[str, Recovery]
-    filters: dict[str, dict[float, float]]
+    filters: dict[str, list[float]]
     failure: str
     planes: dict[str, Volume]
 
@@ -69,7 +69,7 @@ class Phantom:
         denoised, failure = denoiser(voxels, self.spacing)
         images = {INPUT: voxels} if denoised is voxels else {INPUT: voxels, DENOISED: denoised}
         filters = regions.filters(denoised, assayed) if self.is_judged and not failure else {}
-        if width := best_filter(filters.get(standard, {})):
+        if width := best_filter(filters.get(standard, [])):
             images[HARMONISED] = blur(denoised, self.spacing, width)
         level = round(layout.spheres[:, 0].mean())
         true = np.float32(self._filling.ratio * np.median(voxels[tuple(np.rint(layout.background).astype(int).T)]))

@@ -1,5 +1,6 @@
 """EARL's measures of the six spheres, and its limits on them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,15 +58,12 @@ class Recovery(NamedTuple):
         least, most = LIMITS[standard][kind]
         return np.minimum(self.spheres[kind] - least, most - self.spheres[kind])
 
-    def margin(self, standard: str) -> float:
-        return float(min(self.room(standard, kind).min() for kind in JUDGED))
-
     @property
     def is_calibrated(self) -> bool:
         return self.calibration is None or abs(self.calibration - 1) <= MOST_CALIBRATION_ERROR
 
     def passes(self, standard: str) -> bool:
-        return self.margin(standard) >= 0 and self.is_calibrated
+        return self.is_calibrated and all(self.room(standard, kind).min() >= 0 for kind in JUDGED)
 
 
 class Regions:
@@ -103,20 +101,20 @@ class Regions:
         calibration = background / assayed if assayed else None
         return Recovery(dict(zip(KINDS, recoveries, strict=True)), float(water.std()) / background, calibration)
 
-    def filters(self, voxels: Volume, assayed: float | None) -> dict[str, dict[float, float]]:
-        """For each standard, the widths of the filters that bring the image inside it, and their margins."""
-        found: dict[str, dict[float, float]] = {standard: {} for standard in LIMITS}
+    def filters(self, voxels: Volume, assayed: float | None) -> dict[str, list[float]]:
+        """For each standard, the widths of the filters that bring the image inside it."""
+        found: dict[str, list[float]] = {standard: [] for standard in LIMITS}
         for step in range(round(WIDEST_FILTER_MM / _FILTER_STEP_MM) + 1):
             width = round(step * _FILTER_STEP_MM, 1)
             recovery = self.measure(voxels, assayed, width, peaks=False)
             for standard in filter(recovery.passes, LIMITS):
-                found[standard][width] = recovery.margin(standard)
+                found[standard].append(width)
             # A wider filter only lowers a maximum further.
             if all((recovery.spheres["max"] < limits["max"][0]).any() for limits in LIMITS.values()):
                 break
         return found
 
 
-def best_filter(margins: dict[float, float]) -> float | None:
-    """0 if the image passes as it is; else the width that keeps it furthest from the limits; None if none passes."""
-    return 0.0 if 0 in margins else max(margins, key=lambda width: margins[width], default=None)
+def best_filter(widths: Sequence[float]) -> float | None:
+    """Of the widths that pass, the middle one; 0 if no filter is needed, and None if there are none."""
+    return None if not widths else widths[0] and widths[len(widths) // 2]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from petdenoise.evaluation.report.page import Statement
 from petdenoise.qualification.images import Source
@@ -78,14 +79,15 @@ class Results:
         start, standard = f"At {self.title(duration)},", self.standard
         before, after = (self._standards(duration, image) for image in (INPUT, DENOISED))
         detail = f"Unfiltered, it meets {before} before denoising, and {after} after."
+        level: Literal["note", "good"] = "note" if self.is_simulated(duration) else "good"
         if (width := best_filter(duration.filters[standard])) == 0:
-            return Statement("good", f"{start} the denoised phantom meets {standard} with no filter.", detail)
+            return Statement(level, f"{start} the denoised phantom meets {standard} with no filter.", detail)
         if width:
             claim = f"{start} a filter of {width:g} mm brings the denoised phantom inside {standard}."
-            return Statement("good", claim, f"Use --harmonise {width:g}, or harmonise: {width:g} in the node. {detail}")
+            return Statement(level, claim, f"Use --harmonise {width:g}, or harmonise: {width:g} in the node. {detail}")
         reason = f"Filters up to {WIDEST_FILTER_MM:g} mm were tried. {_worst(duration.images[DENOISED], standard)}"
-        for other, margins in duration.filters.items():
-            if width := best_filter(margins):
+        for other, widths in duration.filters.items():
+            if width := best_filter(widths):
                 reason += f" For {other}, use --harmonise {width:g}."
         return Statement(
             "alarm", f"{start} no filter brings the denoised phantom inside {standard}.", f"{reason} {detail}"

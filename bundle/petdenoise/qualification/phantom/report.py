@@ -39,7 +39,7 @@ def write_results(
     ]
     tables = [_overview(results), *([_filters(results)] if results.is_judged else [])]
     context = {"standard": results.standard, "tables": tables, "sections": sections}
-    write_signed_page("phantom.html", folder / "report.html", statements, settings, [scan], **context)
+    write_signed_page("qualify_phantom.html", folder / "report.html", statements, settings, [scan], **context)
 
 
 def _images(results: Results) -> Iterator[tuple[Duration, str, Recovery]]:
@@ -81,13 +81,13 @@ def _overview(results: Results) -> Table:
 
 
 def _filters(results: Results) -> Table:
-    def cell(margins: dict[float, float]) -> str:
-        if (width := best_filter(margins)) is None:
+    def cell(widths: Sequence[float]) -> str:
+        if (width := best_filter(widths)) is None:
             return "None passes"
-        return f"{f'{width:g} mm' if width else 'None needed'} ({min(margins):g} to {max(margins):g})"
+        return f"{f'{width:g} mm' if width else 'None needed'} ({widths[0]:g} to {widths[-1]:g})"
 
-    rows = [[results.title(each), *(cell(each.filters.get(name, {})) for name in LIMITS)] for each in results.durations]
-    note = "The full width at half maximum that leaves most room, with the narrowest and the widest that pass."
+    rows = [[results.title(each), *(cell(each.filters.get(name, ())) for name in LIMITS)] for each in results.durations]
+    note = "The full width at half maximum, with the narrowest and the widest that pass."
     return Table("The filter for the denoised image", ["Duration", *LIMITS], rows, note)
 
 
@@ -113,9 +113,9 @@ def _figure(results: Results, duration: Duration, spacing: Spacing) -> Figure:
         if results.is_judged and (limits := LIMITS[results.standard].get(kind)):
             axes.fill_between(DIAMETERS_MM, *limits, color=COLOURS["allowed"], alpha=0.14, lw=0, label=results.standard)
         for image, recovery in duration.images.items():
-            axes.plot(
-                DIAMETERS_MM, recovery.spheres[kind], "o-", ms=3.5, color=_COLOURS[image], label=image.capitalize()
-            )
+            # The input is drawn larger, as the denoised image often lies on it.
+            style: Record = {"color": _COLOURS[image], "ms": 7 if image == INPUT else 3.5, "label": image.capitalize()}
+            axes.plot(DIAMETERS_MM, recovery.spheres[kind], "o-", **style)
         axes.set(xticks=DIAMETERS_MM, xlabel="Diameter (mm)", ylim=(0, None))
         axes.set_title(f"Recovery of the {_TITLES[kind].lower()}", fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
