@@ -24,13 +24,11 @@ INPUTS = {
     "evaluation.md": {"full": "full", "low": "low", "denoised": "low", "scans": "series"},
     "reader-studies.md": {"full": "full", "denoised": "low", "ct": "ct"},
     "simulation.md": {"scans": "series"},
-    "site.md": {
+    "qualification.md": {
         "original": "series",
         "returned": "series",
-        "phantom-full": "../nema/full/subject001",
-        "phantom-low": "../nema/low/subject001",
-        "full": "full",
-        "low": "low",
+        "phantom": "../nema/full/subject001",
+        "scans": "series",
     },
     "training.md": {"pairs": ".", "scan": "series"},
 }
@@ -41,6 +39,9 @@ _SHORT = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "simulated_cou
 SMALL = {
     r"petdenoise simulate(?!.*--from)": "--count 1 --voxel 8",
     r"--from.*--lesions": "--lesions 1",
+    r"qualify": "--doses 50%",
+    r"qualify.*--ratio": "--ratio 4",
+    r"qualify.*--spheres": "--spheres 8",
     r"petdenoise train": " ".join(f"--set {name}={value}" for name, value in _SHORT.items()),
     r"--cross-validate": "--folds 2",
     r"run training": " ".join(f"--{name} {value}" for name, value in _SHORT.items()),
@@ -103,6 +104,7 @@ def test_a_pages_commands_run_in_order(page, examples, tmp_path, monkeypatch):
         shutil.copytree(examples / ("full/subject001" if example == "series" else example), tmp_path / name)
     for name in ("configs", "models"):
         (tmp_path / name).symlink_to(BUNDLE_ROOT / name)
+    (tmp_path / "limits.yaml").write_text(*blocks("qualification.md", "yaml"))
     monkeypatch.chdir(tmp_path)
 
     ours = [words for words in commands(page) if words[0] == "petdenoise" or words[:3] == BUNDLE]

@@ -21,6 +21,7 @@ COMMANDS = {
     "simulate": "make paired phantom cohorts, or a lower dose from your scans",
     "train": "train, fine-tune or cross-validate a model",
     "evaluate": "compare scans with their references: lesions, uptake and fidelity",
+    "qualify": "find how far the dose can be cut, and check a phantom against EARL",
     "study": "create or analyse a blinded reader study",
     "serve": "run as a DICOM node",
 }

@@ -8,14 +8,10 @@ from tqdm import tqdm
 
 from petdenoise.errors import InputError
 from petdenoise.jobs.plan import plan_jobs
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans import Derivation, Scan, read_scan, write_labels, write_scan
 from petdenoise.scans.formats.names import image_suffix
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.scan import Volume
-from petdenoise.simulation.fields import Triple
-from petdenoise.simulation.lesions import LesionKind, insert_lesions, interior
+from petdenoise.simulation.lesions import LesionKind, insert_lesions, plain_tissue
 from petdenoise.simulation.lower_dose import require_dose, with_lower_dose
 from petdenoise.simulation.phantom import Labels
 from petdenoise.staging import staged
@@ -57,14 +53,7 @@ def write_degraded(source: Path, folder: Path, *, dose: float, lesions: int, kin
 def _with_lesions(scan: Scan, rng: np.random.Generator, count: int, kind: LesionKind, seed: int) -> tuple[Scan, Labels]:
     voxels, labels = scan.voxels.copy(), np.zeros(scan.voxels.shape, np.uint16)
     axial, spacing = as_axial(voxels, scan.affine)
-    places = _plain_tissue(axial, spacing)
+    places = plain_tissue(axial, spacing)
     axial[...], as_axial(labels, scan.affine)[0][...] = insert_lesions(axial, spacing, rng, count, kind, places)
     derivation = Derivation("Simulated lesions", f"{labels.max()} lesions inserted, {kind}, seed {seed}")
     return replace(scan, voxels=voxels, derivation=derivation), labels
-
-
-def _plain_tissue(voxels: Volume, spacing: Triple) -> np.ndarray:
-    """Tissue that is neither very hot nor near an edge, where a lesion is not confused with anatomy."""
-    fine, coarse = blur(voxels, spacing, 14.0), blur(voxels, spacing, 30.0)
-    level = tissue_level(coarse)
-    return interior((coarse > 0.5 * level) & (coarse < 5 * level) & (abs(fine - coarse) < 0.25 * coarse), spacing, 8.0)

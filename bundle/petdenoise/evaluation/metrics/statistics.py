@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-import krippendorff
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
@@ -98,13 +97,6 @@ def mann_whitney(first: Sequence[float], second: Sequence[float]) -> float:
 
 def kendall_tau_b(first: Sequence[float], second: Sequence[float]) -> float:
     return float(stats.kendalltau(first, second).statistic) if min(len({*first}), len({*second})) > 1 else NAN
-
-
-def krippendorff_alpha(first: Sequence[float], second: Sequence[float]) -> float:
-    """Agreement beyond chance, on an ordinal scale; for two levels that is also the nominal one."""
-    if len({*first, *second}) < 2:
-        return NAN
-    return float(krippendorff.alpha(reliability_data=[first, second], level_of_measurement="ordinal"))
 
 
 def symmetry(first: ArrayLike, second: ArrayLike) -> float:
