@@ -1,13 +1,13 @@
 # The DICOM node; docs/distribution.md says how to run it. This file has not been built or tested.
 FROM python:3.11-slim
 
-COPY pyproject.toml constraints.txt README.md LICENSE /source/
+COPY pyproject.toml constraints.txt requirements-site.txt README.md LICENSE /source/
 COPY bundle /source/bundle
 COPY configs /source/configs
 COPY models /source/models
-# PyTorch's CPU build first, as the default build brings several gigabytes of CUDA.
-RUN pip install --no-cache-dir -c /source/constraints.txt --index-url https://download.pytorch.org/whl/cpu --no-deps torch \
-    && pip install --no-cache-dir -c /source/constraints.txt /source \
+# The light install, without PyTorch.
+RUN pip install --no-cache-dir -r /source/requirements-site.txt \
+    && pip install --no-cache-dir --no-deps /source \
     && useradd --system --uid 10001 petdenoise \
     && install -d -o petdenoise -m 700 /spool
 

@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: setup demo test lint model
+.PHONY: light setup demo test lint data model
 
+# Every command but `train`, without PyTorch.
+light: .venv/light
+
+# Everything, with the tools for development.
 setup: .venv/installed
 
-demo: setup
+demo: light
 	$(BIN)/petdenoise demo
 
 test: setup
@@ -16,11 +21,22 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Trains the default model again, into runs/default. The same command resumes.
+# Downloads those of the public scans that ../shared/data lacks.
+data: light
+	$(BIN)/python scripts/fetch_data.py
+
+# Trains the default model again, into runs/default, after `make data`. The same command resumes.
 model: setup
 	OMP_NUM_THREADS=1 $(BIN)/petdenoise train --method shipped --out runs/default --cache runs/cache
 
-.venv/installed: pyproject.toml constraints.txt
+# highdicom is named for Python 3.14, where it must come without its own requirements.
+.venv/light: pyproject.toml constraints.txt requirements-site.txt
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("petdenoise needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --requirement requirements-site.txt
+	$(INSTALL) --no-deps highdicom --editable .
+	touch $@
+
+.venv/installed: .venv/light
+	$(INSTALL) --editable '.[dev]'
 	touch $@

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from petdenoise import __version__
 from petdenoise.errors import InputError, memory_guard
+from petdenoise.packages import missing_package
 
 COMMANDS = {
     "demo": "simulate a quarter-dose scan, denoise it and draw the result",
@@ -29,6 +30,22 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _run(words)
+    except ModuleNotFoundError as error:
+        if error.name is None or error.name.startswith("petdenoise"):
+            raise
+        print(f"petdenoise: error: {missing_package(words[0], error.name)}", file=sys.stderr)
+        return 1
+    except (InputError, OSError) as error:
+        print(f"petdenoise: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("petdenoise: interrupted", file=sys.stderr)
+        return 130
+
+
+def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="petdenoise", description="Denoise low-dose PET. Research software, not a medical device."
     )
@@ -43,12 +60,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not fit the terminal's encoding.
-    try:
-        with memory_guard(words[0]):
-            return int(arguments.run(arguments))
-    except (InputError, OSError) as error:
-        print(f"petdenoise: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("petdenoise: interrupted", file=sys.stderr)
-        return 130
+    with memory_guard(words[0]):
+        return int(arguments.run(arguments))
