@@ -64,7 +64,7 @@ def crop_torso(folder: Path) -> None:
 
 def give_geometry(folder: Path) -> None:
     """The file has none."""
-    voxels = np.array(nibabel.load(folder / "pet.nii", mmap=False).dataobj, np.float32)
+    voxels = nibabel.load(folder / "pet.nii", mmap=False).get_fdata(dtype=np.float32)
     nibabel.save(nibabel.Nifti1Image(voxels, np.diag([*_AMYLOID_VOXEL_MM, 1])), folder / "pet.nii.gz")
     (folder / "pet.nii").unlink()
 

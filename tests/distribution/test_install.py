@@ -41,7 +41,8 @@ for line in lines:
 
 def run_light(lines, folder):
     """The exit statuses and the errors."""
-    light = LICENCES["installed_tree"](SITE).keys() | {"petdenoise"}
+    # pylibjpeg imports each of its plugins that is installed, also one that an earlier release left behind.
+    light = LICENCES["installed_tree"](SITE).keys() | {"petdenoise", "pylibjpeg-libjpeg"}
     providers = packages_distributions().items()
     absent = [module for module, names in providers if not light & set(map(canonicalize_name, names))]
     assert {"torch", "SimpleITK"} <= set(absent)
@@ -71,8 +72,7 @@ def test_the_light_install_works_and_says_what_it_lacks(tmp_path):
         "inspect c/low",
         "convert c/low/subject001 low.nii",
         "denoise c/low out --report",
-        "evaluate --full c/full --denoised out --out results",
-        "serve --spool spool --status",
+        "evaluate c/full out --out results",
     ]
     (tmp_path / "scan.nrrd").write_text("NRRD0004\n")
     lacking = {

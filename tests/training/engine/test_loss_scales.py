@@ -29,7 +29,7 @@ def test_a_scale_suits_its_loss_and_is_kept_by_a_checkpoint():
 
     scales, resumed = LossScales(cpu, torch.float16), LossScales(cpu, torch.float16)
     for weight in (1, 1e3, 1e6, 1e9):  # The gradient is the weight.
-        assert 65504 / 64 <= weight * scale_for(scales, weight) <= 65504 / 4
+        assert 65504 / 256 <= weight * scale_for(scales, weight) <= 65504 / 16
     resumed.load_state_dict(scales.state_dict())
     assert resumed.state_dict() == scales.state_dict()
 

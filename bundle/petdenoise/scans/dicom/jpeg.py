@@ -10,8 +10,6 @@ from pydicom import uid
 if TYPE_CHECKING:
     from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 
-_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
-_JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 
 
@@ -33,7 +31,7 @@ def decoder_for(syntax: uid.UID) -> "Decoder":
 
 def is_available(syntax: str) -> bool:
     """Whether this plugin decodes the syntax. pydicom calls it by this name."""
-    return syntax in (*_JPEG, *_JPEG_LS)
+    return syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
 
 
 def decode_frame(frame: bytes, runner: "DecodeRunner") -> bytes:
@@ -42,8 +40,8 @@ def decode_frame(frame: bytes, runner: "DecodeRunner") -> bytes:
     # libjpeg-turbo would fill in the rest of an image that is cut off.
     if frame.rfind(_END_OF_IMAGE) < frame.rfind(_START_OF_SCAN):
         raise ValueError("The stream has no end")
-    decode = imagecodecs.jpegls_decode if runner.transfer_syntax in _JPEG_LS else imagecodecs.jpeg8_decode
-    image = decode(frame)
+    is_jpeg_ls = runner.transfer_syntax in uid.JPEGLSTransferSyntaxes
+    image = imagecodecs.jpegls_decode(frame) if is_jpeg_ls else imagecodecs.jpeg8_decode(frame)
     if image.shape != (runner.rows, runner.columns):
         raise ValueError("The stream's size is not the header's")
     # A stream of up to 8 bits comes as bytes, whatever the header allocates.

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.scan import Volume
 
 _PARALLEL_WITHIN_VOXELS = 1e-3
 """Headers round their directions, so grids that were meant to be parallel drift apart by a little."""
 
 
-def interpolate(volume: Volume, to_source: Affine, shape: tuple[int, ...], *, linear: bool) -> Volume:
+def interpolate(volume: Volume, to_source: np.ndarray, shape: tuple[int, ...], *, linear: bool) -> Volume:
     """Linear or nearest interpolation.
 
     Args:
-        to_source: Takes an index of the result to its position among the indices of `volume`.
+        to_source: The affine that takes an index of the result to its position among the indices of `volume`.
     """
     steps, start = to_source[:3, :3], to_source[:3, 3]
     along = np.abs(steps).argmax(axis=0)
@@ -42,7 +42,7 @@ def _along_axis(volume: Volume, axis: int, positions: np.ndarray, linear: bool) 
     return result
 
 
-def _oblique(volume: Volume, to_source: Affine, shape: tuple[int, ...], order: int) -> Volume:
+def _oblique(volume: Volume, to_source: np.ndarray, shape: tuple[int, ...], order: int) -> Volume:
     from scipy.ndimage import affine_transform
 
     result: Volume = affine_transform(volume, to_source, output_shape=shape, order=order, mode="nearest")

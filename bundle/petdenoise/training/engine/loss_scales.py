@@ -8,7 +8,7 @@ from torch.amp import GradScaler
 
 _SCALES = [2.0**power for power in range(16, -33, -4)]
 """From PyTorch's own first scale down to one for a loss of about 1e14."""
-_HEADROOM = 4
+_HEADROOM = 16
 """Later batches may have larger gradients than the first."""
 
 
