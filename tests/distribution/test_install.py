@@ -24,9 +24,11 @@ LICENCES = runpy.run_path(str(BUNDLE_ROOT / "scripts" / "check_licences.py"))
 # Runs commands as if only some modules were installed, on a machine that has an NVIDIA driver.
 WITHOUT = """
 import ctypes, json, sys
+from importlib.machinery import PathFinder
 from unittest.mock import Mock
 absent, lines = json.loads(sys.argv[1])
-sys.modules.update(dict.fromkeys(absent))
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in absent else find(name, *more)
 library = ctypes.CDLL
 ctypes.CDLL = lambda name, *more, **named: Mock(cuInit=int) if name == "libcuda.so.1" else library(name, *more, **named)
 from petdenoise.cli import main
