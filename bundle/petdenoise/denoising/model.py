@@ -18,6 +18,7 @@ from petdenoise.denoising.runtime import (
     torch_predictor,
 )
 from petdenoise.errors import InputError
+from petdenoise.packages import require_package
 from petdenoise.resources import MODELS
 from petdenoise.targets import full_name
 
@@ -154,6 +155,7 @@ def load_model(
             if device != "auto" or trust_code:
                 raise
     elif device.startswith("cuda"):
+        require_package(device, "torch")
         raise InputError(device, "PyTorch finds no usable GPU", "Use the device cpu")
     if predict is None:
         predict = _exported(folder, description)

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -153,7 +154,7 @@ def cuda_available() -> bool:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
-    if driver.cuInit(0) != 0:
+    if find_spec("torch") is None or driver.cuInit(0) != 0:  # The light install has no PyTorch.
         return False
     import torch
 

@@ -3,10 +3,10 @@
 from functools import cache
 
 from pydicom import uid
-from pydicom.pixels import get_decoder
 from pynetdicom import ALL_TRANSFER_SYNTAXES
 
 from petdenoise.scans.dicom.file import PET_CLASSES
+from petdenoise.scans.dicom.jpeg import decoder_for
 
 _LOSSLESS = (
     *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian),
@@ -26,6 +26,6 @@ def syntaxes_for(sop_class: str) -> list[str]:
 @cache
 def can_decode(syntax: uid.UID) -> bool:
     try:
-        return get_decoder(syntax).is_available
+        return decoder_for(syntax).is_available
     except NotImplementedError:
         return False

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.errors import InputError, out_of_memory
+from petdenoise.packages import require_package
 from petdenoise.scans.dicom.bids import bids_fields
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.dicom.writer import write_series
@@ -74,6 +75,7 @@ def write_draft(scan: Scan, path: Path) -> None:
 
         write_nifti(scan, path)
     elif kind:
+        require_package(path.name, "SimpleITK")
         from petdenoise.scans.formats.itk_files import write_itk
 
         write_itk(scan, path)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from petdenoise.errors import InputError
+from petdenoise.packages import require_package
 from petdenoise.scans.dicom.search import find_series
 from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.formats.names import (
@@ -141,6 +142,7 @@ def _open_image(path: Path, kind: str) -> ImageFile:
         from petdenoise.scans.formats.ecat import open_ecat
 
         return open_ecat(path)
+    require_package(path, "SimpleITK")
     from petdenoise.scans.formats.itk_files import open_itk
 
     return open_itk(path)

@@ -14,6 +14,7 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
 
 from petdenoise.errors import InputError
+from petdenoise.training.engine.loss_scales import LossScales
 from petdenoise.training.engine.precision import choose_type, mixed, reuse_freed_memory, use_channels_last
 from petdenoise.training.objective import Objective, Values
 from petdenoise.training.updater import Updater
@@ -78,9 +79,9 @@ class Trainer(engines.Trainer):
             use_channels_last(network.to(device))
         self._predict = mixed(lambda batch: inferer(batch, self.network), device, dtype)
         self._extractors = {name: mixed(net, device, dtype) for name, net in networks.items() if name != "generator"}
-        self._scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self._scales = LossScales(device, dtype)
         self._history: list[dict[str, float]] = []
-        self.parts: dict[str, Any] = {"scaler": self._scaler}
+        self.parts: dict[str, Any] = {"scaler": self._scales}
         for name, updater in self._updaters.items():
             self.parts |= {name: updater.network, f"{name}_optimizer": updater.optimizer}
         self._check_objective()
@@ -173,7 +174,7 @@ class Trainer(engines.Trainer):
 
         loss = adversary.loss(score, values["label"], values["pred"].detach())
         self._require_finite("the discriminator's loss", [loss])
-        adversary.updater.update(loss, self._scaler)
+        adversary.updater.update(loss, self._scales.scaler("discriminator", loss, adversary.updater.network))
         return loss
 
     def _train_generator(self, values: Values) -> dict[str, Tensor]:
@@ -184,7 +185,7 @@ class Trainer(engines.Trainer):
             losses = self.objective(values)
             losses["loss"] = torch.stack(list(losses.values())).sum()
             self._require_finite("the loss", [losses["loss"]])
-            self.generator.update(losses["loss"], self._scaler)
+            self.generator.update(losses["loss"], self._scales.scaler("generator", losses["loss"], self.network))
         return losses
 
 

@@ -11,6 +11,7 @@ from petdenoise.denoising.model import Model
 from petdenoise.evaluation.safety import detection, extremes, invention, real
 from petdenoise.evaluation.safety.rows import Row
 from petdenoise.evaluation.safety.subjects import Group, fine_brain, torso
+from petdenoise.simulation.version import simulation_version
 from petdenoise.staging import staged
 
 Made = TypeVar("Made")
@@ -88,7 +89,8 @@ def judge(group: Group, number: int) -> detection.Judge:
 
 def cached(folder: Path, make: Callable[..., Made], *arguments: Any) -> Made:
     """What `make` gives, kept in a file. The folder must be one's own, as it holds pickles."""
-    path = folder / f"{make.__name__}-{hashlib.sha256(repr((__version__, arguments)).encode()).hexdigest()[:16]}"
+    key = repr((__version__, simulation_version(make, torso, arguments), arguments))
+    path = folder / f"{make.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     if not path.exists():
         with staged(path) as draft:
             draft.write_bytes(pickle.dumps(make(*arguments)))

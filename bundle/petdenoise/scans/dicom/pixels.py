@@ -11,6 +11,7 @@ from pydicom import uid
 
 from petdenoise.errors import InputError
 from petdenoise.scans.dicom.file import DicomFile
+from petdenoise.scans.dicom.jpeg import decoder_for
 from petdenoise.scans.limits import COPY_AGAIN, expands_too_far
 from petdenoise.scans.scan import Volume
 
@@ -21,9 +22,6 @@ _UNDECODABLE = (RuntimeError, ValueError, AttributeError, struct.error)
 
 def stored_images(file: DicomFile) -> Iterator[NDArray[np.integer]]:
     """The file's images, one by one, before rescaling."""
-    # Not at the top: MONAI Label reads NIfTI with this package and pydicom 2, which has no such module.
-    from pydicom.pixels import get_decoder
-
     count, rows, columns = file.shape
     bits = int(file.header.number("BitsAllocated") or 0)
     options: dict[str, Any] = {
@@ -40,7 +38,7 @@ def stored_images(file: DicomFile) -> Iterator[NDArray[np.integer]]:
     }
     with file.open() as stream, warnings.catch_warnings(action="ignore"):
         try:
-            decoder = get_decoder(file.syntax)
+            decoder = decoder_for(file.syntax)
             if file.syntax.is_compressed:
                 stream.seek(file.pixels_at or 0)
                 _require_declared_size(file, stream)
@@ -80,7 +78,7 @@ def _jpeg_2000_pixels(frame: bytes) -> int:
 
 
 def _jpeg_pixels(frame: bytes) -> int:
-    """From the start-of-frame segment. libjpeg would decode the whole image to tell."""
+    """From the start-of-frame segment. The decoder would decode the whole image to tell."""
     position = 2
     while True:
         marker, length, rows, columns = struct.unpack_from(">xBHxHH", frame, position)

@@ -7,6 +7,7 @@ import numpy as np
 
 from petdenoise.errors import InputError
 from petdenoise.scans.formats.image_file import ImageFile
+from petdenoise.scans.geometry.interpolation import interpolate
 from petdenoise.scans.geometry.orientation import axial_geometry
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.scan import Affine, Scan
@@ -52,15 +53,8 @@ def resample(scan: Scan, onto: Scan, *, interpolation: Literal["linear", "neares
     """
     if same_grid(scan, onto):
         return scan
-    import SimpleITK as sitk
-
-    from petdenoise.scans.formats.itk_files import itk_geometry, itk_image
-
-    shape = onto.voxels.shape[-3:]
-    method = sitk.sitkLinear if interpolation == "linear" else sitk.sitkNearestNeighbor
+    shape, to_source = onto.voxels.shape[-3:], np.linalg.solve(scan.affine, onto.affine)
     frames = np.empty((len(scan.frames), *shape), np.float32)
     for frame, result in zip(scan.frames, frames, strict=True):
-        image = itk_image(np.asarray(frame, np.float32), scan.affine)
-        moved = sitk.Resample(image, shape[::-1], sitk.Transform(), method, *itk_geometry(onto.affine))
-        result[:] = sitk.GetArrayViewFromImage(moved)
+        result[:] = interpolate(np.asarray(frame, np.float32), to_source, shape, linear=interpolation == "linear")
     return Scan(frames.reshape(*scan.voxels.shape[:-3], *shape), onto.affine, scan.units, derivation=scan.derivation)

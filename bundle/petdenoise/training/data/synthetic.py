@@ -25,14 +25,13 @@ from petdenoise.simulation.objects import SHAPE, BrainParts, RandomObjects, Sour
 from petdenoise.simulation.phantom import WATER_PER_MM
 from petdenoise.simulation.ranges import Chance, Count, LogUniform, Settable, Uniform
 from petdenoise.simulation.varied import RandomScanner, SharpScanner, poisson_noise, post_filter, with_noise_level
+from petdenoise.simulation.version import simulation_version
 from petdenoise.training.data.datasets import CachedScans
 
 Pair = dict[str, Tensor]
 
 _IRREGULARITY = 0.7
 _REAL_RESOLUTION_MM = 7.0
-_CACHE_VERSION = 2
-"""Raise this when the same settings come to give other pairs, as when a range gets another default."""
 
 
 @dataclass(eq=False)
@@ -151,8 +150,9 @@ class NoisierScans(_Pairs):
 def cached(sources: Sequence[_Pairs], cache_dir: Path | str) -> CachedScans:
     """All pairs of all sources, simulated once and kept on disk."""
     makers = {
-        f"{_CACHE_VERSION} {pairs.describe()}[{index}]": partial(pairs.__getitem__, index)
+        f"{version} {pairs.describe()}[{index}]": partial(pairs.__getitem__, index)
         for pairs in sources
+        for version in [simulation_version(cached, pairs)]
         for index in range(len(pairs))
     }
     return CachedScans(makers, Path(cache_dir))
