@@ -6,7 +6,9 @@ from pathlib import Path
 from petdenoise.errors import InputError
 from petdenoise.words import plural
 
-_PHANTOM_OPTIONS = ("anatomy", "count", "voxel", "heads", "varied", "dicom")
+_PHANTOM_OPTIONS = ("anatomy", "count", "voxel", "heads", "varied", "dicom", "series")
+# The kinds of series that each option is for.
+_SERIES_OPTIONS = {"schedule": ("dynamic",), "moves": ("dynamic",), "gates": ("respiratory", "cardiac")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     phantoms.add_argument("--varied", action="store_true", help="a random scanner and voxel size for each subject")
     phantoms.add_argument("--dicom", action="store_true", help="write PET as DICOM series in Bq/mL, not NIfTI in SUV")
 
+    series = parser.add_argument_group("dynamic and gated phantoms")
+    series.add_argument(
+        "--series", choices=("dynamic", "respiratory", "cardiac"), help="give each scan frames or gates"
+    )
+    series.add_argument(
+        "--schedule", metavar="NxS,…", help="frames and their seconds (default: 6x10,4x30,4x60,4x120,9x300)"
+    )
+    series.add_argument("--moves", action="store_true", default=None, help="the patient moves once")
+    series.add_argument("--gates", type=_whole, metavar="N", help="default: 8")
+
     scans = parser.add_argument_group("your own scans")
     scans.add_argument("--from", dest="source", type=Path, metavar="SCANS", help="lower the dose of these instead")
 
@@ -35,17 +47,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from petdenoise.simulation.cohort import Phantoms
     from petdenoise.simulation.degraded import write_degraded
+    from petdenoise.simulation.dynamic.cohort import Series
     from petdenoise.simulation.lesions import LesionKind
 
     kind = LesionKind(diameter_mm=tuple(arguments.diameter), contrast=tuple(arguments.contrast))
     common = {"dose": arguments.dose, "kind": kind, "seed": arguments.seed}
+    options = {name: value for name in _SERIES_OPTIONS if (value := getattr(arguments, name)) is not None}
+    for name in options:
+        if arguments.series not in (kinds := _SERIES_OPTIONS[name]):
+            raise InputError(f"--{name}", "is for another kind of scan", f"Give --series {' or '.join(kinds)}")
     if arguments.source:
         if stray := [name for name in _PHANTOM_OPTIONS if getattr(arguments, name)]:
             raise InputError(f"--{stray[0]}", "is for phantoms", "Leave it out, or leave out --from")
         count = write_degraded(arguments.source, arguments.output, lesions=arguments.lesions or 0, **common)
     else:
         anatomy, count = arguments.anatomy or "body", 4 if arguments.count is None else arguments.count
-        Phantoms(
+        phantoms = Phantoms(
             anatomy=anatomy,
             count=count,
             spacing=(arguments.voxel or (3.0 if anatomy == "body" else 2.0),) * 3,
@@ -53,7 +70,9 @@ def run(arguments: argparse.Namespace) -> int:
             heads=arguments.heads or (),
             varied=arguments.varied,
             **common,
-        ).write(arguments.output, dicom=arguments.dicom)
+        )
+        cohort = Series(phantoms, arguments.series, **options) if arguments.series else phantoms
+        cohort.write(arguments.output, dicom=arguments.dicom)
     print(f"Wrote {plural(count, 'pair')}, listed in {arguments.output / 'cohort.csv'}")
     return 0
 

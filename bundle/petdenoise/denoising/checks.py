@@ -1,5 +1,6 @@
 """Whether a denoised scan may be written."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from petdenoise.denoising.intense import IntenseFocus, intense_foci
+from petdenoise.measures.blocks import binned
 from petdenoise.measures.body import block_maxima, block_sums
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume, only_finite
@@ -19,6 +21,13 @@ MAX_FOCUS_LOSS = 0.30
 REGION_MM = 40.0
 # A frame from before the tracer arrives is judged as if it held this share of the fullest frame's activity.
 _EMPTIEST_FRAME = 0.1
+# With less than this share of that, it has no foci to lose.
+_NEGLIGIBLE = 1e-3
+# Other frames help to remove a frame's noise even at a region's size. So it may change by this many times its scatter.
+_WITHIN_SCATTER = 6.0
+# In a frame whose regions scatter by more than this share, a single count looks like an intense focus.
+_SINGLE_COUNTS = 0.1
+RETRY = "Try a lower strength, or a model that was trained on such scans"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +39,7 @@ class Measures:
         affine: Maps the cubes' indices to their centres in RAS+ millimetres.
         peaks: The highest value in each cube.
         foci: The small, intense foci.
+        scatter: The standard deviation that noise gives each cube's sum, if the frame is one of a series.
     """
 
     regions: NDArray[np.float64]
@@ -39,6 +49,7 @@ class Measures:
     noise: float
     not_finite: int
     negative: int
+    scatter: NDArray[np.float64]
 
 
 class Checks(NamedTuple):
@@ -64,7 +75,8 @@ class Checks(NamedTuple):
         return noise, f"total activity: {self.total_change:+.2%}"
 
 
-def measure(frame: Volume, affine: Affine) -> Measures:
+def measure(frame: Volume, affine: Affine, *, foci: bool = True, in_series: bool = False) -> Measures:
+    """A result needs no search for `foci`, as it is judged at those of its source."""
     edges = np.maximum(np.rint(REGION_MM / np.linalg.norm(affine[:3, :3], axis=0)), 1).astype(int).tolist()
     regions, not_finite = block_sums(frame, edges), 0
     if not np.isfinite(regions).all():
@@ -74,8 +86,22 @@ def measure(frame: Volume, affine: Affine) -> Measures:
     negative = np.count_nonzero(frame < 0) if frame.min() < 0 else 0
     noise, peaks = relative_noise(frame, affine), block_maxima(frame, edges)
     cubes = affine @ np.vstack([np.column_stack([np.diag(edges), np.subtract(edges, 1) / 2]), (0, 0, 0, 1)])
-    foci = intense_foci(frame, affine, peaks, edges, regions >= _typical(regions) / 2, noise)
-    return Measures(regions, cubes, peaks, foci, noise, not_finite, int(negative))
+    scatter = _scatter(frame, edges, regions.shape) if in_series else np.zeros_like(regions)
+    foci = foci and scatter.sum() <= _SINGLE_COUNTS * np.abs(regions).sum()
+    found = intense_foci(frame, affine, peaks, edges, regions >= _typical(regions) / 2, noise) if foci else []
+    return Measures(regions, cubes, peaks, found, noise, not_finite, int(negative), scatter)
+
+
+def _scatter(frame: Volume, edges: Sequence[int], shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """From blocks a quarter as wide as the cubes. Their differences along all three axes hold hardly any anatomy."""
+    steps = [max(edge // 4, 1) for edge in edges]
+    blocks = binned(frame, steps) * np.float64(math.prod(steps))
+    for axis in np.flatnonzero(np.array(blocks.shape) > 1):
+        blocks = np.diff(blocks, axis=axis, append=blocks.take([-2], axis)) / math.sqrt(2)
+    variances = np.square(blocks)
+    for axis, (step, edge, count) in enumerate(zip(steps, edges, shape, strict=True)):
+        variances = np.add.reduceat(variances, np.arange(count) * edge // step, axis)
+    return np.asarray(np.sqrt(variances))
 
 
 def compare(before: Sequence[Measures], after: Sequence[Measures]) -> Checks:
@@ -104,15 +130,18 @@ def compare(before: Sequence[Measures], after: Sequence[Measures]) -> Checks:
 def _compare_frame(old: Measures, new: Measures, activity: float, judged_as: float) -> Checks:
     change = new.regions - old.regions
     total = float(change.sum()) / judged_as if judged_as else float(change.any())
-    regions = np.abs(change) / _regional_scale(old.regions) * activity / judged_as if activity else 0 * change
-    losses = [(1 - float(new.peaks[focus.cube] / old.peaks[focus.cube]), focus.position_mm) for focus in old.foci]
+    beyond_noise = np.maximum(np.abs(change) - _WITHIN_SCATTER * old.scatter, 0)
+    is_noise = abs(change.sum()) < _WITHIN_SCATTER * np.linalg.norm(old.scatter)
+    regions = beyond_noise / _regional_scale(old.regions) * activity / judged_as if activity else 0 * change
+    foci = old.foci if activity > _NEGLIGIBLE * judged_as else []
+    losses = [(1 - float(new.peaks[focus.cube] / old.peaks[focus.cube]), focus.position_mm) for focus in foci]
     loss, where = max([(0.0, (0.0, 0.0, 0.0)), *losses])
     finite, failure = new.not_finite <= old.not_finite, None
     if not finite:
         failure = "the model gave values that are not finite"
     elif loss > MAX_FOCUS_LOSS:
         failure = f"the focus at {_in_words(where)} lost {loss:.0%} of its peak, past the limit of {MAX_FOCUS_LOSS:.0%}"
-    elif abs(total) > MAX_TOTAL_CHANGE:
+    elif abs(total) > MAX_TOTAL_CHANGE and not is_noise:
         failure = f"total activity changed by {total:+.1%}, past the limit of {MAX_TOTAL_CHANGE:.0%}"
     elif regions.max() > MAX_REGIONAL_CHANGE:
         centre = _in_words(old.affine[:3] @ np.append(np.unravel_index(regions.argmax(), regions.shape), 1))

@@ -1,12 +1,11 @@
 """Whether a scan is one that the model was trained for."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.denoising.checks import Measures
 from petdenoise.denoising.description import Domain
+from petdenoise.errors import InputError
 from petdenoise.measures.noise import coarse_noise
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume, only_finite
@@ -24,17 +23,22 @@ def is_far_too_noisy(frame: Volume, affine: Affine, measures: Measures, domain: 
     return coarse_noise(only_finite(frame), affine) > max(domain.noise, _MOST_COARSE_NOISE)
 
 
-def outside_domain(frames: Sequence[Measures], spacing: NDArray[np.float64], domain: Domain) -> list[str]:
-    """Each way in which a scan differs from those that the model was trained for."""
+def require_counts(subject: object, volume: Volume, affine: Affine, measures: Measures, domain: Domain) -> None:
+    if is_far_too_noisy(volume, affine, measures, domain):
+        cause = f"has noise of {measures.noise:.0%}, far beyond the model's {domain.noise:.0%}"
+        raise InputError(subject, cause, "Reconstruct it from more counts, or use a model for such scans")
+
+
+def outside_domain(seen: Measures, spacing: NDArray[np.float64], domain: Domain) -> list[str]:
+    """Each way in which a scan, or the sum of its frames, differs from those that the model was trained for."""
     reasons = []
     smallest, largest = domain.voxel_mm
     if spacing.min() < 0.99 * smallest or spacing.max() > 1.01 * largest:
         size = " x ".join(f"{edge:.3g}" for edge in spacing[::-1])
         reasons.append(f"voxels of {size} mm, where it knows {smallest:g} to {largest:g} mm")
-    if noisy := [frame.noise for frame in frames if frame.noise > domain.noise]:
-        where = f" in {len(noisy)} of {len(frames)} frames" if len(frames) > 1 else ""
-        reasons.append(f"noise of {max(noisy):.0%}{where}, where it knows up to {domain.noise:.0%}")
-    if domain.anatomy == "brain" and not _fits_a_head(max(frames, key=lambda frame: frame.regions.sum())):
+    if seen.noise > domain.noise:
+        reasons.append(f"noise of {seen.noise:.0%}, where it knows up to {domain.noise:.0%}")
+    if domain.anatomy == "brain" and not _fits_a_head(seen):
         reasons.append("more than a head, where it knows only brains")
     return reasons
 

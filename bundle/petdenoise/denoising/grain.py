@@ -55,6 +55,13 @@ def grain_of(removed: Volume, result: Volume, spacing: Spacing, tissue: float, g
     return noise
 
 
+def grain_shares(removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float) -> Volume:
+    """The same grain as a share of each voxel's value, which suits any image of the same anatomy."""
+    tissue = tissue or 1.0
+    shares = grain_of(removed, result, spacing, tissue, grain) / np.maximum(result, np.float32(_AIR * tissue))
+    return np.clip(shares, -_LIMIT, _LIMIT)
+
+
 def _coarse_grain(
     noise: Volume, result: Volume, level: Volume, unit_noise: Volume, spacing: Spacing, grain: float
 ) -> Volume:

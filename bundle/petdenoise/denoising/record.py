@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from petdenoise.scans.scan import ScanSource
 
 # The fingerprint of format 1 leaves out a series' patient, times and pixels, and a file has none.
 FORMAT = 2
+JOINT_METHOD = 1
+"""Raise it when frames are denoised together in another way. Such results are then redone, and get new UIDs."""
 
 Record = dict[str, Any]
 
@@ -32,6 +35,11 @@ def describe_method(model: Model, strength: float, grain: float | None, pipeline
         "model": {"name": model.description.name, "sha256": model.sha256},
         "settings": settings | ({"pipeline": pipeline} if pipeline else {}),
     }
+
+
+def describe_frames(shape: tuple[int, ...]) -> Record:
+    """How a scan of this shape is denoised. A record of several frames that lacks this had each denoised alone."""
+    return {"joint_method": JOINT_METHOD} if math.prod(shape[:-3]) > 1 else {}
 
 
 def describe_source(source: ScanSource | None) -> Record:

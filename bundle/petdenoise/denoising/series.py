@@ -1,4 +1,4 @@
-"""Denoising a whole scan: each frame on its own, then the checks."""
+"""Denoising a whole scan: one volume, or all frames together, and then the checks."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -8,14 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from petdenoise import __version__
-from petdenoise.denoising.checks import Checks, Measures, compare, is_mostly_negative, measure
-from petdenoise.denoising.domain import is_far_too_noisy, outside_domain
+from petdenoise.denoising.checks import RETRY, Checks, Measures, compare, is_mostly_negative, measure
+from petdenoise.denoising.domain import outside_domain, require_counts
+from petdenoise.denoising.joint.frames import denoise_frames
 from petdenoise.denoising.model import Model, load_model
-from petdenoise.denoising.record import Record, describe_method, describe_source, new_record
-from petdenoise.denoising.volume import denoise_volume, other_channels, require_settings
+from petdenoise.denoising.record import (
+    JOINT_METHOD,
+    Record,
+    describe_frames,
+    describe_method,
+    describe_source,
+    new_record,
+)
+from petdenoise.denoising.volume import denoise_volume, require_extras, require_settings
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, resample, suv_factor
 from petdenoise.scans.dicom.identity import identified
+from petdenoise.scans.large import copy_of
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location, notes_on
 from petdenoise.scans.scan import Volume
@@ -69,38 +78,28 @@ def denoise_scan(
     loaded = model if isinstance(model, Model) else load_model(model)
     frames, extras = scan.frames, extras or {}
     channels = further_channels(scan, loaded, extras)
-    before = [measure(frame, scan.affine) for frame in frames]
+    before = _measure_source(scan)
     if is_mostly_negative(before):
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
 
-    domain = loaded.description.domain
-    too_noisy = [is_far_too_noisy(frame, scan.affine, its, domain) for frame, its in zip(frames, before, strict=True)]
-    if all(too_noisy):
-        cause = f"has noise of {min(frame.noise for frame in before):.0%}, far beyond the model's {domain.noise:.0%}"
-        raise InputError(location(scan), cause, "Reconstruct it from more counts, or use a model for such scans")
-
-    voxels = frames.astype(np.float32, copy=not reuse_memory)
-    for index, frame in enumerate(voxels):
-
-        def report(share: float, done: int = index) -> None:
-            if progress:
-                progress((done + share) / len(frames))
-
-        if not too_noisy[index]:
-            denoise_volume(frame, scan.affine, loaded, strength, channels, report, grain=grain, reuse_memory=True)
-    out_of_range = outside_domain(before, scan.spacing, domain)
-    if left := [str(number) for number in np.flatnonzero(too_noisy) + 1]:
-        out_of_range.append(f"frames left as they were, with too few counts to denoise: {', '.join(left)}")
-    derivation = _derivation(loaded, strength, loaded.grain(grain), channels, out_of_range)
+    voxels = frames.astype(np.float32, copy=False) if reuse_memory else copy_of(frames)
+    domain, seen, shared = loaded.description.domain, before[0], (scan.affine, loaded, strength, channels, progress)
+    if len(frames) > 1:
+        seen = denoise_frames(voxels, *shared, grain=grain, subject=location(scan)) or seen
+    else:
+        require_counts(location(scan), voxels[0], scan.affine, seen, domain)
+        denoise_volume(voxels[0], *shared, grain=grain, reuse_memory=True, noise=seen.noise)
+    out_of_range = outside_domain(seen, scan.spacing, domain)
+    derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(frames), out_of_range)
     method = describe_method(loaded, strength, grain)
-    remedy = "Try a lower strength, or a model that was trained on such scans"
-    return _checked(scan, before, voxels, derivation, method, out_of_range, remedy)
+    return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY)
 
 
-def with_result(source: Scan, denoised: Denoised, voxels: Volume, pipeline: Record | None) -> Denoised:
+def with_result(source: Scan, seen: Scan, denoised: Denoised, voxels: Volume, pipeline: Record | None) -> Denoised:
     """Check and record the voxels that further steps have made of `denoised`. They lie on the source's grid.
 
     Args:
+        seen: The scan that was denoised.
         pipeline: Those steps, as `record.describe_method` takes them.
     """
     derivation, method = denoised.scan.derivation, {key: denoised.record[key] for key in ("model", "settings")}
@@ -111,9 +110,15 @@ def with_result(source: Scan, denoised: Denoised, voxels: Volume, pipeline: Reco
         details = f"{derivation.details} With a changed config ({marks}): {', '.join(pipeline['steps'])}."
         derivation = replace(derivation, details=details)
         method["settings"] = method["settings"] | {"pipeline": pipeline}
-    before = [measure(frame, source.affine) for frame in source.frames]
+    elif _are_same(seen, source) and _are_same(source.with_voxels(voxels), denoised.scan):
+        # No step stands between the source and the result, so its checks hold. The inferer's scan had no headers.
+        return _recorded(
+            identified(source), voxels, derivation, method, denoised.checks, denoised.out_of_range, denoised.notes
+        )
     remedy = "Take out the config's steps that change the values, or undo them in the postprocessing"
-    return _checked(identified(source), before, voxels, derivation, method, denoised.out_of_range, remedy)
+    return _checked(
+        identified(source), _measure_source(source), voxels, derivation, method, denoised.out_of_range, remedy
+    )
 
 
 def already_denoised(subject: object) -> InputError:
@@ -122,10 +127,8 @@ def already_denoised(subject: object) -> InputError:
 
 def further_channels(scan: Scan, model: Model, extras: Mapping[str, Scan]) -> list[Volume]:
     """The model's further channels, in its order and on the scan's grid."""
+    require_extras(model, extras)
     wanted = model.description.channels[1:]
-    if set(extras) != set(wanted):
-        options = " ".join(f"--with {name}=PATH" for name in wanted)
-        raise other_channels(model, f"Give {options or 'no --with'}")
     channels = [np.nan_to_num(resample(extras[name], scan).voxels) for name in wanted]
     for name, channel in zip(wanted, channels, strict=True):
         if channel.ndim != 3 or not channel.any():
@@ -134,18 +137,28 @@ def further_channels(scan: Scan, model: Model, extras: Mapping[str, Scan]) -> li
     return channels
 
 
+def _measure_source(scan: Scan) -> list[Measures]:
+    return [measure(frame, scan.affine, in_series=len(scan.frames) > 1) for frame in scan.frames]
+
+
+def _are_same(one: Scan, other: Scan) -> bool:
+    return np.allclose(one.affine, other.affine) and np.array_equal(one.frames, other.frames, equal_nan=True)
+
+
 def _crc(voxels: Volume) -> str:
     return f"{zlib.crc32(np.ascontiguousarray(voxels).data):08x}"
 
 
 def _derivation(
-    model: Model, strength: float, grain: float, channels: Sequence[Volume], out_of_range: list[str]
+    model: Model, strength: float, grain: float, channels: Sequence[Volume], frames: int, out_of_range: list[str]
 ) -> Derivation:
     details = (
         f"Denoised by petdenoise {__version__} with the model {model.description.name} "
         f"(SHA-256 {model.sha256[:16]}) at strength {float(strength)} and grain {grain}"
         f"{', without the guard' if model.bare else ''}. For research only."
     )
+    if frames > 1:
+        details += f" The {frames} frames were denoised together (method {JOINT_METHOD})."
     for name, channel in sorted(zip(model.description.channels[1:], channels, strict=True)):
         details += f" With {name} (CRC-32 {_crc(channel)})."
     if out_of_range:
@@ -163,21 +176,35 @@ def _checked(
     remedy: str,
 ) -> Denoised:
     result = source.with_voxels(voxels)
-    checks = compare(before, [measure(frame, result.affine) for frame in result.frames])
+    checks = compare(before, [measure(frame, result.affine, foci=False) for frame in result.frames])
     if checks.failure:
         raise InputError(location(source), f"failed its checks: {checks.failure}", remedy)
 
+    notes = []
+    if not_finite := sum(frame.not_finite for frame in before):
+        notes.append(f"{not_finite:,} voxels are NaN or infinite; they stay so and do not affect the others")
+    if negative := sum(frame.negative for frame in before):
+        notes.append(f"{negative:,} voxels are negative; they were denoised with the others, not cut off at zero")
+    return _recorded(source, voxels, derivation, method, checks, out_of_range, notes)
+
+
+def _recorded(
+    source: Scan,
+    voxels: Volume,
+    derivation: Derivation,
+    method: Record,
+    checks: Checks,
+    out_of_range: list[str],
+    notes_on_values: list[str],
+) -> Denoised:
     notes = notes_on(source)
     if isinstance(source.source, DicomSource):
         try:
             suv_factor(source)
         except NoSuvError as error:
             notes.append(f"{error.cause}; the result is in the source's own units")
-    if not_finite := sum(frame.not_finite for frame in before):
-        notes.append(f"{not_finite:,} voxels are NaN or infinite; they stay so and do not affect the others")
-    if negative := sum(frame.negative for frame in before):
-        notes.append(f"{negative:,} voxels are negative; they were denoised with the others, not cut off at zero")
-    job = {"source": describe_source(source.source), **method}
+    notes += notes_on_values
+    job = {"source": describe_source(source.source), **method, **describe_frames(source.voxels.shape)}
     figures = {name: value for name, value in checks._asdict().items() if name != "failure"}
     record = new_record(job, description=derivation.details, checks=figures, out_of_range=out_of_range, notes=notes)
-    return Denoised(replace(result, derivation=derivation), checks, out_of_range, notes, record)
+    return Denoised(replace(source.with_voxels(voxels), derivation=derivation), checks, out_of_range, notes, record)

@@ -55,8 +55,8 @@ class Source:
     body: Body
 
     @classmethod
-    def of(cls, voxels: Volume, affine: Affine, extras: Sequence[Volume]) -> Self | None:
-        """None if there is nothing but zeros and values that are not finite."""
+    def of(cls, voxels: Volume, affine: Affine, extras: Sequence[Volume], noise: float | None = None) -> Self | None:
+        """None if there is nothing but zeros and values that are not finite. `noise` is that of the whole volume."""
         lowest, hottest = in_threads(lambda name: getattr(voxels, name)(), ("min", "argmax"))
         not_finite = None
         if not np.isfinite([lowest, voxels.flat[hottest]]).all():
@@ -68,6 +68,7 @@ class Source:
         channels = [as_axial(volume, affine)[0][box] for volume in (voxels, *extras)]
         if not channels[0].size:
             return None
+        is_cut = channels[0].size < voxels.size
         pedestal = _pedestal(channels[0]) if lowest < 0 else 0.0
         place = np.linalg.solve(
             axial_geometry(voxels.shape, affine)[1], affine @ (*np.unravel_index(hottest, voxels.shape), 1)
@@ -81,7 +82,7 @@ class Source:
             pedestal=pedestal,
             scales=[positive_mean(voxels) + pedestal, *map(positive_mean, extras)],
             hottest=tuple(round(index) - side.start for index, side in zip(place[:3], box, strict=True)),
-            noise=relative_noise(channels[0], axial_affine(spacing)),
+            noise=relative_noise(channels[0], axial_affine(spacing)) if noise is None or is_cut else noise,
             body=Body(channels[0], pedestal),
         )
 

@@ -1,6 +1,6 @@
 """Denoising one volume of any size, scale and axis order. Every interface comes through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from numbers import Real
@@ -37,6 +37,7 @@ def denoise_volume(
     *,
     grain: float | None = None,
     reuse_memory: bool = False,
+    noise: float | None = None,
 ) -> Volume:
     """Return the denoised volume, on the same grid and in the same units.
 
@@ -50,11 +51,12 @@ def denoise_volume(
         progress: Called after each tile with the share of the work that is done.
         grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
         reuse_memory: Let the result overwrite `voxels`.
+        noise: The volume's `relative_noise`, if that has been measured already.
     """
     voxels = np.asarray(voxels, np.float32)
     require_settings(strength, grain)
     _require_shapes(voxels, model, extras)
-    source = Source.of(voxels, affine, extras)
+    source = Source.of(voxels, affine, extras, noise)
     if source is None:
         return voxels if reuse_memory else voxels.copy()
 
@@ -158,6 +160,13 @@ def _require_shapes(voxels: Volume, model: Model, extras: Sequence[Volume]) -> N
         raise InputError("voxels", f"have the shape {voxels.shape}", "Give one three-dimensional volume")
     if [extra.shape for extra in extras] != [voxels.shape] * len(model.description.channels[1:]):
         raise other_channels(model, "Give exactly those images, on the PET grid")
+
+
+def require_extras(model: Model, given: Collection[str], option: str = "--with {}=PATH") -> None:
+    """Refuse other images than the model takes. `option` is how one is given, with `{}` for its name."""
+    wanted = model.description.channels[1:]
+    if set(given) != set(wanted):
+        raise other_channels(model, f"Give {' '.join(map(option.format, wanted)) or 'no ' + option.format('NAME')}")
 
 
 def other_channels(model: Model, remedy: str) -> InputError:

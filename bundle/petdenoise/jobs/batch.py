@@ -10,12 +10,19 @@ from typing import Protocol
 
 from petdenoise.denoising.checks import Checks
 from petdenoise.denoising.model import Model, load_model
-from petdenoise.denoising.record import Record, describe_method, describe_source, read_record, write_record
+from petdenoise.denoising.record import (
+    Record,
+    describe_frames,
+    describe_method,
+    describe_source,
+    read_record,
+    write_record,
+)
 from petdenoise.denoising.series import Denoised, denoise_scan
-from petdenoise.denoising.volume import require_settings
+from petdenoise.denoising.volume import require_extras, require_settings
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.jobs.earlier import EarlierResult
-from petdenoise.jobs.extras import describe_extras, read_extras, require_extras, with_extras
+from petdenoise.jobs.extras import describe_extras, read_extras, with_extras
 from petdenoise.jobs.first_format import is_still_right
 from petdenoise.jobs.plan import Job, Plan, plan_jobs
 from petdenoise.scans import Scan, read_scan
@@ -24,7 +31,7 @@ from petdenoise.scans.formats.names import RECORD_NAME, REPORT_NAME, companion
 from petdenoise.staging import is_free, reserved, staged
 
 _REPLACED = "the {} has changed, so its earlier result was replaced; withdraw any copies of it"
-_WITH = "--with {}=PATH"
+_REDONE = "an earlier release had denoised its frames in another way, so that result was replaced"
 
 WriteReport = Callable[[Scan, Scan, Path], object]
 """Takes the source, the result and a folder to write into."""
@@ -94,7 +101,7 @@ def denoise_path(
         loading = background.submit(lambda: model if isinstance(model, Model) else load_model(model, device))
         plan = plan_jobs(source, output, again=again)
         if extras:
-            require_extras(loading.result(), extras, _WITH)
+            require_extras(loading.result(), extras)
             plan = with_extras(plan, source, extras)
         if observer:
             observer.planned(plan)
@@ -107,7 +114,7 @@ def denoise_path(
             except InputError as error:
                 if not plan.is_batch or loading.exception():
                     raise
-                require_extras(loading.result(), job.extras, _WITH)  # No other scan would do better.
+                require_extras(loading.result(), job.extras)  # No other scan would do better.
                 # Its traceback would keep the scan's voxels alive.
                 outcome = Outcome(job, error=InputError(error.subject, error.cause, error.remedy))
             outcomes.append(outcome)
@@ -117,14 +124,16 @@ def denoise_path(
 
 
 def is_done(job: Job, model: Model, strength: float, grain: float | None, pipeline: Record | None = None) -> bool:
-    """Whether an earlier run wrote this job's result. One made from older images does not count.
+    """Whether an earlier run wrote this job's result. One from older images, or an older method, does not count.
 
     Raises `InputError` if anything else is in its place.
     """
     if is_free(job.output):
         return False
     earlier = _earlier_result(job, describe_method(model, strength, grain, pipeline))
-    if earlier.record["format"] == 1 and not job.extras:
+    if not earlier.has(describe_frames(job.files.shape)):
+        done = False
+    elif earlier.record["format"] == 1 and not job.extras:
         done = earlier.is_from_version_of(job.files.source) and is_still_right(
             earlier, job.files, lambda scan: denoise_scan(scan, model, strength, grain=grain, again=True).scan
         )
@@ -146,7 +155,7 @@ def save_result(
     with reserved(job.output):
         if replaces := not is_free(job.output):
             earlier = _earlier_result(job, {key: record[key] for key in ("model", "settings")})
-            if earlier.has({"source": record["source"]}):
+            if earlier.has({"source": record["source"]} | describe_frames(job.files.shape)):
                 return False
             _require_replaceable(earlier, job)
             if earlier.series:
@@ -224,8 +233,11 @@ class _Worker:
             reuse_memory=not report,
             progress=self.observer.advanced if self.observer else None,
         )
+        earlier = EarlierResult.at(job.output)
         replaced = save_result(job, denoised, extras, partial(report, scan, denoised.scan) if report else None)
         notes = [_REPLACED.format(" or its ".join(("scan", *extras)))] if replaced else []
+        if replaced and earlier and not earlier.has(describe_frames(job.files.shape)):
+            notes = [_REDONE]
         return Outcome(job, denoised.checks, denoised.out_of_range, denoised.notes + notes)
 
 

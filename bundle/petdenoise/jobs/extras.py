@@ -1,26 +1,17 @@
 """The further images of a job, such as its CT: finding them, reading them and recording them."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.denoising.model import Model
 from petdenoise.denoising.record import Record
-from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
 from petdenoise.jobs.plan import Plan
 from petdenoise.scans import Scan, ScanFiles, read_scan
 from petdenoise.scans.dicom.identity import checksums
 from petdenoise.scans.pairing.anatomy import Anatomy
 from petdenoise.scans.pairing.matching import NamedScan
-
-
-def require_extras(model: Model, given: Collection[str], option: str) -> None:
-    """Refuse other images than the model takes. `option` is how one is given, with `{}` for its name."""
-    wanted = model.description.channels[1:]
-    if set(given) != set(wanted):
-        raise other_channels(model, f"Give {' '.join(map(option.format, wanted)) or 'no ' + option.format('NAME')}")
 
 
 def with_extras(plan: Plan, source: Path | str, extras: Mapping[str, Path | str]) -> Plan:

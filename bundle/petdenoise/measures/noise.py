@@ -20,7 +20,7 @@ _INDEPENDENT_MM = 9.0
 _LESION_MM = 12.0
 _BESIDE_ZEROS = 0.4
 _FLATTEST_SHARE = 0.7
-_MEDIAN_ABS_NORMAL = 0.6745
+MEDIAN_ABS_NORMAL = 0.6745
 LAG_MM = 10.0
 REACH_MM = 50.0
 _FEWEST_SAMPLES = 20
@@ -84,7 +84,7 @@ def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
     a, b, c, d = (corner[inside] / means[inside] for corner in (a, b, c, d))
     slopes = np.hypot(a - d, b - c)
     flat = slopes <= np.quantile(slopes, _FLATTEST_SHARE)
-    return float(np.median(_mixed_difference(a, b, c, d)[flat])) / _MEDIAN_ABS_NORMAL
+    return float(np.median(_mixed_difference(a, b, c, d)[flat])) / MEDIAN_ABS_NORMAL
 
 
 def _mixed_difference(a: Volume, b: Volume, c: Volume, d: Volume) -> Volume:

@@ -10,7 +10,10 @@ from petdenoise.scans.scan import Affine
 
 MAX_EDGE = 8192
 MAX_FRAME_VOXELS = 800_000_000
-MAX_VOXELS = 2_000_000_000
+# Twice a long-axis scanner's 440 × 440 × 645 voxels in 69 frames.
+MAX_VOXELS = 18_000_000_000
+# ITK holds a whole file in memory, beside our copy.
+MAX_ITK_VOXELS = 2_000_000_000
 # From the finest CT of small animals to far past the thickest slice.
 MIN_VOXEL_MM, MAX_VOXEL_MM = 0.01, 100.0
 MAX_HEADER_BYTES = 64 * 2**20

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from petdenoise.denoising.description import Description, Tiling
+from petdenoise.denoising.joint.frames import denoise_frames
 from petdenoise.denoising.model import IDENTITY, Model, load_network
 from petdenoise.denoising.runtime import torch_predictor
 from petdenoise.denoising.volume import denoise_volume, require_settings
@@ -123,7 +124,11 @@ class Denoiser(nn.Module):
         if self.training:
             return self._with_gradients(image, affine)
         model = Model(self.description, "", torch_predictor(self))
-        frames = np.stack([denoise_volume(frame, affine, model) for frame in as_frames(image)])
+        frames = np.array(as_frames(image), np.float32)
+        if len(frames) > 1:
+            denoise_frames(frames, affine, model)
+        else:
+            denoise_volume(frames[0], affine, model, reuse_memory=True)
         result = as_image(frames).to(image.device)
         if not torch.is_grad_enabled():
             return result

@@ -85,12 +85,14 @@ class SaveScand(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> Item:
         item = dict(data)
         for key in self.key_iterator(item):
-            if (origin := _origin(item, key)) and origin.denoised:
+            if (origin := _origin(item, key)) and origin.seen and origin.denoised:
                 result = _as_scan(item[key], origin)
                 if not same_grid(result, origin.source):
                     remedy = "Put RestoreGridd just before SaveScand"
                     raise InputError(location(origin.source), "has a result on another grid", remedy)
-                origin.denoised = with_result(origin.source, origin.denoised, result.voxels, item.get("pipeline"))
+                origin.denoised = with_result(
+                    origin.source, origin.seen, origin.denoised, result.voxels, item.get("pipeline")
+                )
                 if "job" in item:
                     save_result(item["job"], origin.denoised, origin.extras)
                     item["written"] = origin.denoised

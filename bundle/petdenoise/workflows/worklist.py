@@ -9,9 +9,10 @@ from pathlib import Path
 from torch import distributed
 
 from petdenoise.denoising.record import Record
+from petdenoise.denoising.volume import require_extras
 from petdenoise.errors import InputError
 from petdenoise.jobs.batch import is_done
-from petdenoise.jobs.extras import require_extras, with_extras
+from petdenoise.jobs.extras import with_extras
 from petdenoise.jobs.plan import plan_jobs
 from petdenoise.workflows.inferer import ScanInferer
 

@@ -21,6 +21,7 @@ from petdenoise.scans.dicom.header import Header
 from petdenoise.scans.dicom.pixels import stored_images
 from petdenoise.scans.dicom.plane import Plane, planes_of
 from petdenoise.scans.dicom.times import acquisition_time
+from petdenoise.scans.large import new_voxels
 from petdenoise.scans.limits import require_geometry, require_size
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume
 from petdenoise.threads import in_threads
@@ -130,7 +131,7 @@ class DicomSource:
 
     def read_voxels(self) -> Volume:
         planes = self.planes
-        images = np.empty((len(planes), *self.shape[-2:]), np.float32)
+        images = new_voxels((len(planes), *self.shape[-2:]))
         places = self.by_file()
 
         def read(file: DicomFile) -> None:

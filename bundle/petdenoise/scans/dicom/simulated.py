@@ -1,5 +1,6 @@
 """Headers for a series that no scanner made."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from petdenoise.scans.scan import LPS_TO_RAS, Affine
 
 _SCAN_START = datetime(2020, 1, 1, 12)
 _F18_HALF_LIFE_S = 6586.2
+_CYCLE_MS = 1000.0
 
 
 def new_dicom_source(
@@ -28,13 +30,14 @@ def new_dicom_source(
     weight_kg: float = 70.0,
     dose_bq: float = 250e6,
     uptake_s: float = 3600.0,
-    duration_s: float = 120.0,
+    duration_s: float | Sequence[float] = 120.0,
+    gated: bool = False,
     tracer: str = "Fluorodeoxyglucose",
 ) -> DicomSource:
-    """The `source` of a simulated static or dynamic F-18 scan in Bq/mL, so that it can be written as DICOM.
+    """The `source` of a simulated static, dynamic or gated F-18 scan in Bq/mL, so that it can be written as DICOM.
 
     Series with the same `patient` share a study and a frame of reference. Their SUV factor is
-    `1000 * weight_kg / (dose_bq * 2 ** (-uptake_s / 6586.2))`.
+    `1000 * weight_kg / (dose_bq * 2 ** (-uptake_s / 6586.2))`. `duration_s` is one for all frames, or each frame's.
     """
     frames, slices, rows, columns = (1, *shape)[-4:]
     lps = LPS_TO_RAS @ affine
@@ -89,7 +92,6 @@ def new_dicom_source(
         PatientGantryRelationshipCodeSequence=[],
         ImageType="ORIGINAL\\PRIMARY",
         AcquisitionDate=day,
-        ActualFrameDuration=duration_s * 1000,
         Rows=rows,
         Columns=columns,
         PixelSpacing=spacing[1:].tolist(),
@@ -97,20 +99,28 @@ def new_dicom_source(
         ImageOrientationPatient=[*lps[:3, 2] / spacing[2], *lps[:3, 1] / spacing[1]],
         RescaleIntercept="0",
     )
-    if frames > 1:
+    durations = np.broadcast_to(duration_s, frames).tolist()
+    starts = [0.0] * frames if gated else np.cumsum([0, *durations]).tolist()
+    if gated:
+        gates = {"NumberOfRRIntervals": 1, "NumberOfTimeSlots": frames, "BeatRejectionFlag": "N"}
+        common = common.updated(SeriesType="GATED\\IMAGE", **gates)
+    elif frames > 1:
         common = common.updated(SeriesType="DYNAMIC\\IMAGE", NumberOfTimeSlices=frames)
 
     def plane(frame: int, index: int) -> Plane:
-        number, middle_s = frame * slices + index + 1, (frame + 0.5) * duration_s
+        number, middle_s = frame * slices + index + 1, starts[frame] + durations[frame] / 2
         header = common.updated(
             SOPInstanceUID=new_uid(series_uid, str(number)),
             InstanceNumber=number,
             ImageIndex=number,
             ImagePositionPatient=(lps @ (index, 0, 0, 1))[:3].tolist(),
-            AcquisitionTime=(_SCAN_START + timedelta(seconds=frame * duration_s)).strftime("%H%M%S"),
+            AcquisitionTime=(_SCAN_START + timedelta(seconds=starts[frame])).strftime("%H%M%S"),
+            ActualFrameDuration=round(durations[frame] * 1000),
             FrameReferenceTime=middle_s * 1000,
             DecayFactor=2 ** (middle_s / _F18_HALF_LIFE_S),
         )
+        if gated:
+            header = header.updated(TriggerTime=frame * _CYCLE_MS / frames, FrameTime=_CYCLE_MS / frames)
         return Plane(DicomFile(Path(), header), 0, header)
 
     planes = tuple(tuple(plane(frame, index) for index in range(slices)) for frame in range(frames))

@@ -18,6 +18,7 @@ from petdenoise.scans.formats.ecat_sidecar import sidecar_of
 from petdenoise.scans.formats.nifti import reading, require_room
 from petdenoise.scans.formats.older_files import ECAT, OlderFile
 from petdenoise.scans.formats.sidecar import Sidecar
+from petdenoise.scans.large import new_voxels
 from petdenoise.scans.limits import COPY_AGAIN, MAX_TRAILING_BYTES, expands_too_far, require_size
 from petdenoise.scans.scan import Affine, Volume, reverse_axes
 
@@ -57,7 +58,7 @@ class EcatSource(OlderFile):
     steps: tuple[int, int, int]
 
     def read_voxels(self) -> Volume:
-        voxels = np.empty(self.shape, np.float32)
+        voxels = new_voxels(self.shape)
         as_stored = voxels[:, :: self.steps[2], :: self.steps[1], :: self.steps[0]]
         with reading(self.paths[0], ECAT) as stream:
             for frame, volume in sorted(zip(self.frames, as_stored, strict=True), key=lambda pair: pair[0].voxels_at):

@@ -16,12 +16,13 @@ from petdenoise.scans.formats.itk_header import REMARK_KEY, TextHeader
 from petdenoise.scans.formats.names import image_format, image_suffix
 from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.geometry.resampling import fills
-from petdenoise.scans.limits import COPY_AGAIN, MAX_TRAILING_BYTES, expands_too_far
+from petdenoise.scans.limits import COPY_AGAIN, MAX_ITK_VOXELS, MAX_TRAILING_BYTES, expands_too_far
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, reverse_axes
 
 _COMPRESSED = re.compile(rb"^(?:encoding: *gz|CompressedData *= *True)", re.MULTILINE | re.IGNORECASE)
 _VOLUME = re.compile(rb"^\s*(?:NDims *=|dimension:) *[34]\s*$", re.MULTILINE)
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
+_TOO_LARGE = "Use NIfTI or DICOM for a series of this size"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,8 @@ def open_itk(path: Path) -> ItkSource:
     lps[:3, 3] = reader.GetOrigin()[:3]
     lps[:3] *= header.to_lps_mm[:, None]
     shape = ((components,) if components > 1 else ()) + reader.GetSize()[::-1]
+    if math.prod(shape) > MAX_ITK_VOXELS:
+        raise InputError(path, f"claims more than this format's limit of {MAX_ITK_VOXELS:,} voxels", _TOO_LARGE)
     remark = reader.GetMetaData(REMARK_KEY) if reader.HasMetaDataKey(REMARK_KEY) else ""
     sidecar = Sidecar.beside(path)
     if sidecar is None and (starts := header.frame_starts_s):
@@ -87,6 +90,8 @@ def open_itk(path: Path) -> ItkSource:
 def write_itk(scan: Scan, path: Path) -> None:
     """A scan that stays in its format and on its grid keeps its header's axes: their units, order and times."""
     source, remark = scan.source, remark_for(scan)
+    if scan.voxels.size > MAX_ITK_VOXELS:
+        raise InputError(path.name, f"would pass this format's limit of {MAX_ITK_VOXELS:,} voxels", _TOO_LARGE)
     if isinstance(source, ItkSource) and image_format(source.paths[0]) == image_format(path) and fills(scan, source):
         source.header.write_like(scan.frames, remark, path)
         return

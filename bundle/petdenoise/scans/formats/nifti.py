@@ -20,6 +20,7 @@ from petdenoise.errors import InputError
 from petdenoise.scans.formats.image_file import ImageFile, remark_for
 from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.geometry.resampling import fills
+from petdenoise.scans.large import new_voxels
 from petdenoise.scans.limits import COPY_AGAIN, MAX_HEADER_BYTES, MAX_TRAILING_BYTES, expands_too_far
 from petdenoise.scans.scan import Scan, Volume, reverse_axes
 
@@ -59,7 +60,7 @@ class NiftiSource(ImageFile):
     def read_voxels(self) -> Volume:
         dtype = self.header.get_data_dtype()
         rows, columns = self.shape[-2:]
-        voxels = np.empty(self.shape, np.float32)
+        voxels = new_voxels(self.shape)
         with reading(self.paths[-1]) as stream:
             slope, intercept = self.header.get_slope_inter()
             stream.read(self.voxels_at)

@@ -1,0 +1,83 @@
+"""Each component as a local mixture of the guides: a guided filter with several guides, in two window sizes.
+
+The guides say where the edges are. How much uptake lies on each side comes from the component's own counts.
+"""
+
+import numpy as np
+
+from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed
+from petdenoise.measures.blocks import binned, box_mean, interpolated, nearby
+from petdenoise.measures.tissue import tissue_level
+from petdenoise.scans.scan import Volume
+from petdenoise.threads import in_threads
+
+# In bins. A window is three blocks wide.
+_WIDE_BLOCK = (4, 4, 4)
+# Contrast in a guide is used in half when its variance in the window is this share of the noise's.
+_WIDE_RIDGE, _NARROW_RIDGE = 0.3, 0.5
+# In tissue levels: air counts as if it had the noise of this much uptake.
+_AIR = 0.1
+_TINY = np.float32(1e-6)
+
+
+def fit_components(frames: Volume, analysis: Volume, images: Volume, first_raw: Volume, moving: int) -> Volume:
+    """For each component, image and cell, a weight. All volumes are binned.
+
+    Args:
+        analysis: Makes the components of the frames.
+        images: The guides, and last the share of each bin that is not masked. That stands for the fit's constant.
+        first_raw: The first guide before it was denoised, which tells the noise.
+        moving: The first this many guides are already estimates of the first components.
+    """
+    guides, measured = images[:-1], images[-1]
+    level = np.maximum(guides[0], 0) + np.float32(_AIR * tissue_level(guides[0]) + _TINY)
+    removed = nearby(np.square(first_raw - guides[0]), _WIDE_BLOCK) / nearby(level, _WIDE_BLOCK)
+    variance = level * interpolated(removed, _WIDE_BLOCK, level.shape)
+    wide = _Windows(guides, measured, _WIDE_RIDGE * variance, _WIDE_BLOCK)
+    narrow = _Windows(guides, measured, _NARROW_RIDGE * variance, CELL)
+    to_bins = Interpolation(CELL, level.shape)
+    to_cells = Interpolation(np.floor_divide(_WIDE_BLOCK, CELL).tolist(), binned(level, CELL).shape)
+
+    def fit(number: int) -> Volume:
+        component, first = mixed(analysis[number], frames), number if number < moving else 0
+        overall = np.vdot(component, guides[first]) / (np.vdot(guides[first], guides[first]) + _TINY)
+        weights = to_cells(wide.fit(component - overall * guides[first], with_mean=True))
+        weights[first] += overall
+        # A narrow window's own mean would be mostly noise, so only its contrasts are fitted.
+        return weights + narrow.fit(component - (to_bins(weights) * images).sum(axis=0), with_mean=False)
+
+    return np.stack(in_threads(fit, range(len(analysis))))
+
+
+def fitted(weights: Volume, images: Volume, to_voxels: Interpolation, slices: slice = slice(None)) -> Volume:
+    """The components that these weights give, in some slices. `images` are those of the fit, in these slices."""
+    return np.stack([np.einsum("i...,i...->...", to_voxels(each, slices), images) for each in weights])
+
+
+class _Windows:
+    """Ridge regression on the guides, in a window about each block."""
+
+    def __init__(self, guides: Volume, measured: Volume, ridge: Volume, block: tuple[int, int, int]) -> None:
+        self._guides, self._measured, self._block = guides, measured, block
+        self._share = self._mean(measured * measured) + _TINY
+        self._means = np.stack([self._mean(guide * measured) for guide in guides]) / self._share
+        products = np.empty((*self._share.shape, len(guides), len(guides)), np.float32)
+        for one, other in zip(*np.triu_indices(len(guides)), strict=True):
+            centred = self._mean(guides[one] * guides[other]) - self._share * self._means[one] * self._means[other]
+            products[..., one, other] = products[..., other, one] = centred
+        # Single precision loses about a millionth of the mean square.
+        squares = np.trace(products, axis1=-2, axis2=-1) + np.square(self._means).sum(axis=0)
+        least = self._mean(ridge) + 10 * _TINY * squares + _TINY**2
+        products[..., *np.diag_indices(len(guides))] += least[..., np.newaxis]
+        self._inverse = np.linalg.inv(products)
+
+    def fit(self, volume: Volume, with_mean: bool) -> Volume:
+        """The weights of the guides and of the constant, each averaged over the windows that hold a block."""
+        total = self._mean(volume * self._measured)
+        products = np.stack([self._mean(volume * guide) for guide in self._guides]) - self._means * total
+        slopes = np.einsum("...ij,j...->i...", self._inverse, products)
+        constant = with_mean * total / self._share - (slopes * self._means).sum(axis=0)
+        return np.stack([box_mean(each * self._share) for each in (*slopes, constant)]) / box_mean(self._share)
+
+    def _mean(self, volume: Volume) -> Volume:
+        return box_mean(binned(volume, self._block))

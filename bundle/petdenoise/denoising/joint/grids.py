@@ -1,0 +1,60 @@
+"""Two coarser grids on which a series is fitted and tested, so that the work does not grow with fine voxels.
+
+A bin is about as wide as a scanner's resolution, and a cell is two bins wide.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from petdenoise.measures.blocks import interpolated
+from petdenoise.scans.large import new_voxels
+from petdenoise.scans.scan import Volume
+
+BIN_MM, CELL = 4.4, (2, 2, 2)
+# Several working arrays are held at once, beside the scan.
+_IN_MEMORY_BYTES = 500_000_000
+
+
+def new_array(shape: Sequence[int]) -> Volume:
+    return new_voxels(shape, _IN_MEMORY_BYTES)
+
+
+class Interpolation:
+    """`measures.blocks.interpolated` for many maps at once, and for only some of the slices."""
+
+    def __init__(self, factors: Sequence[int], shape: Sequence[int]) -> None:
+        self._is_needed, self._matrices = max(factors) > 1, []
+        for factor, length in zip(factors, shape, strict=True):
+            count = -(-length // factor)
+            each_alone = np.eye(count, dtype=np.float32)[..., np.newaxis]
+            self._matrices.append(interpolated(each_alone, (factor, 1, 1), (length, count, 1))[..., 0])
+
+    def __call__(self, maps: Volume, slices: slice = slice(None)) -> Volume:
+        if not self._is_needed:
+            return maps[..., slices, :, :]
+        down, rows, columns = self._matrices
+        used = np.flatnonzero(down[slices].any(axis=0))
+        near = slice(used[0], used[-1] + 1)
+        planes = down[slices, near] @ maps[..., near, :, :].reshape(*maps.shape[:-3], near.stop - near.start, -1)
+        planes = rows @ planes.reshape(*planes.shape[:-1], *maps.shape[-2:])
+        return (planes.reshape(-1, planes.shape[-1]) @ columns.T).reshape(*planes.shape[:-1], -1)
+
+
+def smoothed(volume: Volume) -> Volume:
+    """Weights of 1, 2 and 1 along each axis. On bins, that is about the matched filter of a small lesion."""
+    for axis in range(3):
+        planes = np.moveaxis(volume, axis, 0)
+        sums = 2 * planes
+        sums[1:] += planes[:-1]
+        sums[:-1] += planes[1:]
+        sums[0] += planes[0]
+        sums[-1] += planes[-1]
+        volume = np.moveaxis(sums, 0, axis)
+    volume *= np.float32(1 / 64)
+    return volume
+
+
+def mixed(matrix: Volume, volumes: Volume) -> Volume:
+    """A weighted sum of the volumes for each row of the matrix, or one for a vector."""
+    return np.tensordot(matrix, volumes, 1)

@@ -1,0 +1,121 @@
+"""Sums of frames, denoised by the network. They have the counts that single frames lack."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from petdenoise.denoising.checks import RETRY, Measures, compare, measure
+from petdenoise.denoising.domain import is_far_too_noisy, require_counts
+from petdenoise.denoising.grain import grain_shares
+from petdenoise.denoising.joint.components import Components, Matrix
+from petdenoise.denoising.joint.grids import mixed, new_array
+from petdenoise.denoising.joint.motion import Motion
+from petdenoise.denoising.joint.region import Region
+from petdenoise.denoising.model import Model
+from petdenoise.denoising.volume import denoise_volume
+from petdenoise.errors import InputError
+from petdenoise.measures.blocks import binned
+from petdenoise.measures.body import Body
+from petdenoise.scans.scan import Volume
+from petdenoise.threads import in_threads
+
+# Rounding alone changes a value of about 1 by less.
+_UNCHANGED = 1e-5
+# Further components of one motion hold next to nothing.
+_MOST_MOVING = 4
+
+
+class Guides(NamedTuple):
+    """What the network made of a series.
+
+    Attributes:
+        measures: Of the sum of all frames, before it was denoised.
+        first_raw: That sum on bins, before it was denoised.
+        images: That sum first, and last those of the groups that have enough counts. None if nothing was changed.
+        moving: With motion, this many images stand for the first. They are the components of that sum as it moves.
+        grain: That of the sum, as a share of each voxel's value; or with motion, as its components.
+    """
+
+    measures: Measures
+    first_raw: Volume
+    images: Volume | None = None
+    moving: int = 0
+    grain: Volume | None = None
+
+    def add_grain(self, components: Volume, slab: slice) -> None:
+        """After the fit, which would take grain for anatomy."""
+        if self.grain is not None and self.moving:
+            components[: self.moving] += self.grain[:, slab]
+        elif self.grain is not None:
+            components *= 1 + self.grain[slab]
+
+
+@dataclass(frozen=True)
+class GuideMaker:
+    """The model with its further channels and grain, for one region. An `InputError` calls the scan `subject`."""
+
+    region: Region
+    model: Model
+    extras: Sequence[Volume]
+    grain: float
+    subject: object
+
+    def make(self, components: Components, motion: Motion | None, progress: Callable[[float], None]) -> Guides:
+        """Raises `InputError` if even the sum of all frames is too noisy, or fails the checks."""
+        region, composites = self.region, components.composites()
+        moving = min(len(components.variances), _MOST_MOVING) if motion else 0
+        kept = max(moving, 1)
+        images = new_array((kept + len(composites) - 1, *region.weights.shape))
+        sums = images[kept - 1 :]
+
+        def add(slab: slice) -> None:
+            sums[:, slab] = mixed(composites, region.read((slice(None), slab)))
+
+        in_threads(add, region.slabs)
+        raw, first_raw = sums[0], binned(sums[0], region.bin).copy()
+        if motion:
+            raw = sum(
+                weight * motion.aligned(region.read(number), number) for number, weight in enumerate(composites[0])
+            )
+        first, measures = self._first(raw)
+        if np.allclose(first, raw, rtol=_UNCHANGED, atol=_UNCHANGED):
+            return Guides(measures, first_raw)
+        grain = grain_shares(raw - first, first, region.spacing, Body(raw).tissue, self.grain) if self.grain else None
+        if motion:
+            curves = components.curves[:, :moving]
+            images[:moving] = _moving_components(motion.placed(first), curves, first.shape)
+            if grain is not None:
+                grain = _moving_components(motion.placed(grain * first, sharp=False), curves, first.shape)
+        else:
+            images[0] = first
+        del raw, first
+        for number, image in enumerate(sums[1:], start=1):
+            progress(number / len(sums))
+            its = measure(image, region.affine, foci=False)
+            if not is_far_too_noisy(image, region.affine, its, self.model.description.domain):
+                images[kept], kept = self._denoised(image, its), kept + 1
+        return Guides(measures, first_raw, images[:kept], moving, grain)
+
+    def _first(self, raw: Volume) -> tuple[Volume, Measures]:
+        affine = self.region.affine
+        measures = measure(raw, affine)
+        require_counts(self.subject, raw, affine, measures, self.model.description.domain)
+        result = self._denoised(raw, measures)
+        if failure := compare([measures], [measure(result, affine, foci=False)]).failure:
+            raise InputError(self.subject, f"failed its checks: in the sum of its frames, {failure}", RETRY)
+        return result, measures
+
+    def _denoised(self, raw: Volume, measures: Measures) -> Volume:
+        return denoise_volume(raw, self.region.affine, self.model, extras=self.extras, grain=0, noise=measures.noise)
+
+
+def _moving_components(placed: Iterable[Volume], curves: Matrix, shape: tuple[int, ...]) -> Volume:
+    """The components of a series in which the sum of all frames only moves."""
+    components = new_array((curves.shape[1], *shape))
+    components[:] = 0
+    for shares, volume in zip((curves[:, :1] * curves).astype(np.float32), placed, strict=True):
+        for component, share in zip(components, shares, strict=True):
+            component += share * volume
+    return components
