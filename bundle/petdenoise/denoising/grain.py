@@ -4,7 +4,6 @@ A faint focus then stays doubtful, beside noise to judge it by, and the image lo
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from petdenoise.measures.blocks import (
     SD_PER_MEAN_DEVIATION,
@@ -12,6 +11,7 @@ from petdenoise.measures.blocks import (
     box_mean,
     interpolated,
     nearby,
+    ramp,
     spread,
     voxels_across,
 )
@@ -49,8 +49,8 @@ def grain_of(removed: Volume, result: Volume, spacing: Spacing, tissue: float, g
     unit_noise = interpolated(unit_noise, _BLOCK, level.shape)
     coarse = _coarse_grain(noise, result, level, unit_noise, spacing, grain)
     for slab in slabs:
-        mild = _ramp(unit_noise[slab] / np.sqrt(level[slab]), *_MILD)
-        share = np.minimum(grain * (1 + _MORE_IF_HOT * mild * _ramp(level[slab] / tissue, *_HOT)), 1)
+        mild = ramp(unit_noise[slab] / np.sqrt(level[slab]), *_MILD)
+        share = np.minimum(grain * (1 + _MORE_IF_HOT * mild * ramp(level[slab] / tissue, *_HOT)), 1)
         noise[slab] = coarse[slab] + share * (noise[slab] - coarse[slab])
     return noise
 
@@ -71,14 +71,10 @@ def _coarse_grain(
     # Padding and the outside of a mask are left out of the surroundings, or every face would be a ridge.
     measured = binned((result != 0).astype(np.float32), factors)
     sums, shares = (box_mean(box_mean(box_mean(binned(each, _SURROUND)))) for each in (level * measured, measured))
-    ridge = _ramp(level / interpolated((sums + 1e-9) / (shares + 1e-9), _SURROUND, level.shape), *_RIDGE)
+    ridge = ramp(level / interpolated((sums + 1e-9) / (shares + 1e-9), _SURROUND, level.shape), *_RIDGE)
     clumps = np.clip(grain * (_MORE_IF_PLAIN - _LESS_ON_RIDGES * ridge), -1, 1) * box_mean(noise)
-    clean = _ramp(unit_noise / np.sqrt(level), *_CLEAN)
+    clean = ramp(unit_noise / np.sqrt(level), *_CLEAN)
     clumps += clean * (min(grain * _MORE_IF_CLEAN, 1) * noise - clumps)
     # Ridges hold more peaks than dips, so what is taken from them goes back to their region.
     balanced = np.asarray(clumps, np.float32)
     return interpolated(balanced - spread(balanced, level, _BLOCK), factors, shape)
-
-
-def _ramp(values: NDArray[np.floating], zero: float, one: float) -> NDArray[np.floating]:
-    return np.clip((values - zero) * (1 / (one - zero)), 0, 1)

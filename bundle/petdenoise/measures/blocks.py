@@ -80,3 +80,8 @@ def neighbours(combine: np.ufunc, values: NDArray[Any], axes: Sequence[int] = (0
         combine(after[1:], before[:-1], out=after[1:])
         combine(after[:-1], before[1:], out=after[:-1])
     return values
+
+
+def ramp(values: NDArray[Any], zero: float, one: float) -> NDArray[Any]:
+    """From 0 at one value to 1 at another, and no further."""
+    return np.clip((values - zero) * (1 / (one - zero)), 0, 1)

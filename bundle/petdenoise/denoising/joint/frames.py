@@ -15,20 +15,17 @@ import numpy as np
 from petdenoise.denoising.checks import Measures
 from petdenoise.denoising.joint.components import Components
 from petdenoise.denoising.joint.fitting import fit_components, fitted
-from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed, new_array, smoothed
-from petdenoise.denoising.joint.guard import Corrections, corrections
+from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed, new_array
+from petdenoise.denoising.joint.guard import Corrections, Guard
 from petdenoise.denoising.joint.guides import GuideMaker
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.model import Model
 from petdenoise.measures.blocks import binned
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume
 from petdenoise.threads import in_threads
 
-# In tissue levels: from here up, a bin is wholly inside the patient.
-_INSIDE = 0.3
 # The share of the work that is done after the guides, and after the guard.
 _GUIDES_DONE, _GUARD_DONE = 0.6, 0.85
 
@@ -66,7 +63,7 @@ def denoise_frames(
 
     coarse = np.stack([binned(each, region.bin) for each in (*images, region.measured.astype(np.float32))])
     weights = fit_components(bins, components.analysis, coarse, guides.first_raw, guides.moving)
-    demands = None if model.bare else _guard(bins, weights, coarse, components.synthesis)
+    demands = None if model.bare else _guard(bins, weights, coarse, components)
     report(_GUARD_DONE)
     shape, synthesis = region.weights.shape, components.synthesis
     from_bins, from_cells = (
@@ -78,11 +75,13 @@ def denoise_frames(
         guides.add_grain(result, slab)
         result = mixed(synthesis, result)
         if demands:
-            result += from_cells(demands.offsets, slab)
+            for number, offsets in from_cells.where_not_zero(demands.offsets, slab):
+                result[number] += offsets
         np.maximum(result, np.minimum(lowest, 0).reshape(-1, 1, 1, 1), out=result)
         result -= region.read((slice(None), slab))
         if demands:
-            result *= 1 - from_bins(demands.shares, slab)
+            for number, shares in from_bins.where_not_zero(demands.shares, slab):
+                result[number] *= 1 - shares
         result *= region.weights[slab] * np.float32(strength * region.scale)
         for number, bits in masks.items():
             result[number] *= 1 - np.unpackbits(bits[slab], axis=-1, count=shape[-1])
@@ -93,9 +92,8 @@ def denoise_frames(
     return guides.measures
 
 
-def _guard(bins: Volume, weights: Volume, images: Volume, synthesis: Volume) -> Corrections:
+def _guard(bins: Volume, weights: Volume, images: Volume, over_time: Components) -> Corrections:
     to_bins, components = Interpolation(CELL, images.shape[1:]), new_array((len(weights), *images.shape[1:]))
     for component, its in zip(components, weights, strict=True):
         component[:] = fitted(its[np.newaxis], images, to_bins)[0]
-    body = np.clip(smoothed(images[0]) / np.float32(_INSIDE * tissue_level(images[0]) or 1), 0, 1)
-    return corrections(bins, components, synthesis, body)
+    return Guard(components, over_time).corrections(bins)

@@ -3,7 +3,7 @@
 A bin is about as wide as a scanner's resolution, and a cell is two bins wide.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -34,11 +34,18 @@ class Interpolation:
         if not self._is_needed:
             return maps[..., slices, :, :]
         down, rows, columns = self._matrices
-        used = np.flatnonzero(down[slices].any(axis=0))
-        near = slice(used[0], used[-1] + 1)
+        near = self._near(slices)
         planes = down[slices, near] @ maps[..., near, :, :].reshape(*maps.shape[:-3], near.stop - near.start, -1)
-        planes = rows @ planes.reshape(*planes.shape[:-1], *maps.shape[-2:])
-        return (planes.reshape(-1, planes.shape[-1]) @ columns.T).reshape(*planes.shape[:-1], -1)
+        return rows @ planes.reshape(*planes.shape[:-1], *maps.shape[-2:]) @ columns.T
+
+    def where_not_zero(self, maps: Volume, slices: slice) -> Iterator[tuple[int, Volume]]:
+        """The same for each map that holds anything near those slices, with its number."""
+        for number in np.flatnonzero(maps[:, self._near(slices)].any(axis=(1, 2, 3))).tolist():
+            yield number, self(maps[number], slices)
+
+    def _near(self, slices: slice) -> slice:
+        used = np.flatnonzero(self._matrices[0][slices].any(axis=0))
+        return slice(used[0], used[-1] + 1)
 
 
 def smoothed(volume: Volume) -> Volume:

@@ -1,7 +1,7 @@
 """Sums of frames, denoised by the network. They have the counts that single frames lack."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,14 @@ from petdenoise.denoising.checks import RETRY, Measures, compare, measure
 from petdenoise.denoising.domain import is_far_too_noisy, require_counts
 from petdenoise.denoising.grain import grain_shares
 from petdenoise.denoising.joint.components import Components, Matrix
-from petdenoise.denoising.joint.grids import mixed, new_array
+from petdenoise.denoising.joint.grids import mixed, new_array, smoothed
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
+from petdenoise.denoising.joint.scores import Scorer, believed
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
-from petdenoise.measures.blocks import binned
+from petdenoise.measures.blocks import binned, interpolated
 from petdenoise.measures.body import Body
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
@@ -25,6 +26,10 @@ from petdenoise.threads import in_threads
 _UNCHANGED = 1e-5
 # Further components of one motion hold next to nothing.
 _MOST_MOVING = 4
+# The frames take most of the memory, so the network gets less than for a static scan.
+_TILE_VOXELS = 3_500_000
+# In standard deviations. There is one sum and many frames, so its limits can be lower than theirs.
+_SUPPORTED_SD = (4.5, 5.5)
 
 
 class Guides(NamedTuple):
@@ -82,6 +87,8 @@ class GuideMaker:
         first, measures = self._first(raw)
         if np.allclose(first, raw, rtol=_UNCHANGED, atol=_UNCHANGED):
             return Guides(measures, first_raw)
+        if not self.model.bare:
+            first += self._supported(raw, first) * (raw - first)
         grain = grain_shares(raw - first, first, region.spacing, Body(raw).tissue, self.grain) if self.grain else None
         if motion:
             curves = components.curves[:, :moving]
@@ -107,8 +114,17 @@ class GuideMaker:
             raise InputError(self.subject, f"failed its checks: in the sum of its frames, {failure}", RETRY)
         return result, measures
 
+    def _supported(self, raw: Volume, first: Volume) -> Volume:
+        """The share to put back of foci that the network has left faint. Every frame's fit would lack them."""
+        coarse_raw, coarse = (binned(each, self.region.bin) for each in (raw, first))
+        shares = believed(Scorer(coarse)(coarse_raw, coarse, smoothed(coarse)).foci, _SUPPORTED_SD)
+        return interpolated(shares, self.region.bin, raw.shape)
+
     def _denoised(self, raw: Volume, measures: Measures) -> Volume:
-        return denoise_volume(raw, self.region.affine, self.model, extras=self.extras, grain=0, noise=measures.noise)
+        description = self.model.description
+        tiling = replace(description.tiling, voxels=min(description.tiling.voxels, _TILE_VOXELS))
+        model = replace(self.model, description=replace(description, tiling=tiling))
+        return denoise_volume(raw, self.region.affine, model, extras=self.extras, grain=0, noise=measures.noise)
 
 
 def _moving_components(placed: Iterable[Volume], curves: Matrix, shape: tuple[int, ...]) -> Volume:
