@@ -18,6 +18,8 @@ _RUNS = (1, 2, 3, 5, 9)
 _FOCUS_SD, _REGION_SD = (6.0, 7.0), (4.5, 6.0)
 # The fit may misjudge a structure by this share of the bend in its curve, if it rises this far over its surroundings.
 _OF_BEND, _BRIGHT = 0.8, (1.0, 2.0)
+# One that rises by this share stays raw if it bends by this many standard deviations more than its surroundings do.
+_RAISED, _OWN_BEND_SD = 0.3, (3.0, 4.5)
 # Two frames count as similar from where the fit carries this share of one into the other.
 _LINKED = (0.02, 0.06)
 _FRAMES_AT_ONCE = 4
@@ -84,15 +86,21 @@ class Guard:
             np.maximum(share, places * self._to_bins(np.minimum(mixed(its, refuted), 1)), out=share)
 
     def _earned(self, number: int, smooth: Volume, scores: Scores) -> Volume:
-        """A steep form of Wiener's share, for small bright structures that change fast, as an artery does at first."""
+        """The share for small structures whose curve bends sharply. The fit tends to round such a bend off."""
         curves = self._synthesis
-        around = np.maximum(self._to_bins(mixed(curves[number], self._around)), 0)
-        height = smooth - around
-        places = np.flatnonzero(height > _BRIGHT[0] * (around + scores.air))
-        height, around, noise = (each.take(places) for each in (height, around, scores.noise))
         bend = curves[number] - (curves[max(number - 1, 0)] + curves[min(number + 1, len(curves) - 1)]) / 2
-        bends = np.abs(bend @ self._smooth.reshape(len(bend), -1)[:, places])
-        doubt = _OF_BEND * np.minimum(bends, height) * ramp(height / (around + scores.air), *_BRIGHT)
-        shares = np.zeros_like(smooth)
-        shares.flat[places] = 1 - 1 / (1 + np.minimum(doubt / noise, 100) ** 4)
+        around, bend_around = self._to_bins(mixed(np.stack([curves[number], bend]), self._around))
+        level = np.maximum(around, 0) + scores.air
+        places = np.flatnonzero(smooth - around > _RAISED * level)
+        level, around, bend_around, smooth, noise = (
+            each.take(places) for each in (level, around, bend_around, smooth, scores.noise)
+        )
+        height, bends = smooth - around, bend @ self._smooth.reshape(len(bend), -1)[:, places]
+        # A bright one, such as an artery in the first pass, gets a steep form of Wiener's share.
+        doubt = _OF_BEND * np.minimum(np.abs(bends), height) * ramp(height / level, *_BRIGHT)
+        bright = 1 - 1 / (1 + np.minimum(doubt / noise, 100) ** 4)
+        # A fainter one must bend on its own, as a focus does that comes and goes.
+        own = np.minimum(np.abs(bends - bend_around * (1 + height / level)), height)
+        shares = np.zeros_like(scores.noise)
+        shares.flat[places] = np.maximum(bright, ramp(own / noise, *_OWN_BEND_SD))
         return neighbours(np.maximum, shares) * self._scorer.body

@@ -33,7 +33,7 @@ class Scores(NamedTuple):
     Attributes:
         foci: On bins, at the size of a small lesion.
         regions: On cells, over about 30 mm.
-        region_errors: The same in the volume's units.
+        region_errors: The same in the volume's units, and a little sharper.
         noise: The standard deviation behind `foci`.
         air: A value that is small beside the volume's uptake.
     """
@@ -71,8 +71,8 @@ class Scorer:
         foci = steady / unit
         below, spread, above = _spreads(foci.take(self._bins))
         foci *= np.where(foci > 0, 1 / above, 1 / below) * self.body
-        noise, region_errors = unit * root * spread, regional(error)
-        regions = region_errors / regional(noise)
+        noise, region_errors = unit * root * spread, smoothed(binned(error, CELL))
+        regions = box_mean(region_errors) / regional(noise)
         below, _, above = _spreads(regions.take(self._cells))
         return Scores(foci, regions / np.where(regions > 0, above, below), region_errors, noise, air)
 

@@ -118,7 +118,9 @@ def _figure(each: Examination) -> Figure:
         axes.axhline(0, color="0.85", linewidth=0.8, zorder=0)
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
-    legend = figure.legend(figure.axes[0].lines[:-1], list(each.curves), loc="outside upper center", ncols=4, frameon=False)
+    legend = figure.legend(
+        figure.axes[0].lines[:-1], list(each.curves), loc="outside upper center", ncols=4, frameon=False
+    )
     figure.supxlabel("Minutes" if each.times else "Frame or gate", fontsize=10)
     for text in (*legend.get_texts(), figure.supylabel(f"Mean {each.units}", fontsize=10)):
         text.set_parse_math(False)

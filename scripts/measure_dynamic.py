@@ -1,0 +1,245 @@
+"""Joint denoising beside its peers, on simulated dynamic and gated scans: the tables of docs/dynamic.md."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from petdenoise.denoising.joint.components import Components
+from petdenoise.denoising.model import Model, load_model
+from petdenoise.denoising.series import denoise_scan
+from petdenoise.denoising.volume import denoise_volume
+from petdenoise.evaluation.dynamic.graphical import Input, patlak_slope
+from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
+from petdenoise.evaluation.metrics.fidelity import psnr
+from petdenoise.evaluation.safety.invention import LENGTH_MM, count_false_foci
+from petdenoise.measures.roi import Mask
+from petdenoise.scans import Scan
+from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.geometry.smoothing import blur
+from petdenoise.scans.scan import Volume
+from petdenoise.simulation.cohort import Phantoms
+from petdenoise.simulation.dynamic.cohort import Series
+from petdenoise.simulation.dynamic.kinetics import BLOOD, Kinetics
+from petdenoise.simulation.dynamic.subjects import Subject
+from petdenoise.simulation.scanner import Scanner
+
+SEEDS = {"validation": 100, "test": 900}
+# Subjects take these in turn.
+SCANNERS = (
+    Scanner(counts=30_000, modelled_mm=4.5, iterations=2, subsets=21, filter_mm=2.0, axial_filter_mm=2.0),
+    Scanner(counts=30_000),
+)
+_BODY = Phantoms(anatomy="body", count=1, dose=0.25, spacing=(4.0,) * 3, lesions=15)
+_FULL = replace(_BODY, dose=1.0)
+SCENES = {
+    "Body, 25%": Series(_BODY),
+    "Body, 100%": Series(_FULL),
+    "Brain, 25%": Series(replace(_BODY, anatomy="brain", spacing=(3.0,) * 3, lesions=7)),
+    "Back-projected, 100%": Series(_FULL),
+    "Moves once, 25%": Series(_BODY, moves=True),
+    "Respiratory, 100%": Series(_FULL, "respiratory"),
+    "Cardiac, 100%": Series(_FULL, "cardiac"),
+    "No lesions, 25%": Series(replace(_BODY, lesions=0)),
+    "No lesions, respiratory, 100%": Series(replace(_FULL, lesions=0), "respiratory"),
+    "No lesions, respiratory, 25%": Series(replace(_BODY, lesions=0), "respiratory"),
+}
+_EARLY_S, _LATE_S, _FIT_FROM_MIN, _FIRST_PASS_S = 180, 1800, 10, 60
+# The regions that trap the tracer. Elsewhere the slope is near zero, and its relative error means little.
+_TRAPPING = ("soft tissue", "myocardium", "bone", "cortex", "deep grey matter", "white matter", "cerebellum")
+_HYPR_MM, _RANKS, _MOVING_MM = (6, 10, 16, 24), (2, 3, 4, 6, 8), 4.0
+
+
+class Value(NamedTuple):
+    """A figure is the sum of all subjects' amounts over the sum of their weights."""
+
+    name: str
+    amount: float
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Case:
+    subject: Subject
+    raw: Volume
+    truth: Volume
+
+    @property
+    def spacing(self) -> tuple[float, float, float]:
+        return self.subject.frames[0].spacing
+
+    def curve(self, frames: Volume, masks: list[Mask]) -> Curve:
+        return np.array([frame[mask].mean() for frame, mask in zip(frames, masks, strict=True)], float)
+
+    def lesions(self) -> dict[int, list[Mask]]:
+        """By label, each frame's mask; of the lesions that stay in the field."""
+        labels = range(1, int(self.subject.frames[0].lesions.max()) + 1)
+        masks = {label: [frame.lesions == label for frame in self.subject.frames] for label in labels}
+        return {label: each for label, each in masks.items() if all(mask.any() for mask in each)}
+
+    def psnr(self, frames: Volume) -> float:
+        rows = zip(self.truth, frames, self.subject.frames, strict=True)
+        return float(np.mean([psnr(truth, frame, at.regions > 0) for truth, frame, at in rows if at.activity.any()]))
+
+
+def simulate(scene: str, seed: int, number: int) -> Case:
+    series, scanner = SCENES[scene], SCANNERS[number % len(SCANNERS)]
+    if scene.startswith("Back-projected"):
+        scanner = replace(scanner, iterations=0, filter_mm=6.0)
+    subject, rng = replace(series, phantoms=replace(series.phantoms, seed=seed)).draw(number)
+    scanner = replace(scanner, counts=scanner.counts * series.phantoms.dose)
+    images = [(each.reconstruct(), each.noise_free()) for each in subject.acquire(scanner, rng)]
+    return Case(subject, *map(np.stack, zip(*images, strict=True)))
+
+
+def frame_by_frame(frames: Volume, case: Case, model: Model) -> Volume:
+    return np.stack([denoise_volume(frame, axial_affine(case.spacing), model) for frame in frames])
+
+
+def best_hypr(case: Case) -> Volume:
+    """HYPR-LR with the filter that is best against the truth, and the sum of all frames as its composite."""
+    composite = np.maximum(np.average(case.raw, 0, case.subject.counts), 1e-3).astype(np.float32)
+
+    def hypr(width_mm: float) -> Volume:
+        detail = composite / blur(composite, case.spacing, width_mm)
+        return np.stack([detail * blur(frame, case.spacing, width_mm) for frame in case.raw])
+
+    return max(map(hypr, _HYPR_MM), key=case.psnr)
+
+
+def best_pca(case: Case) -> Volume:
+    """Noise-weighted temporal PCA at the rank that is best against the truth."""
+    noise = Components.of(case.raw).noise[:, np.newaxis].astype(np.float32)
+    rows = case.raw.reshape(len(noise), -1) / np.where(noise > 0, noise, 1)
+    vectors = np.linalg.eigh((rows @ rows.T).astype(float))[1].astype(np.float32)
+    kept = ((noise * vectors[:, -rank:]) @ (vectors[:, -rank:].T @ rows) for rank in _RANKS)
+    return max((each.reshape(case.raw.shape) for each in kept), key=case.psnr)
+
+
+def dynamic_values(case: Case, frames: Volume, with_slopes: bool) -> Iterator[Value]:
+    durations, brief, lesions = case.subject.durations, list(case.subject.brief), case.lesions()
+    ends, last = np.cumsum(durations), int(case.subject.frames[0].lesions.max())
+    for label, masks in lesions.items():
+        found, raw, true = (case.curve(each, masks) for each in (frames, case.raw, case.truth))
+        if brief and label == last:
+            yield Value("Brief lesion: bias while it shows, %", 100 * (found[brief].sum() / true[brief].sum() - 1))
+            continue
+        kind = "trapping" if label % 2 else "blood-like"
+        for name, part in (("early", ends <= _EARLY_S), ("late", ends > _LATE_S)):
+            yield Value(
+                f"Bias of {kind} lesions, {name}, %",
+                100 * ((found - true)[part] @ durations[part]) / (true[part] @ durations[part]),
+            )
+        yield Value(
+            "RMS error of lesions' curves, of raw",
+            *(np.sqrt(np.mean((each - true) ** 2)) / true.mean() for each in (found, raw)),
+        )
+    artery = [frame.mask("artery") for frame in case.subject.frames]
+    if all(mask.any() for mask in artery):
+        found, true = (case.curve(each, artery) for each in (frames, case.truth))
+        yield Value("Artery's peak, %", 100 * (found.max() / true.max() - 1))
+        yield Value("Artery's area, %", 100 * (found @ durations / (true @ durations) - 1))
+    if with_slopes:
+        yield from slope_values(case, frames)
+
+
+def slope_values(case: Case, frames: Volume) -> Iterator[Value]:
+    """All images get the same typical input function, so only the tissue's curves differ."""
+    durations, first = case.subject.durations, case.subject.frames[0]
+    times = FrameTimes((np.cumsum(durations) - durations) / 60, durations / 60, None)
+    blood = Input.of_region(Kinetics(np.random.default_rng(0), durations).curve(BLOOD), times)
+    body = first.regions > 0
+    found, raw, true = (
+        patlak_slope(each[:, body], blood, times.middles >= _FIT_FROM_MIN) for each in (frames, case.raw, case.truth)
+    )
+    regions = {name: first.mask(name) & (first.lesions == 0) for name in _TRAPPING}
+    regions["trapping lesions"] = (first.lesions % 2 == 1) & (first.lesions < first.lesions.max())
+    for name, mask in regions.items():
+        if mask.any():
+            yield Value(f"Patlak slope of {name}, %", 100 * (found[mask[body]].mean() / true[mask[body]].mean() - 1))
+    plain = ndimage.binary_erosion(first.mask("liver", "white matter") & (first.lesions == 0), iterations=2)[body]
+    for name, where in (("liver or white matter", plain), ("the whole body", slice(None))):
+        yield Value(f"Patlak voxel error in {name}, of raw", *(np.std((each - true)[where]) for each in (found, raw)))
+
+
+def gated_values(case: Case, frames: Volume) -> Iterator[Value]:
+    for masks in case.lesions().values():
+        yield Value(
+            "Lesions' uptake, %", 100 * (case.curve(frames, masks).mean() / case.curve(case.truth, masks).mean() - 1)
+        )
+        gates = (0, len(frames) // 2)
+        path = ndimage.binary_dilation(masks[gates[0]] | masks[gates[1]])
+        found, true = (
+            np.diff([_centre(each[gate], path) for gate in gates], axis=0)[0] * case.spacing
+            for each in (frames, case.truth)
+        )
+        if np.linalg.norm(true) > _MOVING_MM:
+            yield Value("Amplitude of motion, %", 100 * (found - true) @ true, true @ true)
+
+
+def _centre(frame: Volume, mask: Mask) -> Curve:
+    """Of what rises over half way from the mask's median to its peak."""
+    values = frame[mask]
+    return np.average(np.argwhere(mask), 0, np.maximum(values - (values.max() + np.median(values)) / 2, 1e-12))
+
+
+def false_foci(case: Case, frames: Volume, is_dynamic: bool) -> Iterator[Value]:
+    """In the first pass, most tissue has next to no uptake, so any speck is far above it."""
+    length = frames.shape[1] * case.spacing[0] / LENGTH_MM
+    for frame, truth, phantom, end in zip(
+        frames, case.truth, case.subject.frames, np.cumsum(case.subject.durations), strict=True
+    ):
+        if phantom.activity.any():
+            count = count_false_foci(
+                frame, SimpleNamespace(truth=truth, spacing=case.spacing, body=phantom.regions > 0)
+            )
+            when = ", first minute" if is_dynamic and end <= _FIRST_PASS_S else ""
+            yield Value(f"False foci in 11 cm of a frame{when}", count / length)
+
+
+def measure(scene: str, case: Case, model: Model) -> Iterator[tuple[str, Value]]:
+    series = SCENES[scene]
+    images = {"Raw": case.raw, "Frame by frame": frame_by_frame(case.raw, case, model)}
+    if series.phantoms.lesions:
+        images |= {"HYPR-LR": best_hypr(case), "PCA": (pca := best_pca(case))}
+        images["PCA, then frame by frame"] = frame_by_frame(pca, case, model)
+    images["Joint"] = denoise_scan(Scan(case.raw, axial_affine(case.spacing)), model).scan.voxels
+    base = case.psnr(images["Frame by frame"])
+    for method, frames in images.items():
+        values = [Value("PSNR over frame by frame, dB", case.psnr(frames) - base)]
+        if not series.phantoms.lesions:
+            values += false_foci(case, frames, series.kind == "dynamic")
+        elif series.kind == "dynamic":
+            values += dynamic_values(case, frames, with_slopes=not series.moves)
+        else:
+            values += gated_values(case, frames)
+        yield from ((method, value) for value in values)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=SEEDS, default="validation")
+    parser.add_argument("--subjects", type=int, default=4, help="in each scene")
+    parser.add_argument("--scenes", nargs="+", choices=SCENES, default=list(SCENES), metavar="NAME")
+    parser.add_argument("--model", default="default")
+    arguments = parser.parse_args()
+    model = load_model(arguments.model)
+    for scene in arguments.scenes:
+        sums: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
+        for number in range(arguments.subjects):
+            case = simulate(scene, SEEDS[arguments.split] + list(SCENES).index(scene), number)
+            for method, value in measure(scene, case, model):
+                sums[value.name][method] += value[1:]
+        methods = list(next(iter(sums.values())))
+        print(f"\n| {scene} | {' | '.join(methods)} |\n|{'---|' * (len(methods) + 1)}")
+        for name, by_method in sums.items():
+            print(f"| {name} | {' | '.join(f'{np.divide(*by_method[each]):.2f}' for each in methods)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,230 @@
+"""Series with known answers, through `denoise_scan` and the shipped model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter
+
+from petdenoise.denoising.joint import grids, region
+from petdenoise.denoising.model import IDENTITY, load_model
+from petdenoise.denoising.series import denoise_scan
+from petdenoise.denoising.volume import denoise_volume
+from petdenoise.errors import InputError
+from petdenoise.scans import Scan, large
+from petdenoise.scans.geometry.orientation import axial_affine
+
+AFFINE, SHAPE = axial_affine((4.0, 4.0, 4.0)), (24, 48, 48)
+Z, Y, X = np.indices(SHAPE)
+BODY = np.hypot(Y - 23.5, X - 23.5) < 19
+ORGAN = np.hypot(np.hypot(Y - 24, X - 16), Z - 6) < 8
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model()
+
+
+def blob(z, y=24, x=32):
+    return np.exp(-((Z - z) ** 2 + (Y - y) ** 2 + (X - x) ** 2) / (2 * 1.2**2))
+
+
+def kinetic(count):
+    """Tissue that fills, an organ that empties, and a lesion that goes on rising."""
+    time = np.linspace(0.2, 1, count).reshape(-1, 1, 1, 1)
+    shapes = [gaussian_filter(each.astype(float), 0.7) for each in (BODY, ORGAN)]
+    return np.sqrt(time) * shapes[0] + 4 * np.exp(-2 * time) * shapes[1] + 4 * time * blob(14)
+
+
+def steady(count):
+    return kinetic(2)[1:].repeat(count, axis=0)
+
+
+def counted(truth, noise=0.3, seed=0):
+    """Counts, slightly smoothed, with this relative noise where the truth is 1."""
+    counts = 0.14 / noise**2
+    drawn = np.random.default_rng(seed).poisson(counts * (truth + 0.01)) / counts
+    return gaussian_filter(drawn, (0, 0.55, 0.55, 0.55)).astype(np.float32)
+
+
+def expected(truth):
+    return gaussian_filter(truth + 0.01, (0, 0.55, 0.55, 0.55))
+
+
+def run(frames, model, **options):
+    return denoise_scan(Scan(frames.astype(np.float32), AFFINE), model, **options).scan.voxels
+
+
+def error(frames, truth, where=BODY):
+    return np.sqrt(np.mean(np.square(frames - expected(truth))[:, where]))
+
+
+def curve(frames, weights):
+    return np.tensordot(frames, weights / weights.sum(), 3)
+
+
+@pytest.mark.parametrize(("count", "most"), [(2, 0.95), (12, 0.65), (30, 0.55)])
+def test_frames_help_each_other_and_a_lesion_keeps_its_curve(model, count, most):
+    truth = kinetic(count)
+    raw = counted(truth)
+    result = run(raw, model)
+    alone = np.stack([denoise_volume(frame, AFFINE, model) for frame in raw[[0, -1]]])
+    assert error(result[[0, -1]], truth[[0, -1]]) < most * error(alone, truth[[0, -1]])
+    lesion = blob(14) > 0.5
+    for half in np.array_split(np.arange(count), 2):
+        assert curve(result, lesion)[half].sum() == pytest.approx(curve(raw, lesion)[half].sum(), rel=0.06)
+
+
+@pytest.mark.parametrize("series", [kinetic, steady])
+@pytest.mark.parametrize("when", [[5], [4, 5, 6], [0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11]])
+def test_a_focus_shows_in_the_frames_that_have_it_and_in_no_other(model, series, when):
+    truth, focus = series(12), blob(17, 32, 22)
+    truth[when] += 4 * focus
+    result = run(counted(truth, 0.2), model)
+    misses = curve(result - expected(truth), focus > 0.5) / curve(4 * focus[np.newaxis], focus > 0.5)
+    assert np.abs(misses).max() < 0.2
+
+
+def test_a_faint_broad_change_in_a_few_frames_is_kept(model):
+    truth, area = steady(20), np.hypot(np.hypot(Y - 32, X - 24), Z - 16) < 5
+    truth[9:11] += 0.4 * gaussian_filter(area.astype(float), 1)
+    assert np.abs(curve(run(counted(truth, 0.2), model) - expected(truth), area)).max() < 0.4 / 3
+
+
+def test_nothing_is_invented_in_plain_tissue(model):
+    truth = np.linspace(0.5, 1.5, 16).reshape(-1, 1, 1, 1) * BODY
+    result = gaussian_filter(run(counted(truth, 0.4), model), (0, 0.5, 0.5, 0.5))
+    assert (result / truth.max(axis=(1, 2, 3), keepdims=True)).max() < 1.4
+
+
+@pytest.mark.parametrize("organ_moves", [True, False])
+def test_a_lesion_moves_as_far_as_it_moves(model, organ_moves):
+    shifts = 3.5 * np.sin(np.pi * np.arange(8) / 8) ** 2
+    organs = [gaussian_filter((5 + organ_moves * shift > Z) * BODY.astype(float), 0.7) for shift in shifts]
+    truth = np.stack([BODY + organ + 5 * blob(13 + shift) for organ, shift in zip(organs, shifts, strict=True)])
+    result = run(counted(truth), model)
+    profiles = np.maximum(result[:, 10:21, 23:26, 31:34].mean(axis=(2, 3)) - 1.5, 0)
+    centres = profiles @ np.arange(10, 21) / profiles.sum(axis=1)
+    assert np.polyfit(shifts, centres, 1)[0] == pytest.approx(1, abs=0.1)
+    cores = np.stack([blob(13 + shift) > 0.5 for shift in shifts])
+    assert result[cores].mean() == pytest.approx(expected(truth)[cores].mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("moved_from", [7, 11])
+def test_a_patient_who_moves_once_leaves_no_ghost(model, moved_from):
+    truth = kinetic(12)
+    truth[moved_from:] = np.roll(truth[moved_from:], (3, -2), axis=(2, 3))
+    raw = counted(truth)
+    result = run(raw, model)
+    for place in (blob(14) > 0.5, blob(14, 27, 30) > 0.5):
+        assert np.abs(curve(result - expected(truth), place)).max() < 0.4
+    assert error(result[-1:], truth[-1:]) < 0.45 * error(raw[-1:], truth[-1:])
+
+
+def test_frames_that_are_empty_or_hold_single_counts(model):
+    truth = kinetic(10)
+    raw = counted(truth)
+    raw[0], raw[1] = 0, 30 * (np.random.default_rng(1).random(SHAPE) < 2e-4)
+    raw[2] = counted(0.02 * truth[2:3], 1.0)
+    result = denoise_scan(Scan(raw, AFFINE), model)
+    assert not result.out_of_range
+    assert not result.scan.voxels[0].any()
+    assert result.scan.voxels[1:3, BODY].mean() < 0.05
+    assert error(result.scan.voxels[3:], truth[3:]) < 0.3 * error(raw[3:], truth[3:])
+
+
+def test_back_projected_frames_of_which_the_first_are_noise_alone(model):
+    truth = kinetic(10)
+    truth[:2] = 0
+    noise = gaussian_filter(np.random.default_rng(0).normal(0, 1.5, truth.shape), (0, 0.55, 0.55, 0.55))
+    noise[:2] *= 10
+    raw = expected(truth) + noise
+    result = run(raw, model)
+    assert error(result[:2], truth[:2]) < 0.15 * error(raw[:2], truth[:2])
+    assert error(result[2:], truth[2:]) < 0.25 * error(raw[2:], truth[2:])
+    np.testing.assert_allclose(curve(result, BODY)[2:], curve(raw, BODY)[2:], rtol=0.02)
+
+
+def test_decay_correction_units_and_the_order_of_axes_make_no_difference(model):
+    raw, decay = counted(kinetic(8)), 2.0 ** -np.arange(8).reshape(-1, 1, 1, 1)
+    result = run(raw, model)
+    assert np.abs(run(1e-9 * decay * raw, model) / (1e-9 * decay) - result)[:, BODY].mean() < 0.01
+    turn = np.array([[0, 0, 1, 0], [0, -1, 0, 47], [1, 0, 0, 0], [0, 0, 0, 1]])
+    turned = denoise_scan(Scan(raw.transpose(0, 3, 2, 1)[:, :, ::-1].copy(), AFFINE @ turn), model).scan.voxels
+    assert np.abs(turned[:, :, ::-1].transpose(0, 3, 2, 1) - result).mean() < 1e-3
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_masks_and_padding_stay_even_if_only_some_frames_have_them(model, fill):
+    truth = kinetic(8)
+    raw, missing = counted(truth, 0.2), np.zeros(truth.shape, bool)
+    missing[:, :2] = missing[:, :, :14] = missing[6:, -4:] = True
+    raw[missing] = fill
+    result = run(raw, model)
+    np.testing.assert_array_equal(result[missing], raw[missing])
+    assert np.isfinite(result[~missing]).all()
+    for rim in (BODY & (Y == 14) & (Z > 1) & (Z < 20), BODY & (Y > 13) & (Z == 19)):
+        np.testing.assert_allclose(result[:, rim].mean(axis=1), raw[:, rim].mean(axis=1), rtol=0.05)
+    assert error(result[:6], truth[:6], ends := BODY & (Y > 13) & (Z > 19)) < 0.6 * error(raw[:6], truth[:6], ends)
+
+
+@pytest.mark.parametrize("when", [slice(None), slice(3, 4)])
+def test_an_extreme_focus_is_kept_and_harms_nothing_else(model, when):
+    truth = kinetic(8)
+    truth[when, 18, 32, 22] += 1e5
+    raw = counted(truth)
+    result = run(raw, model)
+    np.testing.assert_allclose(result[when, 18, 32, 22], raw[when, 18, 32, 22], rtol=0.01)
+    away = BODY & (np.hypot(np.hypot(Y - 32, X - 22), Z - 18) > 4)
+    assert error(result, truth, away) < 0.6 * error(raw, truth, away)
+
+
+def test_a_series_without_noise_hardly_changes(model):
+    truth = kinetic(6)
+    assert error(run(expected(truth), model), truth) < 0.01
+
+
+def test_copies_of_one_frame_come_out_about_as_that_frame_does(model):
+    raw = counted(steady(1))
+    assert np.abs(run(raw.repeat(3, axis=0), model) - denoise_volume(raw[0], AFFINE, model))[:, BODY].mean() < 0.04
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 48, 48), (2, 3, 5, 4), (5, 1, 1, 1)])
+def test_thin_and_tiny_series(model, shape):
+    raw = np.random.default_rng(0).normal(10, 1, shape)
+    assert run(raw, model).mean() == pytest.approx(raw.mean(), rel=0.02)
+
+
+def test_nothing_at_all_and_noise_alone(model):
+    assert not run(np.zeros((3, *SHAPE)), model).any()
+    with pytest.raises(InputError, match="far beyond"):
+        run(np.random.default_rng(0).random((3, *SHAPE)) < 2e-3, model)
+
+
+def test_strength_grain_and_progress(model):
+    raw, shares = counted(steady(4)), []
+    smooth = run(raw, model, grain=0, progress=shares.append)
+    np.testing.assert_allclose(run(raw, model, grain=0, strength=0.5), (raw + smooth) / 2, atol=1e-4)
+    plain = (slice(None), slice(16, 22), slice(28, 36), slice(16, 28))
+    assert smooth[plain].std() < run(raw, model)[plain].std() < run(raw, model, grain=1)[plain].std()
+    assert (shares, shares[-1]) == (sorted(shares), 1)
+
+
+def test_the_identity_changes_nothing_and_a_broken_model_is_refused():
+    raw = counted(kinetic(4))
+    np.testing.assert_array_equal(run(raw, IDENTITY), raw)
+    with pytest.raises(InputError, match="in the sum of its frames, total activity"):
+        run(raw, replace(IDENTITY, predict=lambda tile, spacing: 0.8 * tile[0]))
+
+
+def test_fine_voxels_in_thin_slabs_and_in_files_give_the_same(model, monkeypatch):
+    scan = Scan(counted(kinetic(6))[:, :23, :47], axial_affine((2.0, 1.5, 1.5)))
+    scan.voxels[3, 17, 32, 22] += 50
+    whole = denoise_scan(scan, model).scan.voxels
+    monkeypatch.setattr(region, "_SLAB_VOXELS", 1)
+    monkeypatch.setattr(grids, "_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(large, "SCAN_IN_MEMORY_BYTES", 1)
+    in_slabs = denoise_scan(scan, model).scan.voxels
+    assert not in_slabs.flags.owndata
+    assert np.abs(in_slabs - whole).mean() < 1e-4
+    assert whole[3, 17, 32, 22] == pytest.approx(scan.voxels[3, 17, 32, 22], rel=0.02)
