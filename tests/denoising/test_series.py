@@ -40,12 +40,13 @@ def test_summary_measures_noise_and_total_activity():
 
 
 @pytest.mark.parametrize("reuse_memory", [False, True])
-def test_each_frame_is_denoised_on_its_own(reuse_memory):
+def test_frames_keep_their_levels_and_the_source_is_overwritten_only_on_request(reuse_memory):
     frames = np.stack([0 * noisy(), noisy(), 50 * noisy()[::-1]])
     scan, shares = Scan(frames.copy(), AFFINE), []
     result = denoise_scan(scan, BLUR, reuse_memory=reuse_memory, progress=shares.append).scan.voxels
-    for frame, denoised in zip(frames, result, strict=True):
-        np.testing.assert_array_equal(denoised, denoise_scan(Scan(frame, AFFINE), BLUR).scan.voxels)
+    np.testing.assert_allclose(result.mean(axis=(1, 2, 3)), [0, 100, 5000], rtol=0.005)
+    assert result[2].std() < 0.2 * frames[2].std()
+    assert np.array_equal(scan.voxels, frames) != reuse_memory
     assert np.shares_memory(result, scan.voxels) == reuse_memory
     assert shares == sorted(shares)
     assert shares[-1] == 1

@@ -11,8 +11,10 @@ from monai.transforms import DivisiblePad, LoadImage, Orientation
 
 from petdenoise import InputError, denoise_volume, load_model
 from petdenoise.denoising.description import Description, Domain, Tiling
+from petdenoise.denoising.series import denoise_scan
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.resources import BUNDLE_ROOT, CONFIGS, MODELS
+from petdenoise.scans import Scan
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.scan import LPS_TO_RAS, reverse_axes
 from petdenoise.simulation import Scanner, body_phantom
@@ -50,7 +52,10 @@ def assert_close(result, expected):
 @pytest.mark.parametrize("frames", [None, 2])
 @pytest.mark.parametrize("channel_first", [False, True])
 def test_the_inferer_takes_what_loadimage_gives(config, network, scan, tmp_path, frames, channel_first):
-    low, command = (np.stack([each, 2 * each], -1) if frames else each for each in scan[:2])
+    low, command, _ = scan
+    if frames:
+        low = np.stack([low, 2 * low], -1)
+        command = denoise_scan(Scan(low.T, axial_affine(SPACING)), load_model(device="cpu")).scan.voxels.T
     nibabel.save(nibabel.Nifti1Image(low, AFFINE), tmp_path / "scan.nii")
     image = LoadImage(ensure_channel_first=channel_first)(tmp_path / "scan.nii")
     result = config.get_parsed_content("inferer")(image, network)

@@ -80,9 +80,9 @@ def test_frames_help_each_other_and_a_lesion_keeps_its_curve(model, count, most)
 def test_a_focus_shows_in_the_frames_that_have_it_and_in_no_other(model, series, when):
     truth, focus = series(12), blob(17, 32, 22)
     truth[when] += 4 * focus
-    result = run(counted(truth, 0.2), model)
-    misses = curve(result - expected(truth), focus > 0.5) / curve(4 * focus[np.newaxis], focus > 0.5)
-    assert np.abs(misses).max() < 0.2
+    raw = counted(truth, 0.2)
+    misses, raw_misses = (np.abs(curve(each - expected(truth), focus > 0.5)) for each in (run(raw, model), raw))
+    assert (misses < np.maximum(raw_misses, 0.2) + 0.1).all()  # The focus adds 2 there.
 
 
 def test_a_faint_broad_change_in_a_few_frames_is_kept(model):

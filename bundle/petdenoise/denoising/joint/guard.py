@@ -18,8 +18,8 @@ _RUNS = (1, 2, 3, 5, 9)
 _FOCUS_SD, _REGION_SD = (6.0, 7.0), (4.5, 6.0)
 # The fit may misjudge a structure by this share of the bend in its curve, if it rises this far over its surroundings.
 _OF_BEND, _BRIGHT = 0.8, (1.0, 2.0)
-# One that rises by this share stays raw if it bends by this many standard deviations more than its surroundings do.
-_RAISED, _OWN_BEND_SD = 0.3, (3.0, 4.5)
+# If it rises by this share, a spike in its curve counts this many times, as the fit shows only a part of it.
+_RAISED, _SPIKE_WEIGHT = 0.3, 1.7
 # Two frames count as similar from where the fit carries this share of one into the other.
 _LINKED = (0.02, 0.06)
 _FRAMES_AT_ONCE = 4
@@ -54,26 +54,30 @@ class Guard:
         highest, demanded[:], refuted[:] = np.zeros_like(frames[0]), 0, 0
         recent: deque[tuple[Volume, Volume]] = deque(maxlen=max(_RUNS))
 
-        def test(number: int) -> tuple[Volume, Volume]:
+        def test(number: int) -> tuple[Volume, Volume, Volume]:
             fit, smooth = (mixed(self._synthesis[number], each) for each in (self._components, self._smooth))
             scores = self._scorer(frames[number], fit, smooth)
-            frames[number], offsets[number] = self._earned(number, smooth, scores), scores.region_errors
-            return scores.foci, scores.regions
+            (frames[number], spikes), offsets[number] = self._bends(number, smooth, scores), scores.region_errors
+            return scores.foci, scores.regions, spikes
+
+        def refute(run: slice, sizes: Volume) -> None:
+            if (beyond := sizes > _FOCUS_SD[0]).any():
+                refuted[run] += neighbours(np.logical_or, binned(beyond.astype(np.float32), CELL) > 0)
+                np.maximum(highest, sizes, out=highest)
 
         for start in range(0, len(frames), _FRAMES_AT_ONCE):
             numbers = range(start, min(start + _FRAMES_AT_ONCE, len(frames)))
-            for last, scores in zip(numbers, in_threads(test, numbers), strict=True):
-                recent.appendleft(scores)
-                foci, regions = map(np.zeros_like, scores)
+            for last, (foci, regions, spikes) in zip(numbers, in_threads(test, numbers), strict=True):
+                refute(slice(last, last + 1), spikes)
+                recent.appendleft((foci, regions))
+                foci, regions = np.zeros_like(foci), np.zeros_like(regions)
                 for length, earlier in enumerate(recent, start=1):
                     foci += earlier[0]
                     regions += earlier[1]
                     if length in _RUNS:
                         scale, run = np.float32(length**-0.5), slice(last + 1 - length, last + 1)
                         demanded[run] = np.maximum(demanded[run], believed(np.abs(regions) * scale, _REGION_SD))
-                        if (beyond := (sizes := np.abs(foci) * scale) > _FOCUS_SD[0]).any():
-                            refuted[run] += neighbours(np.logical_or, binned(beyond.astype(np.float32), CELL) > 0)
-                            np.maximum(highest, sizes, out=highest)
+                        refute(run, np.abs(foci) * scale)
         offsets *= demanded
         if highest.any():
             self._keep_refuted(frames, believed(highest, _FOCUS_SD), refuted)
@@ -85,22 +89,26 @@ class Guard:
         for share, its in zip(shares, links, strict=True):
             np.maximum(share, places * self._to_bins(np.minimum(mixed(its, refuted), 1)), out=share)
 
-    def _earned(self, number: int, smooth: Volume, scores: Scores) -> Volume:
-        """The share for small structures whose curve bends sharply. The fit tends to round such a bend off."""
+    def _bends(self, number: int, smooth: Volume, scores: Scores) -> tuple[Volume, Volume]:
+        """The fit rounds off a sharp bend in a small structure's curve, so it is not trusted there.
+
+        Returns the share of the raw values for bright structures, and the scores of those that only this frame has.
+        """
         curves = self._synthesis
-        bend = curves[number] - (curves[max(number - 1, 0)] + curves[min(number + 1, len(curves) - 1)]) / 2
-        around, bend_around = self._to_bins(mixed(np.stack([curves[number], bend]), self._around))
-        level = np.maximum(around, 0) + scores.air
-        places = np.flatnonzero(smooth - around > _RAISED * level)
-        level, around, bend_around, smooth, noise = (
-            each.take(places) for each in (level, around, bend_around, smooth, scores.noise)
-        )
-        height, bends = smooth - around, bend @ self._smooth.reshape(len(bend), -1)[:, places]
+        others = [each for each in (number - 1, number + 1) if 0 <= each < len(curves)]
+        around = np.maximum(self._to_bins(mixed(curves[[number, *others]], self._around)), 0)
+        level = around[0] + scores.air
+        places = np.flatnonzero(smooth - around[0] > _RAISED * level)
+        level, smooth, noise = (each.take(places) for each in (level, smooth, scores.noise))
+        around = around.reshape(len(around), -1)[:, places]
+        height, beside = smooth - around[0], curves[others] @ self._smooth.reshape(len(self._smooth), -1)[:, places]
         # A bright one, such as an artery in the first pass, gets a steep form of Wiener's share.
-        doubt = _OF_BEND * np.minimum(np.abs(bends), height) * ramp(height / level, *_BRIGHT)
-        bright = 1 - 1 / (1 + np.minimum(doubt / noise, 100) ** 4)
-        # A fainter one must bend on its own, as a focus does that comes and goes.
-        own = np.minimum(np.abs(bends - bend_around * (1 + height / level)), height)
-        shares = np.zeros_like(scores.noise)
-        shares.flat[places] = np.maximum(bright, ramp(own / noise, *_OWN_BEND_SD))
-        return neighbours(np.maximum, shares) * self._scorer.body
+        bends = np.abs((smooth - beside).sum(axis=0)) / 2
+        doubt = _OF_BEND * np.minimum(bends, height) * ramp(height / level, *_BRIGHT)
+        # What it has over the height that the frames on both sides foretell, for these surroundings.
+        foretold = (beside - around[1:]) * level / (around[1:] + scores.air)
+        spike = height - np.maximum(foretold.max(axis=0), 0)
+        shares, spikes = np.zeros((2, *scores.noise.shape), np.float32)
+        shares.flat[places] = 1 - 1 / (1 + np.minimum(doubt / noise, 100) ** 4)
+        spikes.flat[places] = _SPIKE_WEIGHT * spike / noise
+        return neighbours(np.maximum, shares) * self._scorer.body, spikes * self._scorer.body
