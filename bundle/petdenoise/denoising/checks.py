@@ -96,7 +96,7 @@ def _scatter(frame: Volume, edges: Sequence[int], shape: tuple[int, ...]) -> NDA
     """From blocks a quarter as wide as the cubes. Their differences along all three axes hold hardly any anatomy."""
     steps = [max(edge // 4, 1) for edge in edges]
     blocks = binned(frame, steps) * np.float64(math.prod(steps))
-    for axis in np.flatnonzero(np.array(blocks.shape) > 1):
+    for axis in np.flatnonzero(np.array(blocks.shape) > 1).tolist():
         blocks = np.diff(blocks, axis=axis, append=blocks.take([-2], axis)) / math.sqrt(2)
     variances = np.square(blocks)
     for axis, (step, edge, count) in enumerate(zip(steps, edges, shape, strict=True)):

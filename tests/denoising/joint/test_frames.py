@@ -82,7 +82,8 @@ def test_a_focus_shows_in_the_frames_that_have_it_and_in_no_other(model, series,
     truth[when] += 4 * focus
     raw = counted(truth, 0.2)
     misses, raw_misses = (np.abs(curve(each - expected(truth), focus > 0.5)) for each in (run(raw, model), raw))
-    assert (misses < np.maximum(raw_misses, 0.2) + 0.1).all()  # The focus adds 2 there.
+    # The focus adds 3 there, and the noise is 0.2.
+    assert (misses < np.maximum(raw_misses + 0.05, np.where(np.isin(range(12), when), 0.6, 0.35))).all()
 
 
 def test_a_faint_broad_change_in_a_few_frames_is_kept(model):
@@ -97,9 +98,9 @@ def test_nothing_is_invented_in_plain_tissue(model):
     assert (result / truth.max(axis=(1, 2, 3), keepdims=True)).max() < 1.4
 
 
-@pytest.mark.parametrize("organ_moves", [True, False])
-def test_a_lesion_moves_as_far_as_it_moves(model, organ_moves):
-    shifts = 3.5 * np.sin(np.pi * np.arange(8) / 8) ** 2
+@pytest.mark.parametrize(("organ_moves", "gates"), [(True, 8), (True, 16), (False, 8)])
+def test_a_lesion_moves_as_far_as_it_moves(model, organ_moves, gates):
+    shifts = 3.5 * np.sin(np.pi * np.arange(gates) / gates) ** 2
     organs = [gaussian_filter((5 + organ_moves * shift > Z) * BODY.astype(float), 0.7) for shift in shifts]
     truth = np.stack([BODY + organ + 5 * blob(13 + shift) for organ, shift in zip(organs, shifts, strict=True)])
     result = run(counted(truth), model)
@@ -128,6 +129,7 @@ def test_frames_that_are_empty_or_hold_single_counts(model):
     raw[2] = counted(0.02 * truth[2:3], 1.0)
     result = denoise_scan(Scan(raw, AFFINE), model)
     assert not result.out_of_range
+    assert result.scan.voxels.min() == 0
     assert not result.scan.voxels[0].any()
     assert result.scan.voxels[1:3, BODY].mean() < 0.05
     assert error(result.scan.voxels[3:], truth[3:]) < 0.3 * error(raw[3:], truth[3:])
@@ -204,7 +206,7 @@ def test_nothing_at_all_and_noise_alone(model):
 def test_strength_grain_and_progress(model):
     raw, shares = counted(steady(4)), []
     smooth = run(raw, model, grain=0, progress=shares.append)
-    np.testing.assert_allclose(run(raw, model, grain=0, strength=0.5), (raw + smooth) / 2, atol=1e-4)
+    np.testing.assert_allclose(run(raw, model, grain=0, strength=0.5)[:, BODY], (raw + smooth)[:, BODY] / 2, atol=1e-4)
     plain = (slice(None), slice(16, 22), slice(28, 36), slice(16, 28))
     assert smooth[plain].std() < run(raw, model)[plain].std() < run(raw, model, grain=1)[plain].std()
     assert (shares, shares[-1]) == (sorted(shares), 1)

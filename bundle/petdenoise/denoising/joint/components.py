@@ -1,6 +1,7 @@
 """The few curves that most of a series is made of. They come from the voxels alone, so no frame times are needed."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -42,7 +43,7 @@ class Components:
     @classmethod
     def of(cls, frames: Volume) -> Self:
         """From binned frames, of which at least one is not empty."""
-        sizes = sum(np.abs(binned(frame, CELL)) for frame in frames)
+        sizes = reduce(np.add, (np.abs(binned(frame, CELL)) for frame in frames))
         weights = 1 / np.maximum(sizes / (_HOTTEST * tissue_level(sizes) or 1), 1)
         products, noise_products = np.zeros((2, len(frames), len(frames)))
         for start in range(0, frames.shape[1], 2 * CELL[0]):

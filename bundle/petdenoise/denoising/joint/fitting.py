@@ -68,7 +68,7 @@ class _Windows:
         # Single precision loses about a millionth of the mean square.
         squares = np.trace(products, axis1=-2, axis2=-1) + np.square(self._means).sum(axis=0)
         least = self._mean(ridge) + 10 * _TINY * squares + _TINY**2
-        products[..., *np.diag_indices(len(guides))] += least[..., np.newaxis]
+        products += np.multiply.outer(least, np.eye(len(guides), dtype=np.float32))
         self._inverse = np.linalg.inv(products)
 
     def fit(self, volume: Volume, with_mean: bool) -> Volume:

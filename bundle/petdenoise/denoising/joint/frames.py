@@ -65,6 +65,7 @@ def denoise_frames(
     weights = fit_components(bins, components.analysis, coarse, guides.first_raw, guides.moving)
     demands = None if model.bare else _guard(bins, weights, coarse, components)
     report(_GUARD_DONE)
+    floors = np.minimum(lowest * region.scale, 0).reshape(-1, 1, 1, 1)
     shape, synthesis = region.weights.shape, components.synthesis
     from_bins, from_cells = (
         Interpolation(each, shape) for each in (region.bin, np.multiply(region.bin, CELL).tolist())
@@ -77,7 +78,6 @@ def denoise_frames(
         if demands:
             for number, offsets in from_cells.where_not_zero(demands.offsets, slab):
                 result[number] += offsets
-        np.maximum(result, np.minimum(lowest, 0).reshape(-1, 1, 1, 1), out=result)
         result -= region.read((slice(None), slab))
         if demands:
             for number, shares in from_bins.where_not_zero(demands.shares, slab):
@@ -85,7 +85,8 @@ def denoise_frames(
         result *= region.weights[slab] * np.float32(strength * region.scale)
         for number, bits in masks.items():
             result[number] *= 1 - np.unpackbits(bits[slab], axis=-1, count=shape[-1])
-        region.frames[:, slab] += result
+        result += (target := region.frames[:, slab])
+        np.maximum(result, floors, out=target, where=np.isfinite(result))
 
     in_threads(apply, region.slabs)
     report(1.0)

@@ -92,22 +92,25 @@ class Guard:
     def _bends(self, number: int, smooth: Volume, scores: Scores) -> tuple[Volume, Volume]:
         """The fit rounds off a sharp bend in a small structure's curve, so it is not trusted there.
 
-        Returns the share of the raw values for bright structures, and the scores of those that only this frame has.
+        Returns the share of the raw values for bright structures, and the scores of those that only this frame has or lacks.
         """
         curves = self._synthesis
         others = [each for each in (number - 1, number + 1) if 0 <= each < len(curves)]
         around = np.maximum(self._to_bins(mixed(curves[[number, *others]], self._around)), 0)
         level = around[0] + scores.air
-        places = np.flatnonzero(smooth - around[0] > _RAISED * level)
+        beside = mixed(curves[others], self._smooth)
+        # A structure that is missing from this frame alone shows in both of its neighbours.
+        is_missing = (beside - around[1:] > _RAISED * (around[1:] + scores.air)).all(axis=0)
+        places = np.flatnonzero((smooth - around[0] > _RAISED * level) | is_missing)
         level, smooth, noise = (each.take(places) for each in (level, smooth, scores.noise))
-        around = around.reshape(len(around), -1)[:, places]
-        height, beside = smooth - around[0], curves[others] @ self._smooth.reshape(len(self._smooth), -1)[:, places]
+        around, beside = (each.reshape(len(each), -1)[:, places] for each in (around, beside))
+        height = smooth - around[0]
         # A bright one, such as an artery in the first pass, gets a steep form of Wiener's share.
         bends = np.abs((smooth - beside).sum(axis=0)) / 2
-        doubt = _OF_BEND * np.minimum(bends, height) * ramp(height / level, *_BRIGHT)
-        # What it has over the height that the frames on both sides foretell, for these surroundings.
+        doubt = _OF_BEND * np.clip(height, 0, bends) * ramp(height / level, *_BRIGHT)
+        # How far it is from the heights that the frames on both sides foretell, for these surroundings.
         foretold = (beside - around[1:]) * level / (around[1:] + scores.air)
-        spike = height - np.maximum(foretold.max(axis=0), 0)
+        spike = np.maximum(height - np.maximum(foretold.max(axis=0), 0), foretold.min(axis=0) - height)
         shares, spikes = np.zeros((2, *scores.noise.shape), np.float32)
         shares.flat[places] = 1 - 1 / (1 + np.minimum(doubt / noise, 100) ** 4)
         spikes.flat[places] = _SPIKE_WEIGHT * spike / noise

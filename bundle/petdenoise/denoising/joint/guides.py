@@ -81,9 +81,7 @@ class GuideMaker:
         in_threads(add, region.slabs)
         raw, first_raw = sums[0], binned(sums[0], region.bin).copy()
         if motion:
-            raw = sum(
-                weight * motion.aligned(region.read(number), number) for number, weight in enumerate(composites[0])
-            )
+            raw = motion.aligned(map(region.weighted_sum, motion.members * composites[0]))
         first, measures = self._first(raw)
         if np.allclose(first, raw, rtol=_UNCHANGED, atol=_UNCHANGED):
             return Guides(measures, first_raw)
@@ -91,7 +89,7 @@ class GuideMaker:
             first += self._supported(raw, first) * (raw - first)
         grain = grain_shares(raw - first, first, region.spacing, Body(raw).tissue, self.grain) if self.grain else None
         if motion:
-            curves = components.curves[:, :moving]
+            curves = motion.members @ (components.curves[:, :1] * components.curves[:, :moving])
             images[:moving] = _moving_components(motion.placed(first), curves, first.shape)
             if grain is not None:
                 grain = _moving_components(motion.placed(grain * first, sharp=False), curves, first.shape)
@@ -128,10 +126,10 @@ class GuideMaker:
 
 
 def _moving_components(placed: Iterable[Volume], curves: Matrix, shape: tuple[int, ...]) -> Volume:
-    """The components of a series in which the sum of all frames only moves."""
+    """The components of a series in which one volume only moves. `curves` has each place's share of each."""
     components = new_array((curves.shape[1], *shape))
     components[:] = 0
-    for shares, volume in zip((curves[:, :1] * curves).astype(np.float32), placed, strict=True):
+    for shares, volume in zip(curves.astype(np.float32), placed, strict=True):
         for component, share in zip(components, shares, strict=True):
             component += share * volume
     return components

@@ -3,8 +3,9 @@
 A plain sum of gates smears a small lesion. Aligned first, the sum shows it with all its counts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -26,7 +27,8 @@ _BLOCK, _STRAIN = (2, 2, 2), 0.08
 _ROUNDS, _SOLVER_STEPS = 6, 60
 # In tissue levels: what is added under the root that evens out the noise, and where the patient begins.
 _AIR, _INSIDE = 0.1, 0.3
-_SLAB = 16
+# Each phase costs three moves of a volume, so more frames than this share theirs.
+_MOST_PHASES, _SLAB = 10, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +36,13 @@ class Motion:
     """What lies at a place in the mean position lies, in each frame, further by its phase times the field.
 
     Attributes:
-        phases: For each frame. Their mean is 0 and their standard deviation 1.
+        phases: In standard deviations from their mean.
+        members: `(phases, frames)`: 1 where a frame has that phase.
         field: `(3, slices, rows, columns)` in voxels, on blocks of `block` voxels.
     """
 
     phases: Volume
+    members: Volume
     field: Volume
     block: list[int]
 
@@ -68,14 +72,24 @@ class Motion:
         first, last = (float(np.mean(np.square(each[inside]))) for each in (before, after))
         if first - last < _LEAST_EXPLAINED * (first - noise**2):
             return None
-        return cls(flow.phases, flow.field * cell.reshape(3, 1, 1, 1).astype(np.float32), (cell * _BLOCK).tolist())
+        steps = np.arange(len(frames))
+        if len(frames) > _MOST_PHASES:
+            steps = np.rint((_MOST_PHASES - 1) * (flow.phases - flow.phases.min()) / np.ptp(flow.phases))
+        members = (np.unique(steps)[:, np.newaxis] == steps).astype(np.float32)
+        return cls(
+            members @ flow.phases / members.sum(axis=1),
+            members,
+            flow.field * cell.reshape(3, 1, 1, 1).astype(np.float32),
+            (cell * _BLOCK).tolist(),
+        )
 
-    def aligned(self, frame: Volume, number: int) -> Volume:
-        """A frame in the mean position. Each value is that of the nearest voxel, so the noise stays as it was."""
-        return _shifted(frame, self.phases[number] * self.field, self.block, order=0)
+    def aligned(self, volumes: Iterable[Volume]) -> Volume:
+        """The sum of one volume for each phase, in the mean position. Nearest values keep the noise as it is."""
+        pairs = zip(volumes, self.phases, strict=True)
+        return reduce(np.add, (_shifted(volume, phase * self.field, self.block, order=0) for volume, phase in pairs))
 
     def placed(self, volume: Volume, sharp: bool = True) -> Iterator[Volume]:
-        """A volume in the mean position, moved to where each frame has it.
+        """A volume in the mean position, moved to where each phase has it.
 
         Args:
             sharp: Use a spline, which keeps small foci bright. Linear interpolation is faster.
@@ -101,7 +115,7 @@ class _Flow:
         pairs = zip(self._roots, self.phases, strict=True)
         aligned = np.stack([_shifted(root, phase * self.field, _BLOCK, order=1) for root, phase in pairs])
         mean = mixed(self._weights, aligned)
-        return aligned - mean, np.stack(np.gradient(mean))
+        return aligned - mean, np.array(np.gradient(mean))
 
     def improve(self) -> None:
         from scipy.sparse.linalg import LinearOperator, cg

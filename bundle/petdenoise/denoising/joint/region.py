@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -85,6 +86,9 @@ class Region:
         """A scaled copy of a frame, or of a slab of all frames, with zeros for values that are not finite."""
         voxels = np.divide(self.frames[index], self.scale, order="C")
         return voxels if np.isfinite(voxels).all() else only_finite(voxels, copy=False)
+
+    def weighted_sum(self, weights: Volume) -> Volume:
+        return reduce(np.add, (weights[number] * self.read(number) for number in np.flatnonzero(weights).tolist()))
 
     def survey(self) -> tuple[Volume, Volume, dict[int, NDArray[np.uint8]]]:
         """The binned frames; each frame's lowest value; and as packed bits, the masks that single frames have."""

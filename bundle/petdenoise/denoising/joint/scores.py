@@ -62,7 +62,7 @@ class Scorer:
         error, sample = raw - fit, raw.take(self._bins)
         smooth_error, air = smoothed(error), np.float32(_AIR * np.abs(sample).mean() + _TINY)
         # Back-projection's noise does not fall with the uptake, so its negative values raise the floor.
-        level = np.maximum(smooth_fit, 0) + np.float32(air - min(np.quantile(sample, 0.001), 0))
+        level = np.maximum(smooth_fit, 0) + np.float32(air - min(float(np.quantile(sample, 0.001)), 0.0))
         root = np.sqrt(level)
         # On the fourth root, sparse counts have shorter tails. Small errors keep their size.
         steady = 4 * root * (np.sqrt(np.sqrt(np.maximum(1 + smooth_error / level, _DEEPEST))) - 1)

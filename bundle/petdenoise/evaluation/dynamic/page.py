@@ -67,7 +67,7 @@ def _regions(each: Examination) -> Iterator[dict[str, object]]:
             curve = curves[region]
             slopes, base_slopes = (each.slopes.get(name, {}).get(region, (math.nan,) * 2) for name in (image, first))
             values = (
-                _change(weights @ curve, weights @ base),
+                _change(float(weights @ curve), float(weights @ base)),
                 _change(curve.max(), base.max()),
                 _rms_percent(curve, base),
                 *(slopes[0], _change(slopes[0], base_slopes[0]), slopes[1], _change(slopes[1], base_slopes[1])),

@@ -102,8 +102,9 @@ def new_dicom_source(
     durations = np.broadcast_to(duration_s, frames).tolist()
     starts = [0.0] * frames if gated else np.cumsum([0, *durations]).tolist()
     if gated:
-        gates = {"NumberOfRRIntervals": 1, "NumberOfTimeSlots": frames, "BeatRejectionFlag": "N"}
-        common = common.updated(SeriesType="GATED\\IMAGE", **gates)
+        common = common.updated(
+            SeriesType="GATED\\IMAGE", NumberOfRRIntervals=1, NumberOfTimeSlots=frames, BeatRejectionFlag="N"
+        )
     elif frames > 1:
         common = common.updated(SeriesType="DYNAMIC\\IMAGE", NumberOfTimeSlices=frames)
 
