@@ -92,7 +92,7 @@ class Guard:
     def _bends(self, number: int, smooth: Volume, scores: Scores) -> tuple[Volume, Volume]:
         """The fit rounds off a sharp bend in a small structure's curve, so it is not trusted there.
 
-        Returns the share of the raw values for bright structures, and the scores of those that only this frame has or lacks.
+        Returns the share of raw values for bright structures, and scores for those that only this frame has or lacks.
         """
         curves = self._synthesis
         others = [each for each in (number - 1, number + 1) if 0 <= each < len(curves)]
