@@ -21,6 +21,7 @@ BUNDLE = ["python", "-m", "monai.bundle"]
 INPUTS = {
     "denoising.md": {"scans": "series"},
     "distribution.md": {"scans": "low"},
+    "dynamic.md": {},
     "evaluation.md": {"full": "full", "low": "low", "denoised": "low", "scans": "series"},
     "reader-studies.md": {"full": "full", "denoised": "low", "ct": "ct"},
     "simulation.md": {"scans": "series"},

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from petdenoise.cli import curves
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--report", action="store_true", help="add a before, after and difference page for each scan")
     parser.add_argument("--again", action="store_true", help="also denoise scans that petdenoise has already denoised")
+    curves.add_arguments(parser, with_regions=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -69,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
             device=arguments.device,
             extras=dict(arguments.extras),
             again=arguments.again,
-            report=report,
+            report=curves.added_to(report, arguments),
             observer=Console(),
         )
     finally:

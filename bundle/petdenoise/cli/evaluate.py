@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from petdenoise.cli import curves
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--nema-ratio", type=float, metavar="R", help="a NEMA phantom's filling ratio, for contrast recovery")
     add("--challenge", action="store_true", help="add the Ultra-low Dose PET challenge's measures")
+    curves.add_arguments(parser)
 
 
 def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +54,7 @@ def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from petdenoise.evaluation.evaluate import evaluate
+    from petdenoise.evaluation.inputs.grids import HasFramesError
     from petdenoise.evaluation.report.findings import in_words
 
     request = request_from(
@@ -62,7 +65,10 @@ def run(arguments: argparse.Namespace) -> int:
         amyloid_cutoff=arguments.amyloid,
         nema_ratio=arguments.nema_ratio,
     )
-    print(in_words(evaluate(request, arguments.out, challenge=arguments.challenge)))
+    try:
+        print(in_words(evaluate(request, arguments.out, challenge=arguments.challenge)))
+    except HasFramesError:
+        print(curves.evaluate(request, arguments))
     print(f"Report: {arguments.out / 'report.html'}")
     return 0
 

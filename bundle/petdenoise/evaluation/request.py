@@ -1,6 +1,6 @@
 """What to evaluate, and the files of each case."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -103,7 +103,7 @@ class CaseFiles:
     extras: dict[str, ScanFiles] = field(default_factory=dict)
 
 
-def find_cases(request: Request) -> list[CaseFiles]:
+def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_volume) -> list[CaseFiles]:
     """Pair all files and check their grids, so that a mistake shows before any long work."""
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
@@ -122,7 +122,7 @@ def find_cases(request: Request) -> list[CaseFiles]:
         others = {name: scan.files for name, scan in comparison.results.items()}
         others |= {LOW: comparison.source.files} if low else {}
         for each in (reference.files, *others.values()):
-            require_volume(each)
+            require(each)
             require_geometry(each.path, each.affine, FINEST_VOXEL_MM)
             require_same_grid(reference.files, each)
         cases.append(

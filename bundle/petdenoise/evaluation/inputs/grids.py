@@ -10,9 +10,13 @@ FEWEST_VOXELS = 8
 FINEST_VOXEL_MM = 0.1
 
 
+class HasFramesError(InputError):
+    """`evaluation.dynamic` takes such scans."""
+
+
 def require_volume(scan: ScanFiles) -> None:
     if len(scan.shape) > 3:
-        raise InputError(scan.path, "is dynamic or gated", "Give one frame, or the frames' sum")
+        raise HasFramesError(scan.path, "is dynamic or gated", "Give one frame, or the frames' sum")
     if min(scan.shape) < FEWEST_VOXELS:
         raise InputError(scan.path, f"is under {FEWEST_VOXELS} voxels thick", "Give a whole 3D scan")
 
