@@ -114,11 +114,15 @@ def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
     methods = {name: Listing.beside(references, at) for name, at in request.methods.items() if isinstance(at, Path)}
-    return paired_cases(request, references, low, methods)
+    return paired_cases(request, references, low, methods, require)
 
 
 def paired_cases(
-    request: Request, references: Listing, low: Listing | None, methods: Mapping[str, Listing]
+    request: Request,
+    references: Listing,
+    low: Listing | None,
+    methods: Mapping[str, Listing],
+    require: Callable[[ScanFiles], None] = require_volume,
 ) -> list[CaseFiles]:
     comparisons = pair_results(references, low, methods, request.subset)
     wanted = [comparison.reference for comparison in comparisons]
