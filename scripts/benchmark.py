@@ -153,6 +153,7 @@ def commands(bench: Bench) -> Iterator[Row]:
         "The bundle's inference, DICOM": lambda name: bench.time(
             *bundle, "--dataset_dir", bench.scan(name), "--output_dir", out
         ),
+        "MONAI's import alone": lambda name: bench.time(sys.executable, "-c", "import monai.bundle"),
         "`inspect`, DICOM": lambda name: bench.time(*PETDENOISE, "inspect", bench.scan(name)),
         "`convert --suv`, DICOM to .nii.gz": lambda name: bench.time(
             *PETDENOISE, "convert", bench.scan(name), out / "suv.nii.gz", "--suv"
@@ -182,6 +183,10 @@ def comparisons(bench: Bench, name: str) -> Iterator[Row]:
     for command in ("evaluate", "study create"):
         cost = bench.time(*PETDENOISE, *command.split(), reference, test, "--out", bench.output)
         yield f"`{command}`, one {name}, {bench.size(name)}", str(cost)
+    cost = bench.time(
+        *PETDENOISE, "evaluate", reference, test, "--low", bench.scan(name, ".nii.gz"), "--out", bench.output
+    )
+    yield "The same `evaluate` with `--low`", str(cost)
 
 
 def peers(bench: Bench) -> Iterator[Row]:

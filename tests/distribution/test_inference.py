@@ -7,13 +7,16 @@ import pydicom
 import pytest
 import torch
 from monai.bundle import ConfigParser, run
+from monai.data import MetaTensor
 
 from node.harness import LOOPBACK, free_port, loopback_only, write_series
+from petdenoise.denoising.model import load_model, load_network
 from petdenoise.errors import InputError, cause_behind
 from petdenoise.jobs.batch import denoise_path
 from petdenoise.resources import BUNDLE_ROOT, CONFIGS
 from petdenoise.scans import Scan, read_scan, write_scan
 from petdenoise.scans.scan import reverse_axes
+from petdenoise.workflows.inferer import ScanInferer
 
 CONFIG = str(CONFIGS / "inference.json")
 OBLIQUE = np.array([[0.0, 3, 0.3, 5], [4, 0, 0, -7], [0, -0.45, 2, 9], [0, 0, 0, 1]])
@@ -57,6 +60,17 @@ def test_the_bundle_gives_the_commands_result(tmp_path, own, own_model):
         assert_same_result(bundle / name, command / name, source / name)
     first, second = (pydicom.dcmread(folder / "series" / "00001.dcm") for folder in (bundle, command))
     assert first.SOPInstanceUID == second.SOPInstanceUID
+
+
+@pytest.mark.parametrize("change", [None, "weights", "gate"])
+def test_the_exported_graph_stands_in_only_for_an_unchanged_network(change):
+    model, network, sizes = load_model(device="cpu"), load_network(BUNDLE_ROOT / "models"), []
+    network.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
+    if change == "weights":
+        network.head.weight.data *= 1.01
+    network.showing.shown_odds -= 0.2 * (change == "gate")
+    ScanInferer(model)(MetaTensor(torch.rand(1, 48, 48, 48) + 1, torch.diag(torch.tensor([3.0, 3, 3, 1]))), network)
+    assert (max(sizes) >= 48**3) == bool(change)
 
 
 def test_a_bad_scan_does_not_stop_the_others_and_a_second_run_does_what_is_left(tmp_path, capsys):

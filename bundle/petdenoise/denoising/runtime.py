@@ -5,11 +5,13 @@ import itertools
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -26,6 +28,7 @@ MEASURED_ZERO = 1e-6
 """What stands for a voxel without counts, for a network that takes zero as not measured."""
 
 _FEWEST_FEATURES = 16
+_COMPILED: WeakSet[Any] = WeakSet()
 
 
 def import_openvino() -> ModuleType:
@@ -54,6 +57,7 @@ def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
         _narrow_inner_layers(graph)
         precision = openvino.Type.dynamic  # As the graph says.
     compiled = core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": precision, "ENABLE_HYPER_THREADING": True})
+    _COMPILED.add(compiled)
     names = {name for port in compiled.inputs for name in port.names}
 
     def predict(tile: Volume, spacing: Spacing) -> Volume:
@@ -65,6 +69,13 @@ def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
         return np.asarray(outputs[0][0, 0])
 
     return predict
+
+
+def release_memory() -> None:
+    """Give back the working memory of the compiled networks. Their next tile takes it again."""
+    for compiled in list(_COMPILED):
+        with suppress(RuntimeError):  # Another thread is using this one.
+            compiled.release_memory()
 
 
 def _narrow_inner_layers(graph: Any) -> None:

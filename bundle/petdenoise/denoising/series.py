@@ -82,13 +82,13 @@ def denoise_scan(
     if is_mostly_negative(before):
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
 
-    voxels = frames.astype(np.float32, copy=False) if reuse_memory else copy_of(frames)
     domain, seen, shared = loaded.description.domain, before[0], (scan.affine, loaded, strength, channels, progress)
     if len(frames) > 1:
+        voxels = frames.astype(np.float32, copy=False) if reuse_memory else copy_of(frames)
         seen = denoise_frames(voxels, *shared, grain=grain, subject=location(scan)) or seen
     else:
-        require_counts(location(scan), voxels[0], scan.affine, seen, domain)
-        denoise_volume(voxels[0], *shared, grain=grain, reuse_memory=True, noise=seen.noise)
+        require_counts(location(scan), frames[0], scan.affine, seen, domain)
+        voxels = denoise_volume(frames[0], *shared, grain=grain, reuse_memory=reuse_memory, noise=seen.noise)[None]
     out_of_range = outside_domain(seen, scan.spacing, domain)
     derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(frames), out_of_range)
     method = describe_method(loaded, strength, grain)
@@ -110,7 +110,7 @@ def with_result(source: Scan, seen: Scan, denoised: Denoised, voxels: Volume, pi
         details = f"{derivation.details} With a changed config ({marks}): {', '.join(pipeline['steps'])}."
         derivation = replace(derivation, details=details)
         method["settings"] = method["settings"] | {"pipeline": pipeline}
-    elif _are_same(seen, source) and _are_same(source.with_voxels(voxels), denoised.scan):
+    elif is_untouched(source, seen, denoised, source.with_voxels(voxels)):
         # No step stands between the source and the result, so its checks hold. The inferer's scan had no headers.
         return _recorded(
             identified(source), voxels, derivation, method, denoised.checks, denoised.out_of_range, denoised.notes
@@ -119,6 +119,11 @@ def with_result(source: Scan, seen: Scan, denoised: Denoised, voxels: Volume, pi
     return _checked(
         identified(source), _measure_source(source), voxels, derivation, method, denoised.out_of_range, remedy
     )
+
+
+def is_untouched(source: Scan, seen: Scan, denoised: Denoised, result: Scan) -> bool:
+    """Whether no step changed the scan before it was denoised, and none has changed the result since."""
+    return _are_same(seen, source) and _are_same(result, denoised.scan)
 
 
 def already_denoised(subject: object) -> InputError:
@@ -142,7 +147,9 @@ def _measure_source(scan: Scan) -> list[Measures]:
 
 
 def _are_same(one: Scan, other: Scan) -> bool:
-    return np.allclose(one.affine, other.affine) and np.array_equal(one.frames, other.frames, equal_nan=True)
+    """Bit for bit, so that NaN equals NaN."""
+    bits = (np.asarray(scan.frames, np.float32).view(np.uint32) for scan in (one, other))
+    return np.allclose(one.affine, other.affine) and np.array_equal(*bits)
 
 
 def _crc(voxels: Volume) -> str:

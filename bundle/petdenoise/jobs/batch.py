@@ -18,6 +18,7 @@ from petdenoise.denoising.record import (
     read_record,
     write_record,
 )
+from petdenoise.denoising.runtime import release_memory
 from petdenoise.denoising.series import Denoised, denoise_scan
 from petdenoise.denoising.volume import require_extras, require_settings
 from petdenoise.errors import InputError, memory_guard
@@ -221,6 +222,12 @@ class _Worker:
     def _is_finished(self, job: Job) -> bool:
         return not is_free(job.output) and is_done(job, self.loading.result(), self.strength, self.grain)
 
+    def _advance(self, share: float) -> None:
+        if self.observer:
+            self.observer.advanced(share)
+        if self.report and share == 1:
+            release_memory()  # A report needs the source beside the result, and they take the network's room.
+
     def _denoise(self, job: Job) -> Outcome:
         scan, extras, report = read_scan(job.files), read_extras(job.extras), self.report
         denoised = denoise_scan(
@@ -231,7 +238,7 @@ class _Worker:
             extras=extras,
             again=True,
             reuse_memory=not report,
-            progress=self.observer.advanced if self.observer else None,
+            progress=self._advance,
         )
         earlier = EarlierResult.at(job.output)
         replaced = save_result(job, denoised, extras, partial(report, scan, denoised.scan) if report else None)

@@ -99,4 +99,6 @@ class Scan:
 
 def only_finite(voxels: Volume, copy: bool = True) -> Volume:
     """The voxels with zero in place of NaN and infinity."""
-    return np.nan_to_num(voxels, copy=copy, nan=0.0, posinf=0.0, neginf=0.0)
+    result = np.array(voxels) if copy else voxels
+    np.copyto(result, 0, where=~np.isfinite(voxels))
+    return result

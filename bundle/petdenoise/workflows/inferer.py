@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
@@ -13,10 +14,14 @@ from petdenoise.denoising.series import denoise_scan
 from petdenoise.denoising.volume import require_settings
 from petdenoise.errors import InputError
 from petdenoise.scans import Scan
+from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.notes import location
+from petdenoise.scans.scan import Volume
 from petdenoise.workflows.network import Compiled
-from petdenoise.workflows.tensors import affines_of, as_frames, as_image
+from petdenoise.workflows.tensors import affines_of, as_frames
 from petdenoise.workflows.transforms import Origin
+
+_TRIAL_EDGE, _TRIAL_MM = 32, (3.0, 3.0, 3.0)
 
 
 class ScanInferer(Inferer):
@@ -42,17 +47,19 @@ class ScanInferer(Inferer):
             raise InputError("image", f"has the shape {tuple(inputs.shape)}", "Give a three-dimensional scan")
         if _has_frames_last(inputs):
             return self(inputs.movedim(-1, -4), network).movedim(-4, -1)  # type: ignore[arg-type, return-value]
-        model = self.model if isinstance(network, Compiled) else self.model.with_predictor(torch_predictor(network))
+        model = self.model if _is_exported(network, self.model) else self.model.with_predictor(torch_predictor(network))
         batch = inputs.as_tensor()[(None,) * (5 - inputs.ndim)]
         results = [
             self._denoise(Scan(as_frames(image), affine), model, Origin.of(inputs))
             for image, affine in zip(batch, affines_of(inputs, len(batch)), strict=True)
         ]
-        return MetaTensor(torch.stack(results).reshape(inputs.shape)).copy_meta_from(inputs)
+        # A copy, as later steps may work in place. It keeps the scans' layout, so that none has to be transposed.
+        stacked = torch.from_numpy(np.stack(results)).permute(0, 1, 4, 3, 2)
+        return MetaTensor(stacked.reshape(inputs.shape)).copy_meta_from(inputs)
 
-    def _denoise(self, scan: Scan, model: Model, origin: Origin | None) -> torch.Tensor:
+    def _denoise(self, scan: Scan, model: Model, origin: Origin | None) -> Volume:
         if origin is None:
-            return as_image(denoise_scan(scan, model, self.strength, grain=self.grain).scan.frames)
+            return denoise_scan(scan, model, self.strength, grain=self.grain).scan.frames
         origin.seen = replace(scan, derivation=origin.source.derivation)
         try:
             origin.denoised = denoise_scan(origin.seen, model, self.strength, grain=self.grain, extras=origin.extras)
@@ -60,7 +67,24 @@ class ScanInferer(Inferer):
             if error.subject != location(scan):
                 raise
             raise InputError(location(origin.source), error.cause, error.remedy) from None
-        return as_image(origin.denoised.scan.frames)
+        return origin.denoised.scan.frames
+
+
+def _is_exported(network: nn.Module, model: Model) -> bool:
+    """Whether the model's graph can stand in for the network, which on a CPU it does at twice the speed.
+
+    A user may have replaced `model.pt`, wrapped the network or trained it since. So both are tried on one small tile.
+    """
+    if isinstance(network, Compiled):
+        return True
+    if model.folder is None or not next(network.parameters()).is_cpu:
+        return False
+    tiling, rng = model.description.tiling, np.random.default_rng(0)
+    shape = tiling.window or -(-np.maximum(_TRIAL_EDGE, tiling.least) // tiling.multiple) * tiling.multiple
+    # Noise with a long tail holds foci of every height, so a changed gate shows too.
+    tile = blur(rng.lognormal(0, 1.5, (len(model.description.channels), *shape)), 1, (0, 2, 2, 2))
+    exported, given = (predict(tile.copy(), _TRIAL_MM) for predict in (model.predict, torch_predictor(network)))
+    return np.allclose(exported, given, rtol=1e-4, atol=1e-4)
 
 
 def _has_frames_last(image: MetaTensor) -> bool:

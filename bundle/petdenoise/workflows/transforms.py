@@ -8,7 +8,7 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from petdenoise.denoising.series import Denoised, with_result
+from petdenoise.denoising.series import Denoised, is_untouched, with_result
 from petdenoise.errors import InputError
 from petdenoise.jobs.batch import save_result
 from petdenoise.jobs.extras import read_extras
@@ -69,8 +69,10 @@ class RestoreGridd(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> Item:
         item = dict(data)
         for key in self.key_iterator(item):
-            if (origin := _origin(item, key)) and origin.seen:
-                frames = on_source_grid(_as_scan(item[key], origin), origin.seen, origin.source)
+            if (origin := _origin(item, key)) and origin.seen and origin.denoised:
+                result = _as_scan(item[key], origin)
+                is_in_place = is_untouched(origin.source, origin.seen, origin.denoised, result)
+                frames = result.frames if is_in_place else on_source_grid(result, origin.seen, origin.source)
                 affine = torch.from_numpy(reverse_axes(origin.source.affine))
                 item[key] = MetaTensor(as_image(frames), affine, meta={"origin": origin})
         return item
