@@ -142,9 +142,11 @@ def print_routine(scan: RealScan, models: Mapping[str, Model]) -> None:
     low, high = np.quantile(smooth[brain], (0.35, 0.75))
     grey, white = brain & (smooth < low), brain & (smooth > high)
 
-    def band(image: Volume) -> Volume:
-        return (blur(image, spacing, 8.0) - blur(image, spacing, 16.0))[brain]
+    def band(image: Volume, finest_mm: float = 8.0) -> Volume:
+        return (blur(image, spacing, finest_mm) - blur(image, spacing, 2 * finest_mm))[brain]
 
+    texture = (f"{band(raw, size).std() / raw[brain].mean():.1%} at {size} to {2 * size} mm" for size in (2, 4, 8, 16))
+    print(f"\nThe routine scan's texture: {', '.join(texture)}")
     noisy = [insert_noise(raw, spacing, dose, np.random.default_rng(0)) for dose in REAL_DOSES]
     filtered = [psnr(raw, best_gaussian(image, raw, spacing, head)[0], head) for image in noisy]
     gains = " | ".join(f"PSNR over the best Gaussian at {dose:.0%} (dB)" for dose in REAL_DOSES)
