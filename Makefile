@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: light setup demo test lint data model
+.PHONY: light setup demo test lint docs data model
 
 # Every command but `train`, without PyTorch.
 light: .venv/light
@@ -20,6 +20,10 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a web site, in site/.
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 # Downloads those of the public scans that ../shared/data lacks.
 data: light
