@@ -23,6 +23,7 @@ BUNDLE = ["python", "-m", "monai.bundle"]
 INPUTS = {
     "denoising.md": {"scans": "series"},
     "distribution.md": {"scans": "low"},
+    "dynamic.md": {},
     "evaluation.md": {"full": "full", "low": "low", "denoised": "low", "scans": "series", "halves": "../halves"},
     "evidence.md": {"scan": "series"},
     "reader-studies.md": {"full": "full", "denoised": "low", "ct": "ct"},

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from petdenoise.cli import curves
 from petdenoise.cli.train import add_frames_argument
 from petdenoise.errors import InputError
 
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="score without a full dose: REFERENCE holds halves, frames or gates, and each is judged by its partner",
     )
     add_frames_argument(parser)
+    curves.add_arguments(parser)
 
 
 def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,11 +75,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
     from petdenoise.evaluation.evaluate import evaluate
+    from petdenoise.evaluation.inputs.grids import HasFramesError
     from petdenoise.evaluation.report.findings import in_words
 
     if arguments.frames:
         raise InputError("--frames", "has no effect alone", "Add --independent")
-    return in_words(evaluate(request, arguments.out, challenge=arguments.challenge))
+    try:
+        return in_words(evaluate(request, arguments.out, challenge=arguments.challenge))
+    except HasFramesError:
+        return curves.evaluate(request, arguments)
 
 
 def _without_reference(request: "Request", arguments: argparse.Namespace) -> str:

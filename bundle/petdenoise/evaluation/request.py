@@ -1,6 +1,6 @@
 """What to evaluate, and the files of each case."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -109,16 +109,20 @@ class CaseFiles:
     status: float | None = None
 
 
-def find_cases(request: Request) -> list[CaseFiles]:
+def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_volume) -> list[CaseFiles]:
     """Pair all files and check their grids, so that a mistake shows before any long work."""
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
     methods = {name: Listing.beside(references, at) for name, at in request.methods.items() if isinstance(at, Path)}
-    return paired_cases(request, references, low, methods)
+    return paired_cases(request, references, low, methods, require)
 
 
 def paired_cases(
-    request: Request, references: Listing, low: Listing | None, methods: Mapping[str, Listing]
+    request: Request,
+    references: Listing,
+    low: Listing | None,
+    methods: Mapping[str, Listing],
+    require: Callable[[ScanFiles], None] = require_volume,
 ) -> list[CaseFiles]:
     comparisons = pair_results(references, low, methods, request.subset)
     wanted = [comparison.reference for comparison in comparisons]
@@ -134,7 +138,7 @@ def paired_cases(
         others = {name: scan.files for name, scan in comparison.results.items()}
         others |= {LOW: comparison.source.files} if low else {}
         for each in (reference.files, *others.values()):
-            require_volume(each)
+            require(each)
             require_geometry(each.path, each.affine, FINEST_VOXEL_MM)
             require_same_grid(reference.files, each)
         cases.append(
