@@ -9,6 +9,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+extra_css: [style.css]
 extra:
   generator: false
 

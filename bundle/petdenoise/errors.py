@@ -17,6 +17,11 @@ class InputError(ValueError):
     """Something the user can put right. The message names the file, the cause and the remedy.
 
     Messages reach logs, so they never hold a patient's name or ID.
+
+    Attributes:
+        subject: The file, option or setting.
+        cause: What is wrong with it.
+        remedy: What to do.
     """
 
     def __init__(self, subject: object, cause: str, remedy: str) -> None:

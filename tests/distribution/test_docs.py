@@ -11,6 +11,7 @@ import fire
 import pytest
 from monai import bundle
 
+import petdenoise
 from petdenoise.cli import main
 from petdenoise.node.settings import load_settings
 from petdenoise.resources import BUNDLE_ROOT
@@ -28,6 +29,7 @@ INPUTS = {
     "evidence.md": {"scan": "series"},
     "reader-studies.md": {"full": "full", "denoised": "low", "ct": "ct"},
     "simulation.md": {"scans": "series"},
+    "start-physicist.md": {"scan": "series", "patients": "series", "phantom": "../nema/full/subject001"},
     "qualification.md": {
         "original": "series",
         "returned": "series",
@@ -58,8 +60,21 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh|")).replace("\\\n", " ").replace(".venv/bin/", "").splitlines()
+    return commands_in("".join(blocks(page, "sh|")))
+
+
+def commands_in(text):
+    lines = text.replace("\\\n", " ").replace(".venv/bin/", "").splitlines()
     return [shlex.split(line, comments=True) for line in lines if re.match(r" *(petdenoise|python|torchrun) ", line)]
+
+
+def run_small(words):
+    line = " ".join(words)
+    words = words + " ".join(more for pattern, more in SMALL.items() if re.search(pattern, line)).split()
+    if words[0] == "petdenoise":
+        assert main(words[1:]) == 0, line
+    else:
+        fire.Fire(bundle, words[3:])
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -118,12 +133,21 @@ def test_a_pages_commands_run_in_order(page, examples, tmp_path, monkeypatch):
     runnable = [words for words in ours if not NOT_RUN.search(" ".join(words))]
     assert runnable
     for words in runnable:
-        line = " ".join(words)
-        words += " ".join(more for pattern, more in SMALL.items() if re.search(pattern, line)).split()
-        if words[0] == "petdenoise":
-            assert main(words[1:]) == 0, line
-        else:
-            fire.Fire(bundle, words[3:])
+        run_small(words)
         # Separate examples use these same names.
         for name in ("results", "runs/compact"):
             shutil.rmtree(name, ignore_errors=True)
+
+
+def test_the_researchers_quick_start_ends_in_a_comparison(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for block in blocks("start-researcher.md", "sh|python"):
+        if "import petdenoise" in block:
+            exec(block, {})
+        for words in commands_in(block):
+            run_small(words)
+    assert "Median" in (tmp_path / "compared" / "comparisons.csv").read_text()
+
+
+def test_the_api_reference_has_every_public_name():
+    assert set(re.findall(r"^::: petdenoise\.(\w+)$", PAGES["api.md"].read_text(), re.M)) == set(petdenoise.__all__)

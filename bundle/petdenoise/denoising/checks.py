@@ -56,6 +56,11 @@ class Checks(NamedTuple):
     """How a scan changed. All are fractions, and changes are those of the worst frame.
 
     Attributes:
+        noise_before: A voxel's typical standard deviation in the body, as a share of the local mean.
+        noise_after: The same after denoising.
+        total_change: The change of the total activity.
+        regional_change: The largest change in a cube of 40 mm.
+        finite: Whether all values that were finite still are.
         focus_loss: The most that a small, intense focus lost of its peak.
         failure: The first limit that is passed, with its place and frame, in words.
     """

@@ -137,6 +137,7 @@ def load_model(
     """Load `default`, `amyloid`, `identity` (which changes nothing) or the model in a folder.
 
     Args:
+        name_or_folder: A name, a training run's folder, or a packed bundle's.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one and the model can use it.
         bare: Leave out the guard and the grain, to study the network alone.
         trust_code: Let a model run its own Python code, which it needs only on a GPU.

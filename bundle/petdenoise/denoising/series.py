@@ -36,6 +36,7 @@ class Denoised:
 
     Attributes:
         scan: The result, which `write_scan` marks as denoised.
+        checks: How much the scan changed.
         out_of_range: How the source differs from the scans that the model was trained for. Marked in the headers.
         notes: What else the user should know.
         record: All of this, with the source's UIDs, the weights' hash and the settings, ready for JSON.
@@ -61,7 +62,10 @@ def denoise_scan(
 ) -> Denoised:
     """Denoise a scan in its own units and on its own grid. Raises `InputError` if the result fails a check.
 
+    The frames or gates of a scan are denoised together.
+
     Args:
+        scan: From `read_scan`, or `Scan(voxels, affine)` for an array.
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
         grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.

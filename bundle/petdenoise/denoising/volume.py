@@ -42,10 +42,12 @@ def denoise_volume(
     """Return the denoised volume, on the same grid and in the same units.
 
     Air far from the body, padding, the outside of a mask and values that are not finite are left as they are.
+    The result is not checked: `denoise_scan` does that.
 
     Args:
         voxels: A three-dimensional array.
         affine: Maps its indices to RAS+ millimetres.
+        model: From `load_model`.
         strength: The share of the model's change that is applied, from 0 to 1.
         extras: The model's further channels, such as MR, on the same grid.
         progress: Called after each tile with the share of the work that is done.

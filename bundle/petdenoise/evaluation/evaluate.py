@@ -34,7 +34,7 @@ def evaluate(request: Request, out: Path | str, *, challenge: bool = False) -> C
     Args:
         challenge: Add the Ultra-low Dose PET challenge's measures, which take in the whole field of view.
 
-    Example:
+    Examples:
         >>> cohort = evaluate(Request(reference=Path("full"), methods={"Denoised": Path("denoised")}), "results")
         >>> cohort.counts("Denoised")
         Counts(tp=31, fp=0, fn=2)

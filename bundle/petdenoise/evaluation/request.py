@@ -27,11 +27,13 @@ class Request:
     `reference` and `low` may also be the table or list that training takes.
 
     Attributes:
+        reference: The full-dose scans.
         methods: By name, a method's results, or a model to run on `low`.
         low: The low-dose inputs. They and their best Gaussian filter are measured beside the methods.
         lesions: Masks of the true lesions. Without them, the reference's foci stand for the truth.
         regions: Label maps of organs or brain regions.
         region_names: The labels' names; by default a `regions.json` beside `regions`.
+        ct: CT images, which define the body.
         extras: By name, the further images that the models take, such as `ct` or `t1`.
         amyloid_cutoff: The uptake ratio from which a brain is positive; without `regions`, only the classifier
             judges. None for other scans.

@@ -39,7 +39,15 @@ WriteReport = Callable[[Scan, Scan, Path], object]
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one scan. Without `checks` or `error`, an earlier run had already written its result."""
+    """What became of one scan. Without `checks` or `error`, an earlier run had already written its result.
+
+    Attributes:
+        job: Its `files` are the scan, and its `output` is the result's path.
+        checks: How much the scan changed.
+        out_of_range: How the scan differs from those that the model was trained for.
+        notes: What else the user should know.
+        error: Why the scan has no result.
+    """
 
     job: Job
     checks: Checks | None = None
@@ -50,6 +58,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Run:
+    """What `denoise_path` returns.
+
+    Attributes:
+        outcomes: One for each scan that was found and not refused.
+    """
+
     plan: Plan
     outcomes: list[Outcome]
 
@@ -87,13 +101,17 @@ def denoise_path(
     `errors`; run again, it does only what is left, and replaces the results of scans that have been corrected.
 
     Args:
+        source: A file, a series' folder, or a folder or zip archive of scans.
+        output: A new file or folder. A batch's folder may be used again.
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
         grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
+        device: As for `load_model`. A loaded model keeps its own.
         extras: By name, the further images that the model takes, such as `ct`: one image, or a folder with each
             patient's.
         again: Also denoise scans that petdenoise has already denoised.
         report: Writes a report for each scan, such as `evaluation.evidence.report.write_report`.
+        observer: Is told when each scan starts, advances and ends.
     """
     require_settings(strength, grain)
     with memory_guard(source), ThreadPoolExecutor(1) as background:

@@ -68,6 +68,14 @@ class Skipped(NamedTuple):
 
 @dataclass
 class Inventory:
+    """What `find_scans` returns.
+
+    Attributes:
+        scans: The scans that can be read. Give one to `read_scan`.
+        skipped: The other files, each with its `path` and `kind`.
+        refused: Why each broken scan cannot be read.
+    """
+
     scans: list[ScanFiles] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     refused: list[InputError] = field(default_factory=list)

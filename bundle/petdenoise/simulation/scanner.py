@@ -50,6 +50,7 @@ class Scanner:
     axial_filter_mm: float = 4.0
 
     def acquire(self, phantom: Phantom, rng: np.random.Generator) -> "Acquisition":
+        """Scan a phantom at full dose."""
         return Acquisition(self, phantom.activity, phantom.attenuation, phantom.spacing, rng)
 
 

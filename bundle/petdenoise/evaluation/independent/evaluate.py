@@ -34,7 +34,7 @@ def evaluate_independent(request: Request, out: Path | str, *, frames: Sequence[
         request: Its `reference` is a cohort of halves, frames or gates, or the partners of the scans in `low`.
         frames: Those of a dynamic or gated scan that are partners.
 
-    Example:
+    Examples:
         >>> evaluate_independent(Request(reference=Path("halves"), methods={"Ours": Path("denoised")}), "results")
     """
     unused = {"--regions": request.regions, "--region-names": request.region_names, "--ct": request.ct}

@@ -47,7 +47,7 @@ class MethodComparison:
 def compare_methods(cohort: CohortResult) -> list[MethodComparison]:
     """Over all cases, and then at each dose. Empty for one method without baselines.
 
-    Example:
+    Examples:
         >>> compare_methods(evaluate(request, "results"))[0].differences["psnr_loft"].estimate
         Estimate(value=0.41, low=0.12, high=0.70)
     """

@@ -93,6 +93,7 @@ class CohortResult:
         return [lesion for result in self.results(name) for lesion in result.unseen]
 
     def counts(self, name: str) -> Counts:
+        """The lesions kept (`tp`), invented (`fp`) and lost (`fn`), with `sensitivity` and `false_discovery_rate`."""
         return Counts.of(self.lesions_of_patients(name))
 
     def marks(self, name: str) -> list[Marks]:
@@ -103,11 +104,11 @@ class CohortResult:
         return [value for own in self._values(name, metric, region) for value in own]
 
     def mean(self, name: str, metric: str, region: str | None = None) -> Estimate:
-        """Over cases, with an interval over patients."""
+        """A column of metrics.csv over cases: its `value`, and the interval from `low` to `high` over patients."""
         return self._mean(self._values(name, metric, region))
 
     def bias(self, name: str, measure: str, sizes_mm: tuple[float, float] = (0, np.inf)) -> Estimate:
-        """The mean change in a measure of uptake over real lesions, in percent, with an interval over patients."""
+        """The mean change of `max`, `peak` or `mean` over real lesions, in percent, with an interval over patients."""
         return self._mean(result.biases(measure, sizes_mm) for result in self.results(name))
 
     def amyloid(self, name: str) -> StatusAgreement:
