@@ -11,7 +11,6 @@ from petdenoise.cli import main
 from petdenoise.denoising.model import SHIPPED, load_network
 from petdenoise.errors import InputError, cause_behind
 from petdenoise.networks.gated import GatedUNet
-from petdenoise.networks.unet import CompactUNet
 from petdenoise.scans import read_scan
 from petdenoise.training.augment import InsertLesions
 from petdenoise.training.run.settings import read_config, run_config
@@ -26,7 +25,7 @@ def ct(shape):
     return np.random.default_rng(0).choice(np.float32([-1000, 40, 700]), shape)
 
 
-@pytest.mark.parametrize(("network", "model"), [(GatedUNet, "default"), (CompactUNet, "amyloid")])
+@pytest.mark.parametrize(("network", "model"), [(GatedUNet, "default"), (GatedUNet, "amyloid")])
 def test_new_channels_change_nothing_at_first(network, model):
     pet = torch.from_numpy(toys.pair(0)[0][None, None, :, :16, :16] / 2000)
     further = torch.from_numpy(ct((1, 2, 16, 16, 16)) / 100)

@@ -136,4 +136,5 @@ def _caveats(sweep: Sweep, examinations: Sequence[Examination]) -> Iterator[Stat
     gaps = {word: sum(not getattr(each.protocol, name) for each in sweep.results) for name, word in parts.items()}
     if any(gaps.values()):
         listed = ", ".join(f"{word} ({plural(count, 'scan')})" for word, count in gaps.items() if count)
-        yield Statement("note", f"The headers lack: {listed}.", "--seconds and --mbq-per-kg can give the first two.")
+        detail = "--seconds and --mbq-per-kg can give a duration and an activity. Groups by weight need the weight."
+        yield Statement("note", f"The headers lack: {listed}.", detail)
