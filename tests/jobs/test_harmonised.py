@@ -4,6 +4,7 @@ import SimpleITK as sitk
 
 from pet_files import denoise, make_series, read_slices, validator_errors
 from petdenoise import Scan, read_scan, write_scan
+from petdenoise.denoising import record
 from petdenoise.scans.geometry.orientation import axial_affine
 
 
@@ -59,3 +60,19 @@ def test_a_wrong_width_or_a_taken_place_writes_nothing(tmp_path, width):
         (tmp_path / "out-harmonised" / "notes.txt").touch()
     assert denoise(make_series().save(tmp_path / "in"), tmp_path / "out", f"--harmonise={width}") == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_stays_marked_as_denoised_and_as_out_of_range(tmp_path):
+    voxels = np.random.default_rng(0).gamma(100, 1, (8, 12, 12)).astype(np.float32)
+    write_scan(Scan(voxels, axial_affine((12.0, 12.0, 12.0))), tmp_path / "in.nii")
+    assert denoise(tmp_path / "in.nii", tmp_path / "out.nii", "--harmonise", "6", "--model", "default") == 0
+    assert read_scan(tmp_path / "out-harmonised.nii").derivation.label == "Denoised OUT OF RANGE, harmonised 6 mm"
+    assert denoise(tmp_path / "out-harmonised.nii", tmp_path / "twice.nii") == 1
+
+
+def test_frames_that_are_denoised_anew_are_harmonised_anew(tmp_path, monkeypatch, capsys):
+    write_scan(Scan(np.ones((2, 8, 12, 12), np.float32), axial_affine((3.0, 3.0, 3.0))), tmp_path / "in" / "a.nii")
+    for method in (1, 2):
+        monkeypatch.setattr(record, "JOINT_METHOD", method)
+        assert denoise(tmp_path / "in", tmp_path / "out", "--harmonise", "5") == 0
+        assert capsys.readouterr().out.count("wrote") == 2

@@ -8,7 +8,7 @@ import numpy as np
 from petdenoise.denoising.record import Record, read_record, write_record
 from petdenoise.errors import InputError
 from petdenoise.jobs.earlier import EarlierResult
-from petdenoise.scans import Derivation, Scan, read_scan
+from petdenoise.scans import Derivation, DicomSource, Scan, read_scan
 from petdenoise.scans.files import write_draft
 from petdenoise.scans.formats.names import RECORD_NAME, companion, image_stem, image_suffix
 from petdenoise.scans.scan import only_finite
@@ -34,7 +34,11 @@ def harmonised(result: Scan, fwhm_mm: float, derivation: Derivation) -> Scan:
         shares = 1 if is_finite.all() else blur(is_finite.astype(np.float32), result.spacing, fwhm_mm)
         np.divide(filtered, shares, out=frame, where=is_finite)
     details = f"Harmonised by a 3D Gaussian filter of {fwhm_mm:g} mm FWHM. {derivation.details}"
-    return replace(result, derivation=replace(derivation, label=f"Harmonised {fwhm_mm:g} mm", details=details))
+    label = f"Harmonised {fwhm_mm:g} mm"
+    # A series' description keeps the result's label. A file has room for one, which must hold its marks too.
+    if result.derivation and not isinstance(result.source, DicomSource):
+        label = f"{result.derivation.label}, {label.lower()}"
+    return replace(result, derivation=replace(derivation, label=label, details=details))
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class Harmoniser:
             if earlier := self.require_room(result):
                 if not earlier.has({key: record[key] for key in ("model", "settings")}):
                     raise _occupied(target)
-                if earlier.has({"source": record["source"]}):
+                if earlier.has({key: record.get(key) for key in ("source", "joint_method")}):
                     return None
                 if _scan_of(earlier.record) != _scan_of(record):
                     raise _occupied(target)
