@@ -9,8 +9,8 @@ from petdenoise.denoising.series import denoise_scan
 from petdenoise.evaluation.evidence.findings import find_evidence
 from petdenoise.evaluation.evidence.listing import list_foci
 from petdenoise.evaluation.evidence.report import write_report
-from petdenoise.evaluation.evidence.support import weigh_foci
 from petdenoise.evaluation.safety.extremes import spot
+from petdenoise.evaluation.safety.support import weigh_foci
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.tables import read_table
@@ -97,6 +97,15 @@ def test_a_mask_and_padding_add_nothing_to_the_list(images, outside):
     assert [(each.listed.verdict, each.slice) for each in foci] == [(verdict, at[0] + 10) for verdict, at in EXPECTED]
 
 
+@pytest.mark.parametrize("missing", [0, np.nan])
+def test_a_last_frame_that_covers_less_hides_no_focus(images, missing):
+    series = [np.stack([image] * 4).astype(np.float32) for image in images]
+    for frames in series:
+        frames[-1, :, 8:] = missing
+    foci = find_evidence(*(Scan(frames, axial_affine(SPACING)) for frames in series)).foci
+    assert [(each.listed.verdict, each.listed.voxel) for each in foci] == EXPECTED
+
+
 def test_the_report_places_foci_in_patient_coordinates_whatever_the_axis_order(images, tmp_path):
     affine = axial_affine(SPACING)[:, [2, 0, 1, 3]]
     write_report(*(Scan(image.transpose(2, 0, 1), affine) for image in images), tmp_path / "report")
@@ -118,6 +127,7 @@ def test_a_real_full_dose_patient_has_a_short_list(shared_data):
 
 def test_the_evidence_imports_no_slow_library():
     modules = "petdenoise.evaluation.evidence.report, petdenoise.evaluation.evidence.archive, petdenoise.node.service"
+    modules += ", petdenoise.evaluation.dynamic.report"
     slow = "{'torch', 'monai', 'matplotlib', 'scipy.stats', 'scipy.optimize'}"
     code = f"import sys, {modules}; sys.exit(str({slow} & set(sys.modules)).removeprefix('set()') or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,6 @@ from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location
 from petdenoise.scans.scan import Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import axial_suv_factor
-from petdenoise.threads import in_threads
 
 # Around the body, for the shells that a focus on the skin is measured against.
 _AIR_MM = 10.0
@@ -121,9 +122,10 @@ def find_evidence(source: Scan, denoised: Scan) -> Findings:
     require_geometry(location(source), source.affine)
     suv = axial_suv_factor(source)
     factor, factors = _one_or_many(suv)
-    last, spacing = as_axial(source.frames[-1], source.affine)
-    box = grow_box(body_box(_finite(last)), spacing, _AIR_MM)
-    raw, result = in_threads(lambda scan: _mean_frame(scan, factors, box), (source, denoised))
+    whole, spacing = _mean_frame(source), as_axial(source.voxels, source.affine)[1]
+    box = grow_box(body_box(whole), spacing, _AIR_MM)
+    raw = whole[box] if factors is None else _mean_frame(source, factors, box)
+    result = _mean_frame(denoised, factors, box)
     affine = affine_of(box, axial_geometry(source.frames.shape[1:], source.affine)[1])
 
     found, labels, foci = list_foci(raw, result, spacing), np.zeros(raw.shape, np.uint16), []
@@ -155,11 +157,14 @@ def _finite(voxels: Volume) -> Volume:
         return voxels if np.isfinite(voxels.sum()) else only_finite(voxels)
 
 
-def _mean_frame(scan: Scan, factors: Volume | None, box: Box) -> Volume:
-    frames = as_axial(scan.frames, scan.affine)[0][:, *box]
+def _mean_frame(scan: Scan, factors: Volume | None = None, box: Box = ()) -> Volume:
+    """A frame at a time, as a series may not fit in memory."""
+    frames = as_axial(scan.frames, scan.affine)[0]
+    parts: Iterable[Volume] = frames[:, *box]
     if factors is not None:
-        frames = frames * factors.reshape(-1, *factors.shape[-3:])[:, *box]
-    return _finite(frames.mean(axis=0) if len(frames) > 1 else frames[0])
+        parts = map(np.multiply, parts, np.broadcast_to(factors, frames.shape)[:, *box])
+    total = reduce(np.add, map(_finite, parts))
+    return total / np.float32(len(frames)) if len(frames) > 1 else total
 
 
 def _around(listed: Listed, spacing: Spacing) -> Box:
