@@ -7,9 +7,12 @@ from pydicom import uid
 
 from node.harness import EXPLICIT, IMPLICIT, changed, send
 from pet_files import denoise
+from petdenoise import InputError, Scan, packages, write_scan
 from petdenoise.evaluation.evidence import archive as evidence
 from petdenoise.evaluation.evidence import findings
 from petdenoise.evaluation.evidence.listing import Listed
+from petdenoise.scans import large, new_dicom_source
+from petdenoise.scans.geometry.orientation import axial_affine
 
 CLASSES = (uid.SecondaryCaptureImageStorage, uid.SegmentationStorage, uid.EnhancedSRStorage)
 ALL = ["PT"] * 6 + ["OT", "OT", "SEG", "SR"]
@@ -44,6 +47,26 @@ def test_all_outputs_arrive_once_and_equal_the_commands(node, archive, series, t
     send(node.port, images)
     node.reaches("done")
     assert len(archive.images) == 16
+
+
+def test_a_series_in_a_temporary_file_gets_all_outputs_and_a_trend_of_its_own(node, archive, tmp_path, monkeypatch):
+    voxels, affine = np.random.default_rng(0).gamma(100, 50, (3, 6, 16, 16)), axial_affine((3.0, 4.0, 4.0))
+    source = new_dicom_source(voxels.shape, affine, patient="Secret", description="Gated", gated=True)
+    write_scan(Scan(voxels.astype(np.float32), affine, "BQML", source), tmp_path / "gated")
+    monkeypatch.setattr(large, "SCAN_IN_MEMORY_BYTES", 1)
+    archive.start(also=CLASSES)
+    node.start(evidence=True, harmonise=6)
+    send(node.port, list(map(pydicom.dcmread, sorted((tmp_path / "gated").iterdir()))))
+    assert (node.reaches("done").shown_state, modalities(archive)) == ("done", ["PT"] * 30 + ALL)
+    (reading,) = node.spool.readings()
+    assert reading.scanner.endswith(" (3 frames)")
+    assert reading.tissue_suv == pytest.approx(5000 * 70e3 / (250e6 * 2 ** (-3600 / 6586.2)), rel=0.1)
+
+
+def test_a_node_that_could_make_no_evidence_does_not_start(node, monkeypatch):
+    monkeypatch.setattr(packages, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match="needs the package highdicom"):
+        node.start(evidence=True)
 
 
 def test_a_name_keeps_its_bytes_in_the_other_syntax(node, archive, series):

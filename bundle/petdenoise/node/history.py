@@ -79,10 +79,14 @@ def reading_of(series: Series, denoised: Denoised, time: float, seconds: float) 
     header = source.header
     station = shown_text(header, "StationName") or shown_text(header, "DeviceSerialNumber")
     scanner = " ".join(filter(None, (station, shown_text(header, "ManufacturerModelName")))) or series.sender
+    scanner = scanner or "unknown"
+    # A frame has less signal and other uptake than a static scan, so a few such series would look like drift.
+    if (frames := len(denoised.scan.frames)) > 1:
+        scanner += f" ({frames} frames)"
     protocol = _hash(source.tracer, kinds.series_description(header))
     checks = denoised.checks
     figures = checks.noise_before, _tissue_suv(denoised.scan), 1 + checks.total_change
-    return Reading(_hash(series.study, series.uid), time, scanner or "unknown", protocol, seconds, *figures)
+    return Reading(_hash(series.study, series.uid), time, scanner, protocol, seconds, *figures)
 
 
 def _hash(*texts: str) -> str:
@@ -90,11 +94,13 @@ def _hash(*texts: str) -> str:
 
 
 def _tissue_suv(scan: Scan) -> float | None:
+    """In the last frame."""
     try:
-        suv = scan.voxels[..., ::_STEP, ::_STEP] * suv_factor(scan).values.astype(np.float32)
+        factors = np.broadcast_to(suv_factor(scan).values.astype(np.float32), scan.frames.shape)
     except NoSuvError:
         return None
-    return tissue_level(only_finite(suv.reshape(-1, *suv.shape[-3:])[-1, ::_STEP]))
+    sample = np.s_[-1, ::_STEP, ::_STEP, ::_STEP]
+    return tissue_level(only_finite(scan.frames[sample] * factors[sample]))
 
 
 def trends(readings: Sequence[Reading]) -> list[Trend]:

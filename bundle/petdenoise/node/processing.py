@@ -17,6 +17,7 @@ from petdenoise.node.history import reading_of
 from petdenoise.node.outputs import write_outputs
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
+from petdenoise.packages import require_package
 from petdenoise.scans import DicomSource, ScanFiles, read_scan
 from petdenoise.scans.dicom.file import FileReader
 
@@ -43,6 +44,8 @@ class Processor:
         for name, model in self._models.items():
             if len(model.description.channels) > 1:
                 raise InputError(name, "needs other images beside the PET", "Give the node a model for PET alone")
+        if any(each.evidence for each in (settings, *settings.rules)):
+            require_package("--evidence", "highdicom")
         self.weights = {name: model.sha256 for name, model in self._models.items()}
         # Silence while the node was down says nothing about a sender.
         self._awake_since = time.time()
