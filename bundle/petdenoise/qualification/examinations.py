@@ -8,6 +8,7 @@ from pathlib import Path
 
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, require_volume
+from petdenoise.qualification.pages import percent
 from petdenoise.qualification.protocol import Protocol, protocol_of
 from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.geometry.resampling import require_same_grid
@@ -50,6 +51,12 @@ class Examination:
         own = protocol_of(self.full)
         seconds = _seconds(self.full, self.name)
         return own._replace(seconds=seconds and seconds * (2 if self.second_half else 1))
+
+    def require_doses(self, doses: Sequence[float]) -> None:
+        """Noise is not inserted where there are shorter reconstructions, so those must hold each dose."""
+        if self.shorter and (lacking := set(doses) - self.shorter.keys()):
+            remedy = "Leave out --doses, or give only the full dose to have noise inserted"
+            raise InputError(self.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
 
 
 def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool = False) -> list[Examination]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from petdenoise.evaluation.metrics.paired import Sums, paired_difference
+from petdenoise.evaluation.metrics.paired import Sums, mean_over_patients, paired_difference
 from petdenoise.evaluation.metrics.statistics import Estimate
 from petdenoise.evaluation.report.exports import write_comparisons
 from petdenoise.evaluation.report.page import Statement, Table, interval, write_page
@@ -67,8 +67,7 @@ class Scores:
 
     def mean(self, name: str, measure: str) -> Estimate:
         """Over cases, with a t interval over patients."""
-        (sums,) = self._sums(measure, [name])
-        return paired_difference(sums, Sums(0 * sums.amounts, sums.counts)).estimate
+        return mean_over_patients(*self._sums(measure, [name]))
 
     def comparisons(self) -> list[MethodComparison]:
         return [

@@ -102,7 +102,7 @@ def complete_methods(images: dict[str, Volume], affine: Affine, request: Request
             images[name] = denoise_volume(images[LOW], affine, method, extras=channels)
         if name not in images:
             images[name], failures[name] = images[LOW], "there is no result, so the low-dose input stands in"
-        elif failure := compare([before], [measure(images[name], affine)]).failure:
+        elif failure := compare([before], [measure(images[name], affine, foci=False)]).failure:
             images[name], failures[name] = only_finite(images[name]), failure
     return failures
 

@@ -57,6 +57,11 @@ def paired_difference(first: Sums, second: Sums) -> Difference:
     return Difference(Estimate(value, value - reach, value + reach), scores, spreads, patients)
 
 
+def mean_over_patients(sums: Sums) -> Estimate:
+    """One method's score, with the same kind of interval."""
+    return paired_difference(sums, Sums(0 * sums.amounts, sums.counts)).estimate
+
+
 def _without_each_patient(sums: Sums) -> Grid:
     amounts, counts = (each.sum(axis=1, keepdims=True) - each for each in sums)
     return np.asarray((amounts / counts).mean(axis=0))

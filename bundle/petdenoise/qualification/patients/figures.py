@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from petdenoise.evaluation.report.pictures import OUTCOME_COLOURS, show, window_top
+from petdenoise.evaluation.report.pictures import OUTCOME_COLOURS, show
+from petdenoise.evaluation.report.tiles import window_top
 from petdenoise.qualification.pages import COLOURS
 from petdenoise.qualification.patients.answer import Sweep
 from petdenoise.qualification.patients.measures import MEASURES

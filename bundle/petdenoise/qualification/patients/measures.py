@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petdenoise.evaluation.metrics.paired import Sums, paired_difference
+from petdenoise.evaluation.metrics.paired import Sums, mean_over_patients
 from petdenoise.evaluation.metrics.statistics import NAN, Estimate
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
@@ -82,7 +82,7 @@ class Measure:
         amounts, counts, events = np.array(list(by_patient.values())).T[:, None]
         if not counts.sum():
             return Estimate(NAN)
-        value, _, high = paired_difference(Sums(amounts, counts), Sums(0 * amounts, counts)).estimate
+        value, _, high = mean_over_patients(Sums(amounts, counts))
         below = above = high - value
         if self.event_size:
             below, above = _for_events(below, events.sum(), self.event_size / counts.sum())

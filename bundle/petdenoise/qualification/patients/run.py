@@ -95,9 +95,7 @@ def _doses_of(examinations: Sequence[Examination], asked: Sequence[float]) -> li
         if source_of(each) != source_of(first) or bool(each.shorter) != bool(first.shorter):
             cause = f"would be tested with {source_of(each)}, and {first.full.path} with {source_of(first)}"
             raise InputError(each.full.path, cause, "Give every patient the same kind of scans, or run them apart")
-        if each.shorter and (lacking := set(asked) - each.shorter.keys()):
-            remedy = "Leave out --doses, or give the full-dose scans alone to have noise inserted"
-            raise InputError(each.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
+        each.require_doses(asked)
         wanted.append(sorted(set(asked or each.shorter or DOSES), reverse=True))
     return wanted
 

@@ -9,7 +9,6 @@ from petdenoise.evaluation.report.page import Statement
 from petdenoise.qualification.denoiser import Denoiser
 from petdenoise.qualification.examinations import find_examinations
 from petdenoise.qualification.images import source_of
-from petdenoise.qualification.pages import percent
 from petdenoise.qualification.phantom.durations import Phantom
 from petdenoise.qualification.phantom.filling import Filling
 from petdenoise.qualification.phantom.findings import Results
@@ -32,9 +31,7 @@ def qualify_phantom(
         (examination,) = find_examinations(series, doses, one_object=True)
         if examination.second_half:
             raise InputError(series, "holds two halves", "Give the phantom's whole scan, and any shorter ones")
-        if examination.shorter and (lacking := set(doses) - examination.shorter.keys()):
-            remedy = "Leave out --doses, or give the longest scan alone to have noise inserted"
-            raise InputError(series, f"has no reconstruction at {percent(max(lacking))}", remedy)
+        examination.require_doses(doses)
         phantom = Phantom(examination, filling)
         durations = list(phantom.durations(denoiser, standard, () if examination.shorter else doses or DOSES))
         results = Results(durations, standard, phantom.is_judged, examination.protocol.seconds, source_of(examination))

@@ -14,9 +14,9 @@ from petdenoise.scans.dicom.header import code, new_header
 from petdenoise.scans.dicom.plane import Plane
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.scan import LPS_TO_RAS, Affine
+from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S
 
 _SCAN_START = datetime(2020, 1, 1, 12)
-_F18_HALF_LIFE_S = 6586.2
 _CYCLE_MS = 1000.0
 
 
@@ -50,7 +50,7 @@ def new_dicom_source(
         RadiopharmaceuticalStartTime=injection.strftime("%H%M%S"),
         RadiopharmaceuticalStartDateTime=injection.strftime("%Y%m%d%H%M%S"),
         RadionuclideTotalDose=dose_bq,
-        RadionuclideHalfLife=_F18_HALF_LIFE_S,
+        RadionuclideHalfLife=F18_HALF_LIFE_S,
         RadionuclideCodeSequence=code("77004003", "SCT", "^18^Fluorine"),
     )
     common = new_header(
@@ -118,7 +118,7 @@ def new_dicom_source(
             AcquisitionTime=(_SCAN_START + timedelta(seconds=starts[frame])).strftime("%H%M%S"),
             ActualFrameDuration=round(durations[frame] * 1000),
             FrameReferenceTime=middle_s * 1000,
-            DecayFactor=2 ** (middle_s / _F18_HALF_LIFE_S),
+            DecayFactor=2 ** (middle_s / F18_HALF_LIFE_S),
         )
         if gated:
             header = header.updated(TriggerTime=frame * _CYCLE_MS / frames, FrameTime=_CYCLE_MS / frames)

@@ -4,6 +4,7 @@ import math
 import re
 
 BECQUERELS = {"bq": 1.0, "kbq": 1e3, "mbq": 1e6, "gbq": 1e9, "nci": 37.0, "uci": 3.7e4, "mci": 3.7e7}
+F18_HALF_LIFE_S = 6586.2
 # No radionuclide that is imaged has a half-life outside these.
 _SECONDS = (1, 1e10)
 
@@ -12,7 +13,7 @@ _NUCLIDES = {
     ("c", 11): ("C11", 1221.8),
     ("n", 13): ("N13", 597.9),
     ("o", 15): ("O15", 122.24),
-    ("f", 18): ("F18", 6586.2),
+    ("f", 18): ("F18", F18_HALF_LIFE_S),
     ("c", 64): ("Cu64", 45721.0),
     ("ga", 68): ("Ga68", 4062.6),
     ("ge", 68): ("Ge68", 23410080.0),

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from petdenoise.scans.scan import Volume
+from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S
 from petdenoise.simulation.dynamic.kinetics import TISSUES, TRAPPING, WASHING_OUT, Curve, Kinetics
 from petdenoise.simulation.dynamic.motion import moved, single_move
 from petdenoise.simulation.fields import coordinates, random_field
@@ -17,7 +18,6 @@ from petdenoise.simulation.scanner import Acquisition, Scanner
 STATIC_S = 180.0
 """The duration for which a `Scanner` states its counts."""
 ARTERY_MM, BRIEF_FRAMES = 10.0, 3
-_F18_HALF_LIFE_S = 6586.2
 # How much rate constants differ between patients, within one tissue, and between lesions: each a log-normal's spread.
 _PATIENTS, _WITHIN_TISSUE, _LESIONS = 0.15, 0.15, 0.25
 
@@ -74,7 +74,7 @@ def dynamic_subject(
     if moves:
         offsets, when = single_move(marked, rng), int(rng.integers(len(frames) // 2, len(frames)))
         frames[when:] = [moved(frame, offsets) for frame in frames[when:]]
-    decay = 2 ** (-(np.cumsum(durations) - durations / 2) / _F18_HALF_LIFE_S)
+    decay = 2 ** (-(np.cumsum(durations) - durations / 2) / F18_HALF_LIFE_S)
     return Subject(frames, durations, durations * decay / STATIC_S, brief)
 
 
