@@ -1,12 +1,12 @@
 """`petdenoise denoise`"""
 
 import argparse
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from petdenoise.cli import curves
+from petdenoise.cli.signals import stopping_cleanly
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,9 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
 
         report = write_report
 
-    # A scheduler's request to stop then removes the unfinished output, as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with stopping_cleanly():
         result = denoise_path(
             arguments.input,
             arguments.output,
@@ -88,8 +86,6 @@ def run(arguments: argparse.Namespace) -> int:
             report=curves.added_to(report, arguments),
             observer=console,
         )
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     if result.plan.is_batch:
         print(_tally(result))
     return 1 if result.errors or console.failures else 0

@@ -2,13 +2,13 @@
 
 import argparse
 import math
-import signal
 from collections.abc import Sequence
 from datetime import time
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from petdenoise.cli.signals import stopping_cleanly
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,12 +58,8 @@ def _add_shared(parser: argparse.ArgumentParser, doses: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # A scheduler's request to stop then leaves no unfinished file, as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with stopping_cleanly():
         statements = arguments.action(arguments)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     for statement in statements:
         print(statement.claim + (f"\n  {statement.detail}" if statement.detail else ""))
     print(f"Report: {arguments.out / 'report.html'}")
