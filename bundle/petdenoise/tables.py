@@ -60,7 +60,9 @@ class Row:
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise self.error(f"'{column}' is not a number", "Write digits only, such as 12.5")
+            raise self.error(
+                f"'{column}' is not a number", "Write digits only, such as 1234.5, with no mark between thousands"
+            )
         return value
 
     def choice(self, column: str, meanings: Mapping[str, Meaning]) -> Meaning | None:

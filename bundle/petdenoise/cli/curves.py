@@ -22,7 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser, with_regions: bool = False) -
         metavar="REGION_OR_FILE",
         help="a region, or a table of time and activity (default: the region named aorta, blood or the like)",
     )
-    add("--fit-from", type=float, default=10.0, metavar="MIN", help="where the slopes' fit begins (default: 10)")
+    add("--fit-from", type=float, metavar="MIN", help="where the slopes' fit begins (default: 10)")
+
+
+def slope_option(arguments: argparse.Namespace) -> str | None:
+    """One that was given, to refuse it where it would do nothing."""
+    options = {"--input-function": arguments.input_function, "--fit-from": arguments.fit_from}
+    return next((option for option, value in options.items() if value is not None), None)
 
 
 def evaluate(request: "Request", arguments: argparse.Namespace) -> str:
@@ -38,20 +44,34 @@ def evaluate(request: "Request", arguments: argparse.Namespace) -> str:
 
 
 def added_to(report: "WriteReport | None", arguments: argparse.Namespace) -> "WriteReport | None":
-    """The report of `denoise`, with curves for the scans that have frames."""
+    """The report of `denoise`, with curves for the scans that have frames. A mistake shows before the long work."""
+    if arguments.region_names and not arguments.regions:
+        raise InputError("--region-names", "needs --regions", "Add that")
+    option = "--regions" if arguments.regions else slope_option(arguments)
     if report is None:
-        if arguments.regions or arguments.input_function:
-            raise InputError("--regions" if arguments.regions else "--input-function", "needs --report", "Add that")
+        if option:
+            raise InputError(option, "needs --report", "Add that")
         return None
     from petdenoise.evaluation.dynamic.report import CurvesReport
-    from petdenoise.evaluation.request import Request
+    from petdenoise.scans import find_scans
 
+    if not option:
+        return CurvesReport(report)
+    found = find_scans(arguments.input)
+    if found.scans and all(len(scan.shape) < 4 for scan in found.scans):
+        raise InputError(option, "is for dynamic and gated scans", "Leave it out")
     if not arguments.regions:
         return CurvesReport(report, _fit(arguments))
+    if len(found.scans) > 1:
+        raise InputError("--regions", "fits one patient, and the input is a batch", "Give one scan at a time")
+    from petdenoise.evaluation.dynamic.curves import labelled_areas
+    from petdenoise.evaluation.request import Request
+
     request = Request(
         reference=arguments.input, methods={}, regions=arguments.regions, region_names=arguments.region_names
     )
-    return CurvesReport.for_regions(report, _fit(arguments), arguments.input, arguments.regions, request.label_names())
+    areas = labelled_areas(arguments.regions, request.label_names(), found.only_scan(arguments.input))
+    return CurvesReport(report, _fit(arguments), areas)
 
 
 def _fit(arguments: argparse.Namespace) -> "Fit":

@@ -77,10 +77,14 @@ def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
     from petdenoise.evaluation.evaluate import evaluate
     from petdenoise.evaluation.inputs.grids import HasFramesError
     from petdenoise.evaluation.report.findings import in_words
+    from petdenoise.evaluation.request import find_cases
 
     if arguments.frames:
         raise InputError("--frames", "has no effect alone", "Add --independent")
     try:
+        if option := curves.slope_option(arguments):
+            find_cases(request)  # It passes only static scans.
+            raise InputError(option, "is for dynamic scans", "Leave it out")
         return in_words(evaluate(request, arguments.out, challenge=arguments.challenge))
     except HasFramesError:
         return curves.evaluate(request, arguments)
@@ -91,8 +95,8 @@ def _without_reference(request: "Request", arguments: argparse.Namespace) -> str
     from petdenoise.evaluation.independent.report import in_words
     from petdenoise.scans.pairing.parts import LAST_TWO
 
-    if arguments.challenge:
-        raise InputError("--challenge", "needs a full-dose reference", "Leave out it or --independent")
+    if option := "--challenge" if arguments.challenge else curves.slope_option(arguments):
+        raise InputError(option, "needs a full-dose reference", "Leave out it or --independent")
     return in_words(evaluate_independent(request, arguments.out, frames=arguments.frames or LAST_TWO))
 
 

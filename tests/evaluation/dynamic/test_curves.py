@@ -64,6 +64,9 @@ def test_a_table_of_blood_samples(tmp_path):
     )
     blood = Samples.read(table).at(FrameTimes(np.array([0.0, 2]), np.array([2.0, 2]), None))
     np.testing.assert_allclose(blood, [[4, 2], [2, 7]])
+    table.write_text("time;activity\n60;24.500,5\n")
+    with pytest.raises(InputError, match=r"line 2.*between thousands"):
+        Samples.read(table)
     table.write_text("time,activity\n1,2\n")
     with pytest.raises(InputError, match="whole input function"):
         Samples.read(table)
@@ -102,7 +105,35 @@ def test_the_report_corrects_decay_and_needs_no_times(folder, timed):
     assert ("No slopes" in (report / "curves.html").read_text()) != timed
 
 
-@pytest.mark.parametrize("options", ["--regions map.nii", "--report --regions map.nii --input-function heart"])
+@pytest.mark.parametrize("factor", [1, 1e-3, 1e3])
+def test_blood_samples_in_other_units_give_no_slopes(folder, factor, capsys):
+    save(folder / "scan.nii")
+    lines = (f"{60 * time:.1f},{factor * value:.6f}" for time, value in zip(TIMES.middles, CURVES[0], strict=True))
+    (folder / "blood.csv").write_text("\n".join(["Time (s),activity", *lines]))
+    options = ["--regions", "map.nii", "--input-function", "blood.csv", "--out", "out"]
+    assert main(["evaluate", "scan.nii", "scan.nii", *options]) == 0
+    slope = rows(folder / "out/kinetics.csv")["Reference", "<b>$\\x$"]["patlak_per_min"]
+    assert float(slope) == pytest.approx(INFLUX, rel=0.02) if factor == 1 else not slope
+    assert ("not in the scan's units" in capsys.readouterr().out) == (factor != 1)
+
+
+def test_curves_and_slopes_of_a_static_scan_are_refused(folder, capsys):
+    write_scan(Scan(LABELS.astype(np.float32), AFFINE), folder / "scan.nii")
+    assert main(["evaluate", "scan.nii", "scan.nii", "--input-function", "aorta", "--out", "out"]) == 1
+    for option in ("--regions=map.nii", "--fit-from=5"):
+        assert main(["denoise", "scan.nii", "out.nii", "--report", option]) == 1
+    assert capsys.readouterr().err.count("is for dynamic") == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--regions map.nii",
+        "--fit-from 5",
+        "--report --region-names regions.json",
+        "--report --regions map.nii --input-function heart",
+    ],
+)
 def test_a_mistake_in_the_options_shows_before_the_work(folder, options):
     save(folder / "scan.nii")
     assert main(["denoise", "scan.nii", "out.nii", *options.split()]) == 1

@@ -29,6 +29,9 @@ BODY = "whole body"
 _BLOOD = ("aorta", "blood", "blood_pool", "left_ventricle", "artery", "carotid")
 # Without regions, this many hot spots of this size get a curve. Each is the hottest within the last distance.
 _SPOTS, _SPOT_MM, _APART_MM = 5, 12.0, 30.0
+_FIT_FROM_MINUTES = 10.0
+# The input function's peak over the body's highest mean. Outside these, the two differ as kBq/mL and Bq/mL do.
+_PEAK_OVER_BODY = (0.2, 1000.0)
 
 
 class Slopes(NamedTuple):
@@ -46,11 +49,12 @@ class Fit:
     """
 
     input_function: str | Samples | None = None
-    from_minutes: float = 10.0
+    from_minutes: float = _FIT_FROM_MINUTES
 
     @classmethod
-    def of(cls, input_function: str | None, from_minutes: float) -> Self:
+    def of(cls, input_function: str | None, from_minutes: float | None) -> Self:
         """From what a user types: the path of a table, or else a region's name."""
+        from_minutes = _FIT_FROM_MINUTES if from_minutes is None else from_minutes
         if not 0 <= from_minutes < np.inf:
             raise InputError("--fit-from", f"is {from_minutes}", "Give minutes after the injection")
         if input_function and (path := Path(input_function).expanduser()).is_file():
@@ -107,6 +111,8 @@ class Examination:
             )
         elif samples and samples.minutes[-1] < times.starts[-1]:
             self.notes.append("No slopes: the samples end before the last frame. Their times must be in seconds.")
+        elif samples and not self._has_units_of(samples):
+            self.notes.append(f"No slopes: the samples are not in the scan's units ({self.units or 'not stated'}).")
         elif not (samples or region):
             self.notes.append("No slopes: no region is named as blood. Give --regions and --input-function.")
         else:
@@ -122,6 +128,10 @@ class Examination:
             if times.starts[0] > 1:
                 self.notes.append("The scan began after the first pass, so slopes serve only to compare its images.")
 
+    def _has_units_of(self, samples: Samples) -> bool:
+        body = np.nanmax(next(iter(self.curves.values()))[BODY])
+        return bool(_PEAK_OVER_BODY[0] * body < samples.values.max() < _PEAK_OVER_BODY[1] * body)
+
 
 def labelled_areas(labels: Path | ScanFiles, names: Mapping[int, str], scan: Scan | ScanFiles) -> Areas:
     """The regions of a label map, on a scan's grid."""
@@ -129,7 +139,10 @@ def labelled_areas(labels: Path | ScanFiles, names: Mapping[int, str], scan: Sca
         scan.shape[-3:] if isinstance(scan, ScanFiles) else scan.voxels.shape[-3:], scan.affine
     )
     regions = Regions(read_labels(labels, Scan(np.broadcast_to(np.float32(0), shape), affine)), names)
-    return {name: (box, mask) for name, box, mask in regions}
+    if not (areas := {name: (box, mask) for name, box, mask in regions}):
+        path = labels.path if isinstance(labels, ScanFiles) else labels
+        raise InputError(path, "has no named label inside the scan", "Give labels in the scan's coordinates")
+    return areas
 
 
 def own_areas(scan: Scan, with_spots: bool) -> Areas:

@@ -54,10 +54,10 @@ def _measure(files: CaseFiles, request: Request, fit: Fit) -> Examination:
     if not areas[BODY][1].any():
         raise InputError(files.reference.path, "holds no activity", "Give a PET image")
     if files.regions:
-        areas |= _areas(files.regions, request.label_names(), reference)
+        areas |= labelled_areas(files.regions, request.label_names(), reference)
     if files.lesions:
         names = {label: f"lesion {label}" for label in np.unique(read_labels(files.lesions)).tolist() if label}
-        areas |= _areas(files.lesions, names, reference) if names else {}
+        areas |= labelled_areas(files.lesions, names, reference) if names else {}
     result = Examination(files.name, reference.units or "", FrameTimes.of(reference), areas)
     result.add(REFERENCE, reference)
     if missing := [name for name in request.methods if name not in files.others]:
@@ -71,15 +71,7 @@ def _measure(files: CaseFiles, request: Request, fit: Fit) -> Examination:
         result.add(name, scan, factors)
         result.psnr[name] = _psnr(reference, scan, factors, areas)
     result.fit(fit)
-    return replace(
-        result, areas=dict.fromkeys(areas, ((), np.zeros(0, bool)))
-    )  # A cohort's masks would fill the memory.
-
-
-def _areas(labels: ScanFiles, names: dict[int, str], reference: Scan) -> Areas:
-    if not (areas := labelled_areas(labels, names, reference)):
-        raise InputError(labels.path, "has no named label inside the scan", "Give labels in the scan's coordinates")
-    return areas
+    return replace(result, areas={})  # A cohort's masks would fill the memory.
 
 
 def _factors(scan: Scan, reference: Scan, path: Path, match_scale: bool) -> Curve:

@@ -102,7 +102,7 @@ def _table(each: Examination) -> Table:
 
 
 def _figure(each: Examination) -> Figure:
-    regions = list(each.areas)[:_MOST_REGIONS]
+    regions = list(next(iter(each.curves.values())))[:_MOST_REGIONS]
     down = math.ceil(len(regions) / _ACROSS)
     figure = Figure(figsize=(10, 0.8 + 1.9 * down), layout="constrained")
     for place, region in enumerate(regions, start=1):
