@@ -71,3 +71,20 @@ def test_a_result_that_has_seen_the_partner_is_refused(results, cohort, tmp_path
 def test_halves_are_no_ordinary_reference(reference, cohort, tmp_path, capsys):
     assert main(["evaluate", str(cohort / reference), str(cohort / "smooth/half1"), "--out", str(tmp_path / "o")]) == 1
     assert "Add --independent" in capsys.readouterr().err
+
+
+def test_frames_that_were_denoised_together_are_refused(tmp_path, monkeypatch, capsys):
+    """Their leak is too slight for the scores to show, and would add several decibels."""
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "scans" / "p0.nii", np.stack(halves(0)[1:]))
+    assert main(["denoise", "scans", "joint", "--model", "identity", "--harmonise", "6"]) == 0
+    for results in ("joint", "joint-harmonised"):
+        assert main(["evaluate", "scans", results, "--independent", "--out", "out"]) == 1
+        assert "denoised together" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--amyloid", "--input-function=aorta", "--fit-from=5"])
+def test_an_option_that_would_do_nothing_is_refused(option, cohort, tmp_path, capsys):
+    command = ["evaluate", str(cohort / "scans"), str(cohort / "smooth"), "--out", str(tmp_path / "out")]
+    assert main([*command, "--independent", option]) == 1
+    assert option.partition("=")[0] in capsys.readouterr().err

@@ -44,7 +44,12 @@ def _cohort(path: Path, frames: Sequence[int]) -> dict[str, list[PairedCase]]:
 
 def _results(path: Path, frames: Sequence[int], parts: Sequence[str]) -> Parts:
     """Results whose names tell no part are those of the first."""
-    results = by_part(_listing(path).scans, frames)
+    scans = _listing(path).scans
+    for files in (scan.files for scan in scans):
+        if len(files.shape) > 3 and files.derivation and files.derivation.denoised:
+            cause = "had its frames denoised together, so each holds noise of the one that is to judge it"
+            raise InputError(files.path, cause, "Save each frame alone, as in p01_frame1, and denoise those")
+    results = by_part(scans, frames)
     if "" in results:
         results[parts[0]] = [*results.pop(""), *results.get(parts[0], [])]
     if unknown := results.keys() - set(parts):

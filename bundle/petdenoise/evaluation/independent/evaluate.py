@@ -38,7 +38,7 @@ def evaluate_independent(request: Request, out: Path | str, *, frames: Sequence[
         >>> evaluate_independent(Request(reference=Path("halves"), methods={"Ours": Path("denoised")}), "results")
     """
     unused = {"--regions": request.regions, "--region-names": request.region_names, "--ct": request.ct}
-    for option, value in (unused | {"--nema-ratio": request.nema_ratio}).items():
+    for option, value in (unused | {"--amyloid": request.amyloid_cutoff, "--nema-ratio": request.nema_ratio}).items():
         if value is not None:
             raise InputError(option, "needs a full-dose reference", "Leave out it or --independent")
     with staged(Path(out)) as folder:
