@@ -75,9 +75,15 @@ def test_the_light_install_works_and_says_what_it_lacks(tmp_path):
         "convert c/low/subject001 low.nii",
         "denoise c/low out --report",
         "evaluate c/full out --out results",
+        "simulate d --series dynamic --count 1 --voxel 8 --schedule 3x600",
+        "denoise d/low frames --report --harmonise 6",
     ]
     (tmp_path / "scan.nrrd").write_text("NRRD0004\n")
     lacking = {
+        # These come to their own checks, so they have imported all that they need.
+        "evaluate c/full out --independent --out scores": "c/full: holds no halves",
+        "qualify patients d/full --out doses": "is one of several frames",
+        "qualify phantom c/full --ratio 10 --out earl": "shows no NEMA",
         "train": "train: needs the package (monai|torch), .* `pip install -c constraints.txt .`",
         "denoise low.nii gpu.nii --device cuda": "cuda: needs the package torch",
         "convert low.nii low.mha": "low.mha: needs the package SimpleITK, .* simpleitk`",
