@@ -44,7 +44,7 @@ class Processor:
         for name, model in self._models.items():
             if len(model.description.channels) > 1:
                 raise InputError(name, "needs other images beside the PET", "Give the node a model for PET alone")
-        if any(each.evidence for each in (settings, *settings.rules)):
+        if settings.evidence or any(rule.evidence for rule in settings.rules):
             require_package("--evidence", "highdicom")
         self.weights = {name: model.sha256 for name, model in self._models.items()}
         # Silence while the node was down says nothing about a sender.

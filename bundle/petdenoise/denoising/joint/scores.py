@@ -67,7 +67,7 @@ class Scorer:
         # On the fourth root, sparse counts have shorter tails. Small errors keep their size.
         steady = 4 * root * (np.sqrt(np.sqrt(np.maximum(1 + smooth_error / level, _DEEPEST))) - 1)
         steady -= np.median(steady.take(self._bins))
-        unit = self._noise(steady, (error - smooth_error) / root)
+        unit = self._noise(steady, np.divide(error - smooth_error, root))
         foci = steady / unit
         below, spread, above = _spreads(foci.take(self._bins))
         foci *= np.where(foci > 0, 1 / above, 1 / below) * self.body
