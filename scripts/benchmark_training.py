@@ -141,7 +141,8 @@ def compare(method: str, steps: int, overrides: dict[str, Any], folder: Path) ->
     """One row of the table. A further first step warms up, and is not timed."""
     torch.set_num_threads(1)
     scans = CachedScans({method: partial(random_scan, SCAN_SHAPES[method])}, folder)
-    settings = {"training_scans": scans, "train#handlers": [], "max_epochs": 1, "steps_per_epoch": steps + 1}
+    settings = {"phantoms": None, "training_scans": scans, "train#handlers": []}
+    settings |= {"max_epochs": 1, "steps_per_epoch": steps + 1}
     parser = run_config(read_config([method]), SETTINGS[method] | settings | overrides, "initialize")
     batches = list(parser.get_parsed_content("train#dataloader"))
     names = ["network", "discriminator" if method == "ouyang" else "critic", "perception"]

@@ -55,7 +55,7 @@ class _Visible(NamedTuple):
 _CLEARLY = _Visible(contrast=0.2, over_noise=5.0, unevenness=0.5, over_ridge=0.65, quieter=2.2, gain=1.2)
 # Where foci of that kind crowd, the model is drawing from noise, and fainter ones are suspect too.
 _FAINTLY = _Visible(contrast=0.12, over_noise=1.9, unevenness=1.0, over_ridge=0.2, quieter=1.8, gain=1.0)
-_CROWD, _CROWD_PER_LITRE = 6, 0.5
+_CROWD, _CROWD_PER_LITRE = 6, 0.8
 # A focus was added, whatever the noise did, if the raw image holds less than this share of its rise.
 _HELD, _ADDED_CONTRAST, _BULGE_SD = 0.55, 0.3, 4.5
 # A focus was weakened if it keeps less than this share of its rise, and the loss is this many standard deviations.

@@ -11,8 +11,11 @@ from petdenoise.measures.roi import Mask, bounding_box
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.threads import in_threads
 
 SSIM_WINDOW = 7
+_SSIM_SLAB = 32
+"""Slices at a time. scikit-image keeps fifteen arrays of the size that it is given."""
 WIDEST_GAUSSIAN_MM = 30.0
 EDGE_REACH_PIXELS = 8
 OUYANG_TRIM = 20 / 89
@@ -34,7 +37,17 @@ def mse(reference: Volume, test: Volume) -> float:
 
 def ssim_map(reference: Volume, test: Volume, peak: float) -> Volume:
     """Wang's structural similarity about each voxel, with scikit-image's default window and constants."""
-    return np.asarray(structural_similarity(reference, test, win_size=SSIM_WINDOW, data_range=peak, full=True)[1])
+    reach = SSIM_WINDOW // 2
+
+    def slab(kept: NDArray[np.intp]) -> Volume:
+        first = max(kept[0] - reach, 0)
+        pair = (image[first : kept[-1] + 1 + reach] for image in (reference, test))
+        return np.asarray(
+            structural_similarity(*pair, win_size=SSIM_WINDOW, data_range=peak, full=True)[1][kept - first]
+        )
+
+    count = max(len(reference) // _SSIM_SLAB, 1) if reference.ndim == 3 else 1
+    return np.concatenate(in_threads(slab, np.array_split(np.arange(len(reference)), count)))
 
 
 def volume_metrics(reference: Volume, test: Volume, mask: Mask, similarity: Volume | None = None) -> dict[str, float]:

@@ -21,6 +21,7 @@ from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
 from petdenoise.scans import DicomSource
+from petdenoise.threads import in_threads
 
 Metrics = dict[str, float]
 CHALLENGE_COLUMNS = tuple(
@@ -132,8 +133,8 @@ def _measure_fidelity(case: Case, results: dict[str, Result]) -> None:
         return {name if name == "mean_bias_percent" else f"{name}_{paper}": value for name, value in metrics.items()}
 
     reference, regions = case.images[REFERENCE], list(case.regions or ())
-    for name, result in results.items():
-        by_slice = slice_metrics(case.whole[REFERENCE], case.whole[name])
+    slices = in_threads(lambda name: slice_metrics(case.whole[REFERENCE], case.whole[name]), results)
+    for (name, result), by_slice in zip(results.items(), slices, strict=True):
         if name == REFERENCE:
             result.metrics |= named({sharpness: by_slice[sharpness] for sharpness in ("fbm", "ebm")}, "ouyang")
             continue
