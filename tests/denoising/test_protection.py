@@ -179,6 +179,7 @@ def test_a_gpu_that_pytorch_cannot_use_is_passed_over(monkeypatch):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
     monkeypatch.setattr(runtime.ctypes, "CDLL", lambda _: SimpleNamespace(cuInit=lambda _: 0))
+    monkeypatch.setattr(runtime, "find_spec", bool)
     monkeypatch.setitem(
         sys.modules, "torch", SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: True), ones=no_kernel)
     )

@@ -68,6 +68,6 @@ def test_patients_may_differ_in_their_doses(tmp_path):
     folders = [blank(tmp_path / name, "p1", "p2_1pct", "p2_5pct") for name in ("low", "ai")]
     request = Request(reference=blank(tmp_path / "full", "p1", "p2"), methods={"AI": folders[1]}, low=folders[0])
     assert [case.others["AI"].path.stem for case in find_cases(request)] == ["p1", "p2_1pct", "p2_5pct"]
-    with pytest.raises(InputError, match="several doses"):
+    with pytest.raises(InputError, match="no result of AI at 1%"):
         create_study(request, tmp_path / "study")
     assert not (tmp_path / "study").exists()

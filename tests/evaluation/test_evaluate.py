@@ -192,7 +192,7 @@ SHIFTED = AFFINE + np.outer([SPACING[2] / 2, 0, 0, 0], [0, 0, 0, 1])
         ({"b/one.nii": (torso(),), "b/two.nii": (torso(),)}, [], r"two\.nii: has no single partner"),
         ({"b/one.nii": (3000 * torso(),)}, [], "units differ"),
         ({"b/one.nii": (0 * torso(),)}, [], "holds no activity"),
-        ({"b/one.nii": (np.stack([torso()] * 2),)}, [], "dynamic"),
+        ({"b/one.nii": (np.stack([torso()] * 2),)}, [], "other scans have frames"),
         (
             {"b/one.nii": (torso(),), "m.nii": (masks(PLACES), np.eye(4))},
             ["--lesions", "m.nii"],

@@ -7,7 +7,14 @@ from skimage import metrics
 
 from evaluation.scenes import PLACES, SPACING, organs, sphere, torso, with_noise
 from petdenoise.evaluation.detection.hotelling import Samples, area_under_curve, channel_outputs
-from petdenoise.evaluation.metrics.fidelity import best_gaussian, joint_histogram, psnr, slice_metrics, volume_metrics
+from petdenoise.evaluation.metrics.fidelity import (
+    best_gaussian,
+    joint_histogram,
+    psnr,
+    slice_metrics,
+    ssim_map,
+    volume_metrics,
+)
 from petdenoise.evaluation.metrics.uptake import liver_sphere, measure_uptake
 from petdenoise.evaluation.nema import DIAMETERS_MM, find_phantom, measure_phantom
 from petdenoise.measures.roi import ball, body_mask
@@ -35,6 +42,12 @@ def test_loft_s_measures_agree_with_scikit_image(pair):
     assert ours["ssim"] == pytest.approx(metrics.structural_similarity(reference, test, data_range=peak), abs=1e-4)
     assert ours["mse"] == pytest.approx(metrics.mean_squared_error(*inside))
     assert ours["nrmse"] == pytest.approx(metrics.normalized_root_mse(*inside))
+
+
+def test_ssim_of_a_long_scan_has_no_seams():
+    reference, test = np.random.default_rng(0).random((2, 101, 9, 8), np.float32)
+    whole = metrics.structural_similarity(reference, test, data_range=1, full=True)[1]
+    np.testing.assert_allclose(ssim_map(reference, test, 1), whole, atol=1e-4)
 
 
 def test_ouyang_s_measures_agree_with_scikit_image(pair):

@@ -177,7 +177,7 @@ def test_bad_nifti_is_refused(spoil, cause, tmp_path, capsys):
 def test_bad_itk_file_is_refused(name, tmp_path):
     write_scan(Scan(VALUES, AFFINE), tmp_path / name)
     content = (tmp_path / name).read_bytes()
-    for spoiled, cause in ((content[:-99], "cut off"), (content.replace(b"7 8 9", b"7000 8000 900"), "past the limit")):
+    for spoiled, cause in ((content[:-99], "cut off"), (content.replace(b"7 8 9", b"7000 8000 900"), "limit of")):
         (tmp_path / name).write_bytes(spoiled)
         with pytest.raises(InputError, match=cause):
             read_scan(tmp_path / name)

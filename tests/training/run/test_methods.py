@@ -47,7 +47,20 @@ def test_a_method_trains_and_its_model_denoises(method, overrides, losses, toy_c
     source, output = toy_cohort / "low" / "p0.nii.gz", tmp_path / "out.nii.gz"
     channels = parser.get_parsed_content("channels")
     extras = [f"--with={name}={toy_cohort / 't1' / 'p0.nii.gz'}" for name in channels[1:]]
-    assert main(["denoise", str(source), str(output), f"--model={tmp_path / 'run'}", "--strength=0.03", *extras]) == 0
+    assert (
+        main(
+            [
+                "denoise",
+                str(source),
+                str(output),
+                f"--model={tmp_path / 'run'}",
+                "--strength=0.03",
+                "--grain=0",
+                *extras,
+            ]
+        )
+        == 0
+    )
     low, result = read_scan(source), read_scan(output)
     assert not np.array_equal(low.voxels, result.voxels)
     if not extras:

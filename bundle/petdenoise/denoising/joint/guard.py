@@ -110,7 +110,9 @@ class Guard:
         doubt = _OF_BEND * np.clip(height, 0, bends) * ramp(height / level, *_BRIGHT)
         # How far it is from the heights that the frames on both sides foretell, for these surroundings.
         foretold = (beside - around[1:]) * level / (around[1:] + scores.air)
-        spike = np.maximum(height - np.maximum(foretold.max(axis=0), 0), foretold.min(axis=0) - height)
+        spike = height - np.maximum(foretold.max(axis=0), 0)
+        if len(others) == 2:  # The first frame lacks whatever the tracer has yet to reach, which is no gap.
+            np.maximum(spike, foretold.min(axis=0) - height, out=spike)
         shares, spikes = np.zeros((2, *scores.noise.shape), np.float32)
         shares.flat[places] = 1 - 1 / (1 + np.minimum(doubt / noise, 100) ** 4)
         spikes.flat[places] = _SPIKE_WEIGHT * spike / noise

@@ -90,7 +90,9 @@ class _Crossed:
     def test_share(self, measure: str, score: _Score, margin: float) -> Outcome:
         amounts, counts = self.scores(score)
         patients = int(counts.any(axis=(0, 1)).sum())
-        return self.test(measure, share(amounts, counts), margin, _is_enough(patients, margin))
+        return self.test(measure, share(amounts, counts), margin, _is_enough(patients, margin))._replace(
+            patients=patients
+        )
 
     def test(self, measure: str, merit: Merit, margin: float, enough: bool) -> Outcome:
         patients = len(self.cases)
@@ -172,7 +174,7 @@ def tables(found: Sequence[Outcome]) -> Iterator[Table]:
         "This arm",
         "Difference",
         "Margin",
-        "Freedom",
+        "Degrees of freedom",
         "p",
         "Result",
     ]
