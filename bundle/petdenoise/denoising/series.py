@@ -152,8 +152,8 @@ def _measure_source(scan: Scan) -> list[Measures]:
 
 def _are_same(one: Scan, other: Scan) -> bool:
     """Bit for bit, so that NaN equals NaN."""
-    bits = (np.asarray(scan.frames, np.float32).view(np.uint32) for scan in (one, other))
-    return np.allclose(one.affine, other.affine) and np.array_equal(*bits)
+    first, second = (np.asarray(scan.frames, np.float32).view(np.uint32) for scan in (one, other))
+    return np.allclose(one.affine, other.affine) and np.array_equal(first, second)
 
 
 def _crc(voxels: Volume) -> str:
