@@ -5,6 +5,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from petdenoise.errors import InputError, require_known_format
 from petdenoise.migration import migrated
 
@@ -29,6 +32,10 @@ class Tiling:
     voxels: int
     least: tuple[int, int, int] = (1, 1, 1)
     window: tuple[int, int, int] | None = None
+
+    def fitted(self, shape: ArrayLike) -> NDArray[np.int_]:
+        """The smallest size from `shape` up that is at least `least`, and a multiple of `multiple`."""
+        return np.asarray(-(-np.maximum(shape, self.least) // self.multiple) * self.multiple)
 
 
 @dataclass(frozen=True, kw_only=True)

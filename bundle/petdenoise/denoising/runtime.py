@@ -120,10 +120,7 @@ def for_any_size(predict: Predict, tiling: Tiling) -> Predict:
 
     def fitted(tile: Volume, spacing: Spacing) -> Volume:
         shape = tile.shape[1:]
-        if tiling.window:
-            sizes = np.maximum(shape, tiling.window)
-        else:
-            sizes = -(-np.maximum(shape, tiling.least) // tiling.multiple) * tiling.multiple
+        sizes = np.maximum(shape, tiling.window) if tiling.window else tiling.fitted(shape)
         if (sizes > shape).any():
             tile = np.pad(tile, [(0, 0), *((0, more) for more in sizes - shape)], mode="reflect")
         result = _blended(predict, tile, spacing, tiling.window) if tiling.window else predict(tile, spacing)

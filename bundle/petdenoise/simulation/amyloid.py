@@ -65,7 +65,8 @@ class AmyloidPattern(Settable):
         shares = [(occipital, self.spared(rng)), (strip, self.spared(rng))]
         if self.one_sided(rng):
             shares.append((expit(x * rng.choice([-1, 1]) / _EDGE_MM), self.other_side(rng)))
-        load = _share(samples, *_CORTEX) + self.striatum(rng) * expit(-y / _EDGE_MM) * _share(samples, _CEREBRUM[-1])
+        striatum = self.striatum(rng) * expit(-y / _EDGE_MM) * _share(samples, "deep grey matter")
+        load = _share(samples, *_CORTEX) + striatum
         for region, share in shares:
             load = load * (1 - (1 - share) * region)
         load *= _log_normal(self.regional(rng), random_field(rng, shape, spacing, 55.0))
@@ -80,7 +81,7 @@ class AmyloidPattern(Settable):
 
 
 def _is(tissues: Labels, *names: str) -> np.ndarray:
-    return np.isin(np.arange(len(LABELS) + 1), [LABELS[name] for name in names])[tissues]
+    return np.isin(tissues, [LABELS[name] for name in names])
 
 
 def _share(samples: list[Labels], *names: str) -> Volume:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from petdenoise.measures.blocks import binned
+from petdenoise.measures.blocks import binned, voxels_across
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans import Scan
@@ -32,7 +32,7 @@ class Thumbnail:
     @classmethod
     def of(cls, scan: Scan) -> Self:
         axial, spacing = as_axial(scan.voxels, scan.affine)
-        edges = [min(max(round(_CUBE_MM / size), 1), length) for size, length in zip(spacing, axial.shape, strict=True)]
+        edges = np.minimum(voxels_across(_CUBE_MM, spacing), axial.shape).tolist()
         cubes = binned(axial, edges)
         return cls(cubes / (cubes.mean() or np.float32(1)), relative_noise(scan.voxels, scan.affine))
 

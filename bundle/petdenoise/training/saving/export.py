@@ -80,8 +80,7 @@ def flat_weights(network: nn.Module) -> dict[str, torch.Tensor]:
 def save_onnx(network: Generator, channels: int, path: Path) -> None:
     """Write the network's graph. For an adapted network, refuse a graph that does not give what PyTorch gives."""
     network, tiling = deepcopy(network).cpu().eval(), network.tiling
-    least = -(-np.array(tiling.least) // tiling.multiple) * tiling.multiple
-    shape = tiling.window or np.maximum(-(-16 // np.array(tiling.multiple)) * tiling.multiple, least)
+    least, shape = tiling.fitted(1), tiling.window or tiling.fitted(16)
     sizes = {} if tiling.window else {2: "slices", 3: "rows", 4: "columns"}
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
