@@ -15,13 +15,16 @@ from pet_files import read_slices
 from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY, load_model
 from petdenoise.denoising.series import denoise_scan
+from petdenoise.errors import InputError
 from petdenoise.evaluation.study.key import Entry, read_key
 from petdenoise.jobs.batch import denoise_path
+from petdenoise.qualification.patients import store
+from petdenoise.qualification.patients.limits import Limits, read_limits
 from petdenoise.scans import read_scan
 from petdenoise.training.cohort import read_roles
 
 STORED = Path(__file__).with_name("stored")
-RELEASES = ["0.1.0", "0.2.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0"]
 
 
 def listing(folder):
@@ -121,6 +124,13 @@ def test_a_model_gives_the_values_that_it_gave(name):
     assert np.abs(result - scan.voxels).mean() == pytest.approx(13.992, rel=0.01)
 
 
+def test_a_gated_model_gives_the_values_that_it_gave():
+    scan = read_scan(STORED / "0.1.0" / "pairs" / "low" / "p0.nii.gz")
+    result = denoise_scan(scan, load_model(STORED / "0.3.0" / "run", "cpu")).scan.voxels
+    assert result[4, 8, 8] == pytest.approx(1189.07, rel=0.01)
+    assert np.abs(result - scan.voxels).mean() == pytest.approx(279.40, rel=0.01)
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_run_resumes_with_its_split(release, tmp_path, monkeypatch):
     shutil.copytree(STORED / "0.1.0" / "pairs", tmp_path / "pairs")
@@ -128,10 +138,26 @@ def test_a_run_resumes_with_its_split(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["train", "--method", "run/run.json", "--epochs", "2"]) == 0
     assert torch.load(run / "checkpoint.pt")["epoch"] == 2
-    assert read_roles(run) == {"p0": "validation", "p1": "training", "p2": "training"}
+    assert read_roles(run) == read_roles(STORED / release / "run")
+    assert sorted(read_roles(run).values()) == ["training", "training", "validation"]
 
 
-def test_a_study_key_opens():
-    entries = read_key(STORED / "0.1.0" / "key.csv")
-    assert len(entries) == 5
-    assert entries[-1] == Entry(series="ZMXV2-003", round=2, case=2, scan="p1", arm="Reference", repeat=True)
+@pytest.mark.parametrize(
+    ("release", "count", "last", "arm"), [("0.1.0", 5, "ZMXV2-003", "Reference"), ("0.3.0", 7, "LTJM2-004", "Denoised")]
+)
+def test_a_study_key_opens(release, count, last, arm):
+    entries = read_key(STORED / release / "key.csv")
+    assert len(entries) == count
+    assert entries[-1] == Entry(series=last, round=2, case=2, scan="p1", arm=arm, repeat=True)
+
+
+def test_a_qualification_opens():
+    folder = STORED / "0.3.0" / "qualification"
+    settings = json.loads((folder / "settings.json").read_bytes())
+    with pytest.raises(InputError, match="holds a run with another model: identity, not other"):
+        store.Store(folder, settings | {"model": "other"})
+    assert read_limits(folder / "limits.yaml") == Limits()
+    measurement = store.load(*(folder / "measurements").iterdir())
+    assert measurement.scores["Raw"].found == [True] * 4
+    assert measurement.scores["Raw"].liver_noise == pytest.approx(13.70, abs=0.01)
+    assert measurement.views.keys() == measurement.scores.keys()

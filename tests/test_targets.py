@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from pydoc import locate
 
@@ -9,7 +10,7 @@ import pytest
 from monai.bundle import ConfigParser
 
 from petdenoise.denoising.model import load_network
-from petdenoise.migration import migrated
+from petdenoise.migration import MOVED, migrated
 from petdenoise.resources import CONFIGS, MODELS
 from petdenoise.targets import MODULE_OF, full_name
 
@@ -70,6 +71,11 @@ def test_only_the_names_of_code_are_migrated(stored, today):
     assert migrated(today or stored) == (today or stored)
 
 
+@pytest.mark.parametrize("module", MOVED.values())
+def test_a_moved_module_is_where_the_table_says(module):
+    assert find_spec(module)
+
+
 @pytest.mark.parametrize("path", sorted(STORED.rglob("run.json")), ids=lambda path: path.parents[1].name)
 def test_every_target_of_a_stored_run_is_found(path):
     config = migrated(json.loads(path.read_bytes())["config"])
@@ -79,6 +85,8 @@ def test_every_target_of_a_stored_run_is_found(path):
     assert ConfigParser({"imports": config["imports"], "found": "$one_of"}).get_parsed_content("found")
 
 
-@pytest.mark.parametrize("folder", [MODELS, MODELS / "amyloid", STORED / "model-1", STORED / "0.2.0/run/models"])
+@pytest.mark.parametrize(
+    "folder", [MODELS, MODELS / "amyloid", STORED / "model-1", *sorted(STORED.glob("*/run/models"))]
+)
 def test_a_stored_network_is_built_without_trusting_its_code(folder):
     assert type(load_network(folder)).__module__.startswith("petdenoise.networks.")

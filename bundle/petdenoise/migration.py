@@ -1,13 +1,24 @@
 """Stored runs and models may name a part by a module that it has since left. This gives them today's names."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from petdenoise.targets import MODULE_OF
 
 _LONG_NAME = re.compile(r"(?<![\w./])petdenoise(?:\.[a-z_]+){2,}(?=(?:\.| import )(\w+))")
-_TRAINING_MODULE = re.compile(r"(?<![\w./])petdenoise\.training\.(\w+)")
+_TRAINING_MODULE = re.compile(r"(?<![\w./])petdenoise\.training\.\w+")
+_SUBFOLDERS = {
+    "data": "checks datasets phantoms synthetic",
+    "engine": "handlers inferers optimizer precision",
+    "run": "classifier folds generators methods settings",
+    "saving": "export own_code",
+}
+MOVED = {
+    f"petdenoise.training.{module}": f"petdenoise.training.{folder}.{module}"
+    for folder, modules in _SUBFOLDERS.items()
+    for module in modules.split()
+}
+"""Where the modules are that once lay directly in `training`, for parts that have no short name."""
 
 
 def migrated(config: Any, key: str = "") -> Any:
@@ -18,11 +29,5 @@ def migrated(config: Any, key: str = "") -> Any:
         return [migrated(value) for value in config]
     if isinstance(config, str) and (key == "_target_" or config.startswith("$")):
         short = _LONG_NAME.sub(lambda found: "petdenoise" if found[1] in MODULE_OF else found[0], config)
-        return _TRAINING_MODULE.sub(_in_subfolder, short)
+        return _TRAINING_MODULE.sub(lambda found: MOVED.get(found[0], found[0]), short)
     return config
-
-
-def _in_subfolder(module: re.Match[str]) -> str:
-    """For a part that has no short name. Its module once lay directly in `training`."""
-    path = next(Path(__file__).with_name("training").glob(f"*/{module[1]}.py"), None)
-    return f"petdenoise.training.{path.parent.name}.{path.stem}" if path else module[0]

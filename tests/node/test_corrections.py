@@ -137,8 +137,9 @@ def test_a_spool_of_format_1_goes_on_where_it_was(node, archive, old_spool, tmp_
     assert sorted(image.PatientID for image in archive.images) == ["CORRECTED"] * 3 + ["MRN4711g"] + ["MRN4711h"] * 3
 
 
-def test_a_spool_of_format_2_goes_on_where_it_was(node, archive, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "stored" / "0.2.1" / "spool", node.folder)
+@pytest.mark.parametrize("release", ["0.2.1", "0.3.0"])
+def test_a_spool_of_format_2_or_3_goes_on_where_it_was(node, archive, tmp_path, release):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / release / "spool", node.folder)
     with closing(Spool(node.folder)) as spool:
         assert [series.shown_state for series in spool.series()] == ["done", "sending", "waiting"]
         spool.update(*spool.series("sending"), due=0)

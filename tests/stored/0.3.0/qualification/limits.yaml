@@ -1,0 +1,9 @@
+detection_loss_percent: 10%
+false_foci_per_scan: 1
+suv_peak_bias_percent: 10%
+suv_mean_bias_percent: 10%
+suv_max_bias_percent: 15%
+liver_bias_percent: 10%
+liver_noise_increase_percent: 25%
+liver_noise_percent: none
+fewest_patients: 5
