@@ -14,14 +14,14 @@ from skimage.restoration import denoise_nl_means
 from petdenoise import load_model
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
-from petdenoise.evaluation.metrics.statistics import bootstrap
-from petdenoise.evaluation.metrics.uptake import measure_uptake
 from petdenoise.evaluation.nema import find_phantom, measure_phantom
-from petdenoise.evaluation.report.page import interval
 from petdenoise.evaluation.safety.battery import SPLITS, cached
 from petdenoise.evaluation.safety.real import read_real
 from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.evaluation.safety.support import weigh_foci
+from petdenoise.measures.statistics import bootstrap
+from petdenoise.measures.uptake import measure_uptake
+from petdenoise.reporting.page import interval
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation import Scanner, body_phantom, brain_phantom, insert_noise
 from petdenoise.simulation.fields import Triple

@@ -17,12 +17,12 @@ from scipy import ndimage
 from petdenoise import Scan, cli, denoise_volume, load_model, write_scan
 from petdenoise.evaluation.independent.scores import Judge
 from petdenoise.evaluation.metrics.fidelity import mse, psnr
-from petdenoise.evaluation.metrics.statistics import bootstrap
-from petdenoise.evaluation.report.page import interval
 from petdenoise.evaluation.safety.card import CARD, battery_section
 from petdenoise.evaluation.safety.invention import count_false_foci
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.measures.pairs import NoisyPair
+from petdenoise.measures.statistics import bootstrap
+from petdenoise.reporting.page import interval
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.simulation import Acquisition, Phantom, Scanner, body_phantom
 

@@ -15,14 +15,14 @@ from tqdm import trange
 from petdenoise import load_model
 from petdenoise.evaluation.detection.froc import Marks, sensitivity_at
 from petdenoise.evaluation.detection.matching import persists
-from petdenoise.evaluation.detection.observer import Observation
-from petdenoise.evaluation.metrics.statistics import Proportion, bootstrap
-from petdenoise.evaluation.report.page import interval
 from petdenoise.evaluation.safety import battery
 from petdenoise.evaluation.safety.detection import LENGTH_MM, LESIONS_A_SCAN, Judge, Result, lost_and_invented
 from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.evaluation.safety.subjects import Group
 from petdenoise.evaluation.safety.support import weigh_foci
+from petdenoise.measures.foci import Observation
+from petdenoise.measures.statistics import Proportion, bootstrap
+from petdenoise.reporting.page import interval
 from petdenoise.scans.scan import Volume
 
 

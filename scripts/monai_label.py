@@ -21,7 +21,7 @@ from urllib.parse import urlencode
 import nibabel
 import numpy as np
 
-from petdenoise.evaluation.evidence.report import write_report
+from petdenoise.evidence.report import write_report
 from petdenoise.jobs.batch import denoise_path
 from petdenoise.scans import read_labels, read_scan, write_scan
 from petdenoise.scans.formats.names import REPORT_NAME, companion

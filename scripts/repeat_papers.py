@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from petdenoise.cohorts.case import PairedCase
 from petdenoise.evaluation.detection.matching import compare_foci, lesions_hit
-from petdenoise.evaluation.detection.observer import Observation
 from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.metrics.amyloid import slice_error, slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics, volume_metrics
 from petdenoise.evaluation.metrics.paired import Sums, paired_difference
-from petdenoise.evaluation.metrics.statistics import bootstrap
-from petdenoise.evaluation.metrics.uptake import lesion_uptakes
 from petdenoise.losses.perceptual import ContentLoss, StyleLoss
 from petdenoise.measures.brain import Brain, vote
+from petdenoise.measures.foci import Observation
 from petdenoise.measures.roi import body_mask
+from petdenoise.measures.statistics import bootstrap
+from petdenoise.measures.uptake import lesion_uptakes
 from petdenoise.scans import read_scan
-from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.simulation.heads import LABELS
 from petdenoise.training.data.phantoms import phantom_cases
 from petdenoise.training.objective import Term, Values

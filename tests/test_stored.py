@@ -16,11 +16,11 @@ from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY, load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
-from petdenoise.evaluation.study.key import Entry, read_key
 from petdenoise.jobs.batch import denoise_path
 from petdenoise.qualification.patients import store
 from petdenoise.qualification.patients.limits import Limits, read_limits
 from petdenoise.scans import read_scan
+from petdenoise.study.key import Entry, read_key
 from petdenoise.training.cohort import read_roles
 
 STORED = Path(__file__).with_name("stored")

@@ -8,7 +8,7 @@ from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import load_case
 from petdenoise.evaluation.request import LOW, Request, find_cases
-from petdenoise.evaluation.study.create import create_study
+from petdenoise.study.create import create_study
 
 
 def blank(folder, *names):

@@ -8,9 +8,9 @@ from pydicom import uid
 from node.harness import EXPLICIT, IMPLICIT, changed, send
 from pet_files import denoise
 from petdenoise import InputError, Scan, packages, write_scan
-from petdenoise.evaluation.evidence import archive as evidence
-from petdenoise.evaluation.evidence import findings
-from petdenoise.evaluation.evidence.listing import Listed
+from petdenoise.evidence import dicom as evidence
+from petdenoise.evidence import findings
+from petdenoise.evidence.rules import Listed
 from petdenoise.scans import large, new_dicom_source
 from petdenoise.scans.geometry.orientation import axial_affine
 

@@ -17,8 +17,8 @@ from node.harness import LOOPBACK, changed, free_port, send, wait_for
 from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.node import service
+from petdenoise.node.drift import trends
 from petdenoise.node.entries import Reading
-from petdenoise.node.history import trends
 from petdenoise.node.settings import load_settings
 
 MARKUP = "<script>document.title='x'</script><b id=bold>\"Fast\""

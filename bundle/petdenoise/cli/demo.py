@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
-    from petdenoise.evaluation.detection.observer import find_foci
-    from petdenoise.evaluation.report.pictures import comparison_figure, save_figure
     from petdenoise.jobs.batch import denoise_path
+    from petdenoise.measures.foci import find_foci
+    from petdenoise.reporting.pictures import comparison_figure, save_figure
     from petdenoise.scans import read_scan, to_suv, write_scan
     from petdenoise.scans.geometry.orientation import as_axial, axial_affine
     from petdenoise.simulation import Scanner, body_phantom

@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     model = load_model(arguments.model, arguments.device, trust_code=True) if arguments.trust_code else arguments.model
     report: WriteReport | None = None
     if arguments.report:
-        from petdenoise.evaluation.evidence.report import write_report
+        from petdenoise.evidence.report import write_report
 
         report = write_report
 

@@ -91,9 +91,9 @@ def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
 
 
 def _without_reference(request: "Request", arguments: argparse.Namespace) -> str:
+    from petdenoise.cohorts.parts import LAST_TWO
     from petdenoise.evaluation.independent.evaluate import evaluate_independent
     from petdenoise.evaluation.independent.report import in_words
-    from petdenoise.scans.pairing.parts import LAST_TWO
 
     if option := "--challenge" if arguments.challenge else curves.slope_option(arguments):
         raise InputError(option, "needs a full-dose reference", "Leave out it or --independent")

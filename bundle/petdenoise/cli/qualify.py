@@ -12,8 +12,8 @@ from petdenoise.cli.signals import stopping_cleanly
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
-    from petdenoise.evaluation.report.page import Statement
     from petdenoise.qualification.denoiser import Denoiser
+    from petdenoise.reporting.page import Statement
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

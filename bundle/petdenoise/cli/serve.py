@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if sys.platform == "win32":
         raise InputError("serve", "cannot keep its spool safe on Windows", "Run the node on Linux")
-    from petdenoise.node import upkeep
+    from petdenoise.node import admin
     from petdenoise.node.spool import Spool
 
     settings = load_settings(arguments.config, options)
@@ -60,13 +60,13 @@ def run(arguments: argparse.Namespace) -> int:
         return _serve(settings)
     with closing(Spool(settings.spool)) as spool:
         if arguments.retry is not None:
-            print(f"{upkeep.retry(spool, arguments.retry)} series queued again")
+            print(f"{admin.retry(spool, arguments.retry)} series queued again")
         elif arguments.accept is not None:
-            upkeep.accept(spool, arguments.accept)
+            admin.accept(spool, arguments.accept)
         elif arguments.discard is not None:
-            upkeep.discard(spool, arguments.discard)
+            admin.discard(spool, arguments.discard)
         else:
-            print(json.dumps(upkeep.status_rows(spool), indent=2) if arguments.json else upkeep.status_text(spool))
+            print(json.dumps(admin.status_rows(spool), indent=2) if arguments.json else admin.status_text(spool))
     return 0
 
 

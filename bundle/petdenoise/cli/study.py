@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _create(arguments: argparse.Namespace) -> None:
-    from petdenoise.evaluation.study.create import READERS_FOLDER, create_study
-    from petdenoise.evaluation.study.key import KEY_NAME
+    from petdenoise.study.create import READERS_FOLDER, create_study
+    from petdenoise.study.key import KEY_NAME
 
     entries = create_study(
         request_from(arguments),
@@ -62,8 +62,8 @@ def _create(arguments: argparse.Namespace) -> None:
 
 
 def _analyse(arguments: argparse.Namespace) -> None:
-    from petdenoise.evaluation.study.analyse import analyse_study
-    from petdenoise.evaluation.study.noninferiority import Margins
+    from petdenoise.study.analyse import analyse_study
+    from petdenoise.study.noninferiority import Margins
 
     margins = Margins(arguments.margin, arguments.quality_margin)
     for statement in analyse_study(

@@ -10,9 +10,9 @@ from scipy import ndimage, optimize
 from scipy.spatial.distance import cdist
 
 from petdenoise.errors import InputError
-from petdenoise.evaluation.detection.observer import Focus, find_foci
-from petdenoise.evaluation.metrics.uptake import measure_uptake
+from petdenoise.measures.foci import Focus, find_foci
 from petdenoise.measures.roi import Mask, ball, ball_mean
+from petdenoise.measures.uptake import measure_uptake
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.nema import DIAMETERS_MM, LUNG_DIAMETER_MM, RING_RADIUS_MM

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from petdenoise.cohorts.anatomy import Anatomy
+from petdenoise.cohorts.folders import Listing, pair_images, pair_results
+from petdenoise.cohorts.names import Name
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
@@ -12,9 +15,6 @@ from petdenoise.evaluation.inputs.regions import read_region_names
 from petdenoise.scans import ScanFiles
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
-from petdenoise.scans.pairing.anatomy import Anatomy
-from petdenoise.scans.pairing.folders import Listing, pair_images, pair_results
-from petdenoise.scans.pairing.names import Name
 from petdenoise.simulation.freesurfer import FREESURFER_NAMES
 
 REFERENCE, LOW, GAUSSIAN = "Reference", "Low dose", "Best Gaussian"

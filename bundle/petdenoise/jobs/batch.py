@@ -22,10 +22,10 @@ from petdenoise.denoising.runtime import release_memory
 from petdenoise.denoising.series import Denoised, denoise_scan
 from petdenoise.denoising.volume import require_extras, require_settings
 from petdenoise.errors import InputError, memory_guard
-from petdenoise.jobs.earlier import EarlierResult
-from petdenoise.jobs.extras import describe_extras, read_extras, with_extras
+from petdenoise.jobs.channels import describe_extras, read_extras, with_extras
 from petdenoise.jobs.first_format import is_still_right
 from petdenoise.jobs.plan import Job, Plan, plan_jobs
+from petdenoise.jobs.resume import EarlierResult
 from petdenoise.scans import Scan, read_scan
 from petdenoise.scans.files import write_draft
 from petdenoise.scans.formats.names import RECORD_NAME, REPORT_NAME, companion

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.denoising.checks import compare, measure
-from petdenoise.jobs.earlier import EarlierResult
+from petdenoise.jobs.resume import EarlierResult
 from petdenoise.scans import Derivation, DicomSource, Scan, ScanFiles, read_scan
+from petdenoise.scans.dicom.attribute_policy import kept
 from petdenoise.scans.dicom.derived import DerivedSeries
 from petdenoise.scans.dicom.identity import meaning
-from petdenoise.scans.dicom.kept import kept
 from petdenoise.scans.formats.image_file import ImageFile
 
 # These name the derived series, or the release that made it.

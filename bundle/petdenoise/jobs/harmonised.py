@@ -7,7 +7,7 @@ import numpy as np
 
 from petdenoise.denoising.record import Record, read_record, write_record
 from petdenoise.errors import InputError
-from petdenoise.jobs.earlier import EarlierResult
+from petdenoise.jobs.resume import EarlierResult
 from petdenoise.scans import Derivation, DicomSource, Scan, read_scan
 from petdenoise.scans.files import write_draft
 from petdenoise.scans.formats.names import RECORD_NAME, companion, image_stem, image_suffix

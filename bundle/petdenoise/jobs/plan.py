@@ -6,7 +6,7 @@ from pathlib import Path
 
 from petdenoise.denoising.series import already_denoised
 from petdenoise.errors import InputError
-from petdenoise.jobs.earlier import EarlierResult
+from petdenoise.jobs.resume import EarlierResult
 from petdenoise.scans import DicomSource, Inventory, ScanFiles, find_scans
 from petdenoise.scans.dicom.identity import headers_identity
 from petdenoise.scans.formats.names import image_suffix

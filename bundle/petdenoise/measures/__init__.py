@@ -1,1 +1,1 @@
-"""Measures of one volume that denoising, training and evaluation share: body, tissue level and noise."""
+"""Measures on plain arrays: body, tissue level, noise, foci, uptake and statistics."""

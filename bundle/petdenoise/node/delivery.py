@@ -18,7 +18,7 @@ from petdenoise.node.receiver import DUPLICATE
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.node.tls import tls_context
-from petdenoise.scans.dicom.companions import in_implicit_vr
+from petdenoise.scans.dicom.derived_objects import in_implicit_vr
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.writer import in_syntax
 

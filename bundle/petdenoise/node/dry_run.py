@@ -5,8 +5,8 @@ from pathlib import Path
 
 from petdenoise.denoising.model import model_folder
 from petdenoise.errors import InputError
-from petdenoise.node.choice import Choice, choose, slice_header
 from petdenoise.node.completeness import declared_files
+from petdenoise.node.routing import Choice, choose, slice_header
 from petdenoise.node.settings import Settings
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.file import DicomFile, FileReader

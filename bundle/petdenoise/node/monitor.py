@@ -9,12 +9,12 @@ from statistics import median
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from petdenoise.evaluation.report.page import Statement, filled
+from petdenoise.node.admin import status_rows
+from petdenoise.node.drift import trends
 from petdenoise.node.entries import SHOWN_STATES
-from petdenoise.node.history import trends
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
-from petdenoise.node.upkeep import status_rows
+from petdenoise.reporting.page import Statement, filled
 from petdenoise.words import plural
 
 _PERIODS_S = {"Last hour": 3600, "Last day": 86400, "Last week": 7 * 86400}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from petdenoise.jobs.harmonised import NAME as HARMONISED
 from petdenoise.jobs.harmonised import harmonised
 from petdenoise.node.audit import without_values
-from petdenoise.node.choice import Choice
+from petdenoise.node.routing import Choice
 from petdenoise.node.spool import sync
 from petdenoise.scans import DicomSource, Scan, find_scans, read_scan, write_scan
 
@@ -28,8 +28,8 @@ def write_outputs(source: Scan, result: Scan, choice: Choice, folder: Path) -> W
     if choice.harmonise:
         write_scan(harmonised(read_scan(files), choice.harmonise, result.derivation), folder / HARMONISED)
     if choice.evidence:
-        from petdenoise.evaluation.evidence.archive import write_evidence
-        from petdenoise.evaluation.evidence.findings import find_evidence
+        from petdenoise.evidence.dicom import write_evidence
+        from petdenoise.evidence.findings import find_evidence
 
         try:
             findings = find_evidence(source, result)

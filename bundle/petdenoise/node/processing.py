@@ -9,12 +9,12 @@ from petdenoise.denoising.model import load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.node.audit import without_values
-from petdenoise.node.choice import Choice, choose, slice_header
 from petdenoise.node.completeness import is_known_whole, marked_incomplete, whole_scan
 from petdenoise.node.delivery import NOT_TAKEN, postpone
+from petdenoise.node.drift import reading_of
 from petdenoise.node.entries import Series
-from petdenoise.node.history import reading_of
 from petdenoise.node.outputs import write_outputs
+from petdenoise.node.routing import Choice, choose, slice_header
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.packages import require_package

@@ -6,6 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.matching import NamedScan
+from petdenoise.cohorts.names import read_dose
+from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, require_volume
 from petdenoise.qualification.pages import percent
@@ -13,10 +17,6 @@ from petdenoise.qualification.protocol import Protocol, protocol_of
 from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
-from petdenoise.scans.pairing.case import PairedCase
-from petdenoise.scans.pairing.cohorts import find_paired_cases
-from petdenoise.scans.pairing.matching import NamedScan
-from petdenoise.scans.pairing.names import read_dose
 from petdenoise.tables import normalise
 
 _DURATION = re.compile(r"(?<![^\W_])(\d+(?:\.\d+)?)[\s_-]?(s|sec|seconds|min|minutes)(?![^\W_])", re.IGNORECASE)

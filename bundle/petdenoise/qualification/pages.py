@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
-from petdenoise.evaluation.report.page import Statement, write_page
+from petdenoise.reporting.page import Statement, write_page
 from petdenoise.scans import ScanFiles
 
 COLOURS = {"raw": "#777777", "filtered": "#e69f00", "denoised": "#0072b2", "allowed": "#1b7f4b"}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import ignite.distributed as idist
 
+from petdenoise.cohorts.case import PairedCase, numbered
+from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION, dose_in_words
 from petdenoise.errors import InputError
-from petdenoise.scans.pairing.case import PairedCase, numbered
-from petdenoise.scans.pairing.names import TEST, TRAINING, VALIDATION, dose_in_words
 from petdenoise.tables import read_table, write_table
 from petdenoise.training.data.datasets import CachedScans
 from petdenoise.training.engine.handlers import CHECKPOINT

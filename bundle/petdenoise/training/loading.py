@@ -12,6 +12,8 @@ from skimage import measure
 from torch import Tensor
 
 from petdenoise import __version__
+from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.names import PET
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.measures.body import body_box
@@ -19,8 +21,6 @@ from petdenoise.measures.noise import positive_mean
 from petdenoise.measures.pairs import NoisyPair, grain_mm
 from petdenoise.scans import Scan, read_labels, read_scan, resample
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
-from petdenoise.scans.pairing.case import PairedCase
-from petdenoise.scans.pairing.names import PET
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.simulation.lower_dose import with_lower_dose

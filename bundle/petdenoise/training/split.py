@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION
 from petdenoise.errors import InputError
-from petdenoise.scans.pairing.case import PairedCase
-from petdenoise.scans.pairing.names import TEST, TRAINING, VALIDATION
 from petdenoise.words import plural
 
 HELD_OUT = "held_out"

@@ -27,7 +27,7 @@ class AnswerLabeld(MapTransform):
             origin = Origin.of(item[key], item.get("image"))
             if "image_path" not in item or not (origin and origin.denoised):
                 continue
-            from petdenoise.evaluation.evidence.findings import find_evidence
+            from petdenoise.evidence.findings import find_evidence
 
             findings, reasons = find_evidence(origin.source, origin.denoised.scan), origin.denoised.out_of_range
             item["result"] = {

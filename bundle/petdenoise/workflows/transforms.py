@@ -11,7 +11,7 @@ from monai.transforms import MapTransform
 from petdenoise.denoising.series import Denoised, is_untouched, with_result
 from petdenoise.errors import InputError
 from petdenoise.jobs.batch import save_result
-from petdenoise.jobs.extras import read_extras
+from petdenoise.jobs.channels import read_extras
 from petdenoise.scans import Scan, read_scan
 from petdenoise.scans.geometry.resampling import same_grid
 from petdenoise.scans.notes import location

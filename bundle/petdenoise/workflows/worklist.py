@@ -12,7 +12,7 @@ from petdenoise.denoising.record import Record
 from petdenoise.denoising.volume import require_extras
 from petdenoise.errors import InputError
 from petdenoise.jobs.batch import is_done
-from petdenoise.jobs.extras import with_extras
+from petdenoise.jobs.channels import with_extras
 from petdenoise.jobs.plan import plan_jobs
 from petdenoise.workflows.inferer import ScanInferer
 

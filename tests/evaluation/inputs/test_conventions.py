@@ -8,10 +8,10 @@ import pytest
 
 from evaluation.scenes import AFFINE, PLACES, SPACING, masks, rows, save, save_dicom, sphere, torso, with_noise
 from petdenoise.cli import main
-from petdenoise.evaluation.evidence.report import write_report
 from petdenoise.evaluation.inputs.case import load_case, read_images
 from petdenoise.evaluation.request import LOW, REFERENCE, Request, find_cases
 from petdenoise.evaluation.results.per_case import measure_case
+from petdenoise.evidence.report import write_report
 from petdenoise.scans import Scan, read_scan, suv_factor, to_suv, write_scan
 from petdenoise.scans.geometry.smoothing import blur
 

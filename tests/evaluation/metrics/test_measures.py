@@ -15,9 +15,9 @@ from petdenoise.evaluation.metrics.fidelity import (
     ssim_map,
     volume_metrics,
 )
-from petdenoise.evaluation.metrics.uptake import liver_sphere, measure_uptake
 from petdenoise.evaluation.nema import DIAMETERS_MM, find_phantom, measure_phantom
 from petdenoise.measures.roi import ball, body_mask
+from petdenoise.measures.uptake import liver_sphere, measure_uptake
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur

@@ -9,8 +9,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from petdenoise.cohorts.case import PairedCase
 from petdenoise.errors import InputError
-from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.training.cohort import Cohort
 from petdenoise.training.data.checks import checked_cases
 from petdenoise.training.loading import Sample

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from monai.bundle import ConfigParser
 
+from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.evaluation.request import LOW, Request, find_cases
 from petdenoise.scans import Scan
-from petdenoise.scans.pairing.cohorts import find_paired_cases
 from petdenoise.simulation.cohort import Phantoms
 from petdenoise.training.cohort import Cohort, read_roles
 from petdenoise.training.data.checks import checked_cases
-from petdenoise.training.data.twins import Thumbnail, find_twins
+from petdenoise.training.data.duplicates import Thumbnail, find_twins
 from petdenoise.training.run.folds import Cases
 from petdenoise.training.run.settings import read_config
 from petdenoise.training.split import group_by_patient

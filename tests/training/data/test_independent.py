@@ -8,12 +8,12 @@ import torch
 from scipy import ndimage
 
 from petdenoise.cli import main
+from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.losses.uptake import UptakeLoss
 from petdenoise.measures.pairs import NoisyPair, grain_mm
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.pairing.cohorts import find_paired_cases
 from petdenoise.training.augment import InsertLesions
 from petdenoise.training.data.checks import checked_cases
 from petdenoise.training.data.independent import other_events

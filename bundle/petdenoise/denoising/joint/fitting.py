@@ -5,7 +5,7 @@ The guides say where the edges are. How much uptake lies on each side comes from
 
 import numpy as np
 
-from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed
+from petdenoise.denoising.joint.grids import CELL, Interpolation, weighted_sum
 from petdenoise.measures.blocks import binned, box_mean, interpolated, nearby
 from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.scan import Volume
@@ -39,7 +39,7 @@ def fit_components(frames: Volume, analysis: Volume, images: Volume, first_raw: 
     to_cells = Interpolation(np.floor_divide(_WIDE_BLOCK, CELL).tolist(), binned(level, CELL).shape)
 
     def fit(number: int) -> Volume:
-        component, first = mixed(analysis[number], frames), number if number < moving else 0
+        component, first = weighted_sum(analysis[number], frames), number if number < moving else 0
         overall = np.vdot(component, guides[first]) / (np.vdot(guides[first], guides[first]) + _TINY)
         weights = to_cells(wide.fit(component - overall * guides[first], with_mean=True))
         weights[first] += overall

@@ -15,7 +15,7 @@ import numpy as np
 from petdenoise.denoising.checks import Measures
 from petdenoise.denoising.joint.components import Components
 from petdenoise.denoising.joint.fitting import fit_components, fitted
-from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed, new_array
+from petdenoise.denoising.joint.grids import CELL, Interpolation, new_array, weighted_sum
 from petdenoise.denoising.joint.guard import Corrections, Guard
 from petdenoise.denoising.joint.guides import GuideMaker
 from petdenoise.denoising.joint.motion import Motion
@@ -74,7 +74,7 @@ def denoise_frames(
     def apply(slab: slice) -> None:
         result = fitted(weights, np.concatenate([images[:, slab], [region.measured[slab]]]), from_cells, slab)
         guides.add_grain(result, slab)
-        result = mixed(synthesis, result)
+        result = weighted_sum(synthesis, result)
         if demands:
             for number, offsets in from_cells.where_not_zero(demands.offsets, slab):
                 result[number] += offsets

@@ -62,6 +62,6 @@ def smoothed(volume: Volume) -> Volume:
     return volume
 
 
-def mixed(matrix: Volume, volumes: Volume) -> Volume:
+def weighted_sum(matrix: Volume, volumes: Volume) -> Volume:
     """A weighted sum of the volumes for each row of the matrix, or one for a vector."""
     return np.tensordot(matrix, volumes, 1)

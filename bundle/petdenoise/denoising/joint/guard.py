@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from petdenoise.denoising.joint.components import Components
-from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed, new_array, smoothed
-from petdenoise.denoising.joint.scores import Scorer, Scores, believed, regional
+from petdenoise.denoising.joint.grids import CELL, Interpolation, new_array, smoothed, weighted_sum
+from petdenoise.denoising.joint.scores import Scorer, Scores, regional, soft_threshold
 from petdenoise.measures.blocks import binned, neighbours, ramp
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
@@ -55,7 +55,7 @@ class Guard:
         recent: deque[tuple[Volume, Volume]] = deque(maxlen=max(_RUNS))
 
         def test(number: int) -> tuple[Volume, Volume, Volume]:
-            fit, smooth = (mixed(self._synthesis[number], each) for each in (self._components, self._smooth))
+            fit, smooth = (weighted_sum(self._synthesis[number], each) for each in (self._components, self._smooth))
             scores = self._scorer(frames[number], fit, smooth)
             (frames[number], spikes), offsets[number] = self._bends(number, smooth, scores), scores.region_errors
             return scores.foci, scores.regions, spikes
@@ -76,18 +76,18 @@ class Guard:
                     regions += earlier[1]
                     if length in _RUNS:
                         scale, run = np.float32(length**-0.5), slice(last + 1 - length, last + 1)
-                        demanded[run] = np.maximum(demanded[run], believed(np.abs(regions) * scale, _REGION_SD))
+                        demanded[run] = np.maximum(demanded[run], soft_threshold(np.abs(regions) * scale, _REGION_SD))
                         refute(run, np.abs(foci) * scale)
         offsets *= demanded
         if highest.any():
-            self._keep_refuted(frames, believed(highest, _FOCUS_SD), refuted)
+            self._keep_refuted(frames, soft_threshold(highest, _FOCUS_SD), refuted)
         return Corrections(frames, offsets)
 
     def _keep_refuted(self, shares: Volume, places: Volume, refuted: Volume) -> None:
         """The fit spreads a brief focus over similar frames, too thinly for their tests. They stay raw there too."""
         links = ramp(np.abs(self._curves @ self._curves.T) + np.eye(len(shares)), *_LINKED).astype(np.float32)
         for share, its in zip(shares, links, strict=True):
-            np.maximum(share, places * self._to_bins(np.minimum(mixed(its, refuted), 1)), out=share)
+            np.maximum(share, places * self._to_bins(np.minimum(weighted_sum(its, refuted), 1)), out=share)
 
     def _bends(self, number: int, smooth: Volume, scores: Scores) -> tuple[Volume, Volume]:
         """The fit rounds off a sharp bend in a small structure's curve, so it is not trusted there.
@@ -96,9 +96,9 @@ class Guard:
         """
         curves = self._synthesis
         others = [each for each in (number - 1, number + 1) if 0 <= each < len(curves)]
-        around = np.maximum(self._to_bins(mixed(curves[[number, *others]], self._around)), 0)
+        around = np.maximum(self._to_bins(weighted_sum(curves[[number, *others]], self._around)), 0)
         level = around[0] + scores.air
-        beside = mixed(curves[others], self._smooth)
+        beside = weighted_sum(curves[others], self._smooth)
         # A structure that is missing from this frame alone shows in both of its neighbours.
         is_missing = (beside - around[1:] > _RAISED * (around[1:] + scores.air)).all(axis=0)
         places = np.flatnonzero((smooth - around[0] > _RAISED * level) | is_missing)

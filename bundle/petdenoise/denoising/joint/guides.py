@@ -10,10 +10,10 @@ from petdenoise.denoising.checks import RETRY, Measures, compare, measure
 from petdenoise.denoising.domain import is_far_too_noisy, require_counts
 from petdenoise.denoising.grain import grain_shares
 from petdenoise.denoising.joint.components import Components, Matrix
-from petdenoise.denoising.joint.grids import mixed, new_array, smoothed
+from petdenoise.denoising.joint.grids import new_array, smoothed, weighted_sum
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
-from petdenoise.denoising.joint.scores import Scorer, believed
+from petdenoise.denoising.joint.scores import Scorer, soft_threshold
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
@@ -76,7 +76,7 @@ class GuideMaker:
         sums = images[kept - 1 :]
 
         def add(slab: slice) -> None:
-            sums[:, slab] = mixed(composites, region.read((slice(None), slab)))
+            sums[:, slab] = weighted_sum(composites, region.read((slice(None), slab)))
 
         in_threads(add, region.slabs)
         raw, first_raw = sums[0], binned(sums[0], region.bin).copy()
@@ -115,7 +115,7 @@ class GuideMaker:
     def _supported(self, raw: Volume, first: Volume) -> Volume:
         """The share to put back of foci that the network has left faint. Every frame's fit would lack them."""
         coarse_raw, coarse = (binned(each, self.region.bin) for each in (raw, first))
-        shares = believed(Scorer(coarse)(coarse_raw, coarse, smoothed(coarse)).foci, _SUPPORTED_SD)
+        shares = soft_threshold(Scorer(coarse)(coarse_raw, coarse, smoothed(coarse)).foci, _SUPPORTED_SD)
         return interpolated(shares, self.region.bin, raw.shape)
 
     def _denoised(self, raw: Volume, measures: Measures) -> Volume:

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from petdenoise.denoising.joint.components import Components
-from petdenoise.denoising.joint.grids import CELL, Interpolation, mixed, smoothed
+from petdenoise.denoising.joint.grids import CELL, Interpolation, smoothed, weighted_sum
 from petdenoise.measures.blocks import binned
 from petdenoise.measures.noise import MEDIAN_ABS_NORMAL
 from petdenoise.measures.tissue import tissue_level
@@ -57,18 +57,18 @@ class Motion:
         weights, cell = np.square(mean).astype(np.float32), np.multiply(bin_, CELL)
         levels = components.synthesis[:, 0].reshape(-1, 1, 1, 1)
         cells = np.stack([binned(smoothed(frame), CELL) for frame in frames]) / levels
-        air = np.float32(_AIR * tissue_level(mixed(weights, cells)))
+        air = np.float32(_AIR * tissue_level(weighted_sum(weights, cells)))
         roots = np.sqrt(np.maximum(cells + air, 0))
-        if not (inside := mixed(weights, cells) > _INSIDE / _AIR * air).any():
+        if not (inside := weighted_sum(weights, cells) > _INSIDE / _AIR * air).any():
             return None
         phases = (components.curves[:, 1] / mean).astype(np.float32)
-        before = mixed(weights * phases, roots)
+        before = weighted_sum(weights * phases, roots)
         # Most of the body is plain, so motion changes little there.
         noise = float(np.median(np.abs(before[inside]))) / MEDIAN_ABS_NORMAL + 1e-9
         flow = _Flow(roots, weights, phases, cell * spacing, noise)
         for _ in range(_ROUNDS):
             flow.improve()
-        after = mixed(weights * flow.phases, flow.differences()[0])
+        after = weighted_sum(weights * flow.phases, flow.differences()[0])
         first, last = (float(np.mean(np.square(each[inside]))) for each in (before, after))
         if first - last < _LEAST_EXPLAINED * (first - noise**2):
             return None
@@ -114,7 +114,7 @@ class _Flow:
         """The aligned frames less their mean, and that mean's gradient."""
         pairs = zip(self._roots, self.phases, strict=True)
         aligned = np.stack([_shifted(root, phase * self.field, _BLOCK, order=1) for root, phase in pairs])
-        mean = mixed(self._weights, aligned)
+        mean = weighted_sum(self._weights, aligned)
         return aligned - mean, np.array(np.gradient(mean))
 
     def improve(self) -> None:
@@ -122,7 +122,7 @@ class _Flow:
 
         differences, gradient = self.differences()
         along = (gradient * self._to_cells(self.field)).sum(axis=0)
-        error = mixed(self._weights * self.phases, differences)
+        error = weighted_sum(self._weights * self.phases, differences)
         products = binned(gradient[:, np.newaxis] * gradient, _BLOCK)
 
         def energy(flat: Volume) -> Volume:

@@ -96,7 +96,7 @@ def regional(volume: Volume) -> Volume:
     return box_mean(smoothed(binned(volume, CELL)))
 
 
-def believed(scores: Volume, limits: tuple[float, float]) -> Volume:
+def soft_threshold(scores: Volume, limits: tuple[float, float]) -> Volume:
     """A share that rises from 0 to 1 between the limits. It is widened, so that a focus comes with its flanks."""
     shares = ramp(scores, *limits)
     return np.minimum(np.float32(1.5) * smoothed(neighbours(np.maximum, shares)), 1) if shares.any() else shares

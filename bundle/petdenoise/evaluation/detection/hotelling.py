@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import ndimage, stats
 from scipy.spatial import KDTree
 
-from petdenoise.evaluation.metrics.statistics import NAN, Estimate, bootstrap
 from petdenoise.measures.roi import Labels, Mask, sphere_diameter_mm
+from petdenoise.measures.statistics import NAN, Estimate, bootstrap
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA
 from petdenoise.scans.scan import Spacing, Volume

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from petdenoise.evaluation.detection.coordinates import patient_position
 from petdenoise.evaluation.detection.froc import Marks, mark
 from petdenoise.evaluation.detection.masses import with_masses
 from petdenoise.evaluation.detection.matching import KEPT_SHARE, Match, Outcome, compare_foci, lesions_hit
-from petdenoise.evaluation.detection.observer import Certainty, Focus, Observation, Position
 from petdenoise.evaluation.detection.outlines import grade_outlines
 from petdenoise.evaluation.detection.tallies import Finding
 from petdenoise.evaluation.inputs.case import Case
-from petdenoise.evaluation.metrics.uptake import SURROUND_MM, Uptake, measure_uptake
 from petdenoise.evaluation.request import REFERENCE
+from petdenoise.measures.foci import Certainty, Focus, Observation
 from petdenoise.measures.roi import Labels, Mask, ball, sphere_diameter_mm
+from petdenoise.measures.uptake import SURROUND_MM, Uptake, measure_uptake
 from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to
+from petdenoise.scans.geometry.coordinates import Position, patient_position
 
 SMALLEST_OUTLINE_MM = 8.0
 # The least contrast at which an image can be said to show an outlined lesion.

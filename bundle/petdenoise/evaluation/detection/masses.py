@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from petdenoise.evaluation.detection.matching import Match, Outcome
-from petdenoise.evaluation.detection.observer import CHANGE, Focus, Observation
+from petdenoise.measures.foci import CHANGE, Focus, Observation
 from petdenoise.measures.noise import LocalNoise
 from petdenoise.measures.roi import Mask
 from petdenoise.scans.geometry.boxes import Box, grow_box

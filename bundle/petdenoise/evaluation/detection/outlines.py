@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
-from petdenoise.evaluation.detection.observer import CHANGE, GRADES, Certainty, Observation
-from petdenoise.evaluation.metrics.uptake import SURROUND_MM
+from petdenoise.measures.foci import CHANGE, GRADES, Certainty, Observation
 from petdenoise.measures.noise import LocalNoise
 from petdenoise.measures.roi import Labels
+from petdenoise.measures.uptake import SURROUND_MM
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.scan import Spacing
 

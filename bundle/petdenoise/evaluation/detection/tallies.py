@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from petdenoise.evaluation.detection.matching import Outcome
-from petdenoise.evaluation.detection.observer import Certainty
-from petdenoise.evaluation.metrics.statistics import Proportion, mcnemar
+from petdenoise.measures.foci import Certainty
+from petdenoise.measures.statistics import Proportion, mcnemar
 
 # Each group's name and its largest number of lesions in the reference.
 LESION_COUNT_GROUPS = {"None": 0, "1": 1, "2–5": 5, "6–10": 10, "More than 10": float("inf")}

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from petdenoise.evaluation.dynamic.curves import Examination
 from petdenoise.evaluation.dynamic.times import Curve
-from petdenoise.evaluation.report.page import Table, number, write_page
-from petdenoise.evaluation.report.pictures import data_uri
+from petdenoise.reporting.page import Table, number, write_page
+from petdenoise.reporting.pictures import data_uri
 from petdenoise.tables import write_table
 
 _CURVE_COLUMNS = ("case", "image", "region", "frame", "start_s", "duration_s", "mean", "units")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.folders import Listing, found_scans
+from petdenoise.cohorts.matching import NamedScan, as_group
+from petdenoise.cohorts.names import Name
+from petdenoise.cohorts.parts import Parts, by_part, without_part
+from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.evaluation.request import CaseFiles, Request, paired_cases
-from petdenoise.scans.pairing.case import PairedCase
-from petdenoise.scans.pairing.cohorts import find_paired_cases
-from petdenoise.scans.pairing.folders import Listing, found_scans
-from petdenoise.scans.pairing.matching import NamedScan, as_group
-from petdenoise.scans.pairing.names import Name
-from petdenoise.scans.pairing.parts import Parts, by_part, without_part
 
 
 def find_independent_cases(request: Request, frames: Sequence[int]) -> list[CaseFiles]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from skimage.measure import label
 from tqdm import tqdm
 
+from petdenoise.cohorts.parts import LAST_TWO
 from petdenoise.errors import InputError
 from petdenoise.evaluation.independent.cases import find_independent_cases
 from petdenoise.evaluation.independent.report import ScoredCase, Scores, write_report
@@ -18,7 +19,6 @@ from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, CaseFiles, R
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.scans import Scan, ScanFiles
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.pairing.parts import LAST_TWO
 from petdenoise.scans.scan import Volume
 from petdenoise.staging import staged
 from petdenoise.training.data.independent import require_independent

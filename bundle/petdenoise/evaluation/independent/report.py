@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from petdenoise.cohorts.names import dose_in_words, sorted_doses
 from petdenoise.evaluation.metrics.paired import Sums, mean_over_patients, paired_difference
-from petdenoise.evaluation.metrics.statistics import Estimate
 from petdenoise.evaluation.report.exports import write_comparisons
-from petdenoise.evaluation.report.page import Statement, Table, interval, write_page
 from petdenoise.evaluation.request import GAUSSIAN, LOW, CaseFiles
-from petdenoise.evaluation.results.comparisons import ALL_DOSES, MethodComparison, rivals
-from petdenoise.scans.pairing.names import dose_in_words, sorted_doses
+from petdenoise.evaluation.results.comparisons import ALL_DOSES, MethodComparison, method_pairs
+from petdenoise.measures.statistics import Estimate
+from petdenoise.reporting.page import Statement, Table, interval, write_page
 from petdenoise.tables import write_table
 from petdenoise.words import plural
 
@@ -79,7 +79,7 @@ class Scores:
                 differences={each: paired_difference(*part._sums(each, ours, theirs)) for each in self.measures[1:]},
             )
             for dose, part in self.by_dose().items()
-            for (method, ours), (against, theirs) in rivals(self.methods, baselines=True)
+            for (method, ours), (against, theirs) in method_pairs(self.methods, baselines=True)
         ]
 
     @property

@@ -14,7 +14,7 @@ from petdenoise.evaluation.inputs.grids import axial_affine_of
 from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, CaseFiles, Request
-from petdenoise.jobs.extras import read_extras
+from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.roi import Labels, Mask, body_mask, bounding_box

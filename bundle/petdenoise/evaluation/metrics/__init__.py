@@ -1,1 +1,1 @@
-"""Fidelity, uptake and statistics, on plain arrays."""
+"""Fidelity, amyloid status and paired differences, on plain arrays."""

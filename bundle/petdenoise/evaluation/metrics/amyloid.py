@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from petdenoise.denoising.runtime import Predict, compiled_predictor
-from petdenoise.evaluation.metrics.statistics import Proportion, confusion
 from petdenoise.measures.brain import SLICE_SPACING, Brain
 from petdenoise.measures.roi import Mask
+from petdenoise.measures.statistics import Proportion, confusion
 from petdenoise.resources import CLASSIFIER
 from petdenoise.scans.scan import Volume
 

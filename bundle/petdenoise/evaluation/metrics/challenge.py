@@ -4,7 +4,7 @@ import numpy as np
 from skimage.metrics import structural_similarity
 
 from petdenoise.evaluation.metrics.fidelity import SSIM_WINDOW, mse
-from petdenoise.evaluation.metrics.statistics import NAN
+from petdenoise.measures.statistics import NAN
 from petdenoise.scans.scan import Volume
 
 # The challenge gives no range, so the old scikit-image that it uses takes that of floats, from −1 to 1.

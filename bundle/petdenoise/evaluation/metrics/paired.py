@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from petdenoise.evaluation.metrics.statistics import NAN, Estimate
+from petdenoise.measures.statistics import NAN, Estimate
 
 Grid = NDArray[np.float64]
 

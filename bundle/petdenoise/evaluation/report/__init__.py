@@ -1,1 +1,1 @@
-"""Results as pages, pictures and CSV tables."""
+"""An evaluation's results as words, tables, plots and CSV files."""

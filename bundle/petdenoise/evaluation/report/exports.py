@@ -5,13 +5,13 @@ from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
 
-from petdenoise.evaluation.detection.coordinates import POSITION_COLUMNS, position_cells
+from petdenoise.cohorts.names import dose_in_words
 from petdenoise.evaluation.detection.lesions import Lesion
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.evaluation.results.comparisons import MethodComparison
 from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, CaseResult, Metrics, Result
 from petdenoise.evaluation.results.pooled import CohortResult
-from petdenoise.scans.pairing.names import dose_in_words
+from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, position_cells
 from petdenoise.tables import write_table
 
 _UPTAKE_COLUMNS = {

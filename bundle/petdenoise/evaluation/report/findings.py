@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from petdenoise.cohorts.names import describe_doses
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.detection.tallies import Counts, patient_rates
-from petdenoise.evaluation.report.page import Statement, interval, number
 from petdenoise.evaluation.report.tally_tables import lesion_statement
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
 from petdenoise.evaluation.results.pooled import CohortResult
-from petdenoise.scans.pairing.names import describe_doses
+from petdenoise.reporting.page import Statement, interval, number
 from petdenoise.words import plural
 
 NOTABLE_BIAS_PERCENT = 10.0

@@ -7,10 +7,10 @@ from PIL import Image
 
 from petdenoise.evaluation.detection.lesions import Lesion
 from petdenoise.evaluation.inputs.case import Case
-from petdenoise.evaluation.report.pictures import case_figure, data_uri
-from petdenoise.evaluation.report.tiles import TILE_MM, image_uri, tiles
 from petdenoise.evaluation.request import LOW, REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult
+from petdenoise.reporting.pictures import case_figure, data_uri
+from petdenoise.reporting.tiles import TILE_MM, image_uri, tiles
 
 
 @dataclass(frozen=True)

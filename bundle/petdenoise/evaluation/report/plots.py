@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from petdenoise.evaluation.detection.froc import froc_curve
-from petdenoise.evaluation.metrics.statistics import limits_of_agreement
-from petdenoise.evaluation.report.page import number
 from petdenoise.evaluation.report.summaries import biases
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
 from petdenoise.evaluation.results.pooled import HISTOGRAM_TISSUE_LEVELS, CohortResult
+from petdenoise.measures.statistics import limits_of_agreement
+from petdenoise.reporting.page import number
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _METHOD_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9")

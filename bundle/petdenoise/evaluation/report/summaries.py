@@ -11,12 +11,12 @@ import numpy as np
 from petdenoise.evaluation.detection.froc import Marks, sensitivity_at
 from petdenoise.evaluation.detection.hotelling import FEWEST_LESIONS, Samples, area_under_curve
 from petdenoise.evaluation.detection.tallies import counts_by_case
-from petdenoise.evaluation.metrics.statistics import NAN, Estimate, bootstrap, limits_of_agreement, mann_whitney
-from petdenoise.evaluation.report.page import Table, interval, number
 from petdenoise.evaluation.report.tally_tables import COUNT_COLUMNS, count_cells, status_table
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE
 from petdenoise.evaluation.results.comparisons import ALL_DOSES, MethodComparison
 from petdenoise.evaluation.results.pooled import SIZE_GROUPS_MM, CohortResult
+from petdenoise.measures.statistics import NAN, Estimate, bootstrap, limits_of_agreement, mann_whitney
+from petdenoise.reporting.page import Table, interval, number
 
 UPTAKE_MEASURES = {
     "max": "SUVmax",

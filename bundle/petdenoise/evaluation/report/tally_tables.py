@@ -11,8 +11,8 @@ from petdenoise.evaluation.detection.tallies import (
     rates_at,
 )
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
-from petdenoise.evaluation.metrics.statistics import mcnemar
-from petdenoise.evaluation.report.page import Statement, Table, number
+from petdenoise.measures.statistics import mcnemar
+from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.words import plural
 
 OVERALL = "Overall"

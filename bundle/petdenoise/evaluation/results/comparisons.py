@@ -7,11 +7,11 @@ from itertools import combinations, product
 import numpy as np
 
 from petdenoise.evaluation.metrics.paired import Difference, Grid, Sums, paired_difference
-from petdenoise.evaluation.metrics.statistics import NAN
 from petdenoise.evaluation.request import GAUSSIAN, LOW
 from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, Result
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.evaluation.results.runs import group_runs
+from petdenoise.measures.statistics import NAN
 
 Runs = tuple[str, list[str]]
 """A method's name, and those of its runs."""
@@ -55,7 +55,7 @@ def compare_methods(cohort: CohortResult) -> list[MethodComparison]:
     return [comparison for dose, part in parts.items() for comparison in _compare(part, dose)]
 
 
-def rivals(names: Iterable[str], baselines: bool) -> list[tuple[Runs, Runs]]:
+def method_pairs(names: Iterable[str], baselines: bool) -> list[tuple[Runs, Runs]]:
     """Every two methods, and each method with each baseline."""
     methods = list(group_runs(names).items())
     return [*combinations(methods, 2), *product(methods, [(name, [name]) for name in (GAUSSIAN, LOW) if baselines])]
@@ -64,7 +64,7 @@ def rivals(names: Iterable[str], baselines: bool) -> list[tuple[Runs, Runs]]:
 def _compare(cohort: CohortResult, dose: str) -> Iterator[MethodComparison]:
     tallies = {name: [_tally(result) for result in cohort.results(name)] for name in cohort.request.images}
     patients = cohort.by_patient([[index] for index in range(len(cohort.cases))])
-    for (method, ours), (against, theirs) in rivals(cohort.request.methods, bool(cohort.request.low)):
+    for (method, ours), (against, theirs) in method_pairs(cohort.request.methods, bool(cohort.request.low)):
         differences = {}
         for measure in MEASURES:
             grid = np.array([[case[measure] for case in tallies[run]] for run in (*ours, *theirs)], float)

@@ -15,11 +15,11 @@ from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics import amyloid
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
 from petdenoise.evaluation.metrics.fidelity import slice_metrics, ssim_map, volume_metrics
-from petdenoise.evaluation.metrics.uptake import liver_sphere
 from petdenoise.evaluation.nema import Quality, find_phantom, measure_phantom, require_ratio
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
+from petdenoise.measures.uptake import liver_sphere
 from petdenoise.scans import DicomSource
 from petdenoise.threads import in_threads
 

@@ -8,16 +8,16 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from petdenoise.cohorts.names import dose_in_words, sorted_doses
 from petdenoise.evaluation.detection.froc import Marks
 from petdenoise.evaluation.detection.lesions import Lesion
 from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.fidelity import joint_histogram
-from petdenoise.evaluation.metrics.statistics import NAN, Estimate, bootstrap
 from petdenoise.evaluation.request import REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult, Result
-from petdenoise.scans.pairing.names import dose_in_words, sorted_doses
+from petdenoise.measures.statistics import NAN, Estimate, bootstrap
 
 Item = TypeVar("Item")
 

@@ -11,11 +11,11 @@ from skimage.feature import peak_local_max
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.detection.froc import Marks, mark, sensitivity_at, threshold_at
 from petdenoise.evaluation.detection.matching import lesions_hit
-from petdenoise.evaluation.detection.observer import Focus, find_foci
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.safety.rows import Row, denoised
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.evaluation.safety.support import weigh_foci
+from petdenoise.measures.foci import Focus, find_foci
 from petdenoise.measures.roi import bounding_box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume

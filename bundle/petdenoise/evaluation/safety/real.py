@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy import ndimage, stats
 
 from petdenoise.denoising.model import Model
-from petdenoise.evaluation.metrics.uptake import measure_uptake
 from petdenoise.evaluation.safety.extremes import spot
 from petdenoise.evaluation.safety.rows import Row, denoised
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.uptake import measure_uptake
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from petdenoise.evaluation.detection.matching import overlap
-from petdenoise.evaluation.detection.observer import Focus, find_foci
-from petdenoise.evaluation.evidence.scales import SHELL_MM, WELL_SUPPORTED, scales_of
+from petdenoise.evidence.support import SHELL_MM, WELL_SUPPORTED, scales_of
+from petdenoise.measures.foci import Focus, find_foci
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.threads import in_threads
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from petdenoise.evaluation.metrics.uptake import LIVER_SPHERE_MM
 from petdenoise.measures.blocks import binned, repeated, voxels_across
 from petdenoise.measures.roi import Mask, ball
 from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.uptake import LIVER_SPHERE_MM
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.lesions import plain_tissue

@@ -7,7 +7,7 @@ from enum import StrEnum
 from itertools import takewhile
 from typing import NamedTuple
 
-from petdenoise.evaluation.metrics.statistics import Estimate
+from petdenoise.measures.statistics import Estimate
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.measures import MEASURES, Measure, Result
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from petdenoise.evaluation.report.pictures import OUTCOME_COLOURS, show
-from petdenoise.evaluation.report.tiles import window_top
 from petdenoise.qualification.pages import COLOURS
 from petdenoise.qualification.patients.answer import Sweep
 from petdenoise.qualification.patients.measures import MEASURES
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, GAUSSIAN, RAW, Measurement
+from petdenoise.reporting.pictures import OUTCOME_COLOURS, show
+from petdenoise.reporting.tiles import window_top
 
 _STYLES = {RAW: (COLOURS["raw"], "s"), GAUSSIAN: (COLOURS["filtered"], "^"), DENOISED: (COLOURS["denoised"], "o")}
 # A curve is cut off at this many times its limit, so that the part near the limit can be read.

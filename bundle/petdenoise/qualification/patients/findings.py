@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Literal
 
-from petdenoise.evaluation.report.page import Statement, interval, number
 from petdenoise.qualification.examinations import Examination
 from petdenoise.qualification.images import Source, source_of
 from petdenoise.qualification.pages import equipment, percent
 from petdenoise.qualification.patients.answer import FEWEST_LESIONS, Answer, Check, Outcome, Step, Sweep, Verdict
 from petdenoise.qualification.patients.scoring import DENOISED, GAUSSIAN, RAW
+from petdenoise.reporting.page import Statement, interval, number
 from petdenoise.words import plural
 
 WAYS = {DENOISED: "With denoising", RAW: "Without denoising", GAUSSIAN: "With the best Gaussian filter"}

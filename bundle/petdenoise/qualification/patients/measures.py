@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from petdenoise.evaluation.metrics.paired import Sums, mean_over_patients
-from petdenoise.evaluation.metrics.statistics import NAN, Estimate
+from petdenoise.measures.statistics import NAN, Estimate
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
 from petdenoise.qualification.protocol import Protocol

@@ -5,8 +5,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from petdenoise.denoising.record import Record
-from petdenoise.evaluation.report.page import Statement, Table, number
-from petdenoise.evaluation.report.pictures import data_uri
 from petdenoise.qualification.examinations import Examination
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, write_signed_page
@@ -15,6 +13,8 @@ from petdenoise.qualification.patients.answer import Step, Sweep, Verdict
 from petdenoise.qualification.patients.findings import WAYS, amounts, figure, limit
 from petdenoise.qualification.patients.measures import DETECTION, MEASURES, Result
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES, RAW
+from petdenoise.reporting.page import Statement, Table, number
+from petdenoise.reporting.pictures import data_uri
 from petdenoise.staging import reserved
 from petdenoise.tables import write_table
 

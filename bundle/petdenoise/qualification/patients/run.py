@@ -7,7 +7,6 @@ from pathlib import Path
 from petdenoise import __version__
 from petdenoise.denoising.record import Record
 from petdenoise.errors import InputError
-from petdenoise.evaluation.report.page import Statement
 from petdenoise.qualification.denoiser import Denoiser
 from petdenoise.qualification.examinations import Examination, find_examinations
 from petdenoise.qualification.images import Images, source_of
@@ -21,6 +20,7 @@ from petdenoise.qualification.patients.measures import Result
 from petdenoise.qualification.patients.report import write_results
 from petdenoise.qualification.patients.scoring import Trial
 from petdenoise.qualification.protocol import Protocol
+from petdenoise.reporting.page import Statement
 from petdenoise.simulation.lesions import LesionKind
 from petdenoise.staging import reserved
 

@@ -8,12 +8,13 @@ from scipy import ndimage
 from petdenoise.evaluation.detection.froc import mark, threshold_at
 from petdenoise.evaluation.detection.masses import with_masses
 from petdenoise.evaluation.detection.matching import OUTLINE_MM, compare_foci, lesions_hit
-from petdenoise.evaluation.detection.observer import Observation, Position
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.metrics.uptake import lesion_uptakes
+from petdenoise.measures.foci import Observation
+from petdenoise.measures.uptake import lesion_uptakes
 from petdenoise.qualification.denoiser import Denoiser
 from petdenoise.qualification.patients.anatomy import Anatomy
 from petdenoise.scans.geometry.boxes import grow_box
+from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.lesions import LesionKind, insert_lesions
 from petdenoise.threads import in_threads

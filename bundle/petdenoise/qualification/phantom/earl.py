@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from petdenoise.evaluation.metrics.uptake import SURROUND_MM, measure_uptake
 from petdenoise.evaluation.nema import Layout, background_mask
 from petdenoise.measures.roi import ball, bounding_box
+from petdenoise.measures.uptake import SURROUND_MM, measure_uptake
 from petdenoise.scans.geometry.boxes import enclosing, grow_box, relative_to
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume

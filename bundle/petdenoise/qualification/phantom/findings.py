@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from petdenoise.evaluation.report.page import Statement
 from petdenoise.qualification.images import Source
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.phantom.durations import DENOISED, INPUT, Duration
@@ -18,6 +17,7 @@ from petdenoise.qualification.phantom.earl import (
     best_filter,
 )
 from petdenoise.qualification.phantom.filling import Filling
+from petdenoise.reporting.page import Statement
 from petdenoise.simulation.nema import DIAMETERS_MM
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from petdenoise.denoising.record import Record
-from petdenoise.evaluation.report.page import Statement, Table, number
-from petdenoise.evaluation.report.pictures import data_uri, show
 from petdenoise.qualification.pages import COLOURS, write_signed_page
 from petdenoise.qualification.phantom.durations import DENOISED, HARMONISED, INPUT, Duration
 from petdenoise.qualification.phantom.earl import KINDS, LIMITS, Recovery, best_filter
 from petdenoise.qualification.phantom.findings import Results
+from petdenoise.reporting.page import Statement, Table, number
+from petdenoise.reporting.pictures import data_uri, show
 from petdenoise.scans import ScanFiles
 from petdenoise.scans.scan import Spacing
 from petdenoise.simulation.nema import DIAMETERS_MM

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from petdenoise import __version__
 from petdenoise.errors import InputError
-from petdenoise.evaluation.report.page import Statement
 from petdenoise.qualification.denoiser import Denoiser
 from petdenoise.qualification.examinations import find_examinations
 from petdenoise.qualification.images import source_of
@@ -13,6 +12,7 @@ from petdenoise.qualification.phantom.durations import Phantom
 from petdenoise.qualification.phantom.filling import Filling
 from petdenoise.qualification.phantom.findings import Results
 from petdenoise.qualification.phantom.report import write_results
+from petdenoise.reporting.page import Statement
 from petdenoise.staging import staged
 
 DOSES = (0.5, 0.25)

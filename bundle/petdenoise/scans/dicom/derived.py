@@ -7,11 +7,11 @@ import numpy as np
 from pydicom import uid
 
 from petdenoise import __version__
+from petdenoise.scans.dicom.attribute_policy import is_philips_counts, kept, with_philips_factors
 from petdenoise.scans.dicom.derived_frames import DerivedFrames, derived_type, reference_to
 from petdenoise.scans.dicom.description import labelled_description
 from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.dicom.header import Header, code, new_header
-from petdenoise.scans.dicom.kept import is_philips_counts, kept, with_philips_factors
 from petdenoise.scans.dicom.kinds import is_lossy
 from petdenoise.scans.dicom.plane import PER_FRAME, planes_of
 from petdenoise.scans.scan import Derivation

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from pydicom.datadict import keyword_dict
 
+from petdenoise.scans.dicom.attribute_policy import UNASSIGNED, Rescale, kept, with_philips_factors
 from petdenoise.scans.dicom.header import Element, Header, code, header_of, new_header
-from petdenoise.scans.dicom.kept import UNASSIGNED, Rescale, kept, with_philips_factors
 from petdenoise.scans.dicom.plane import PER_FRAME, SHARED
 from petdenoise.scans.dicom.value_maps import MAPS
 

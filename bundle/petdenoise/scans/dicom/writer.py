@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pydicom import uid
 
 from petdenoise import __version__
+from petdenoise.scans.dicom.attribute_policy import is_philips_counts
 from petdenoise.scans.dicom.derived import DerivedSeries, new_uid
 from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile
 from petdenoise.scans.dicom.header import Element, Header, encode_element, new_header
 from petdenoise.scans.dicom.identity import checksums, headers_identity, identity
-from petdenoise.scans.dicom.kept import is_philips_counts
 from petdenoise.scans.dicom.pixels import choose_slopes, quantise
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.scan import Derivation, Scan, Volume, only_finite

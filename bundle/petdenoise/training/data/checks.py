@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.names import ANATOMY, PET, describe_doses
+from petdenoise.cohorts.parts import LAST_TWO
+from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.measures.body import block_means
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans import read_labels, read_scan, resample
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.resampling import require_same_grid
-from petdenoise.scans.pairing.case import PairedCase
-from petdenoise.scans.pairing.cohorts import find_paired_cases
-from petdenoise.scans.pairing.names import ANATOMY, PET, describe_doses
-from petdenoise.scans.pairing.parts import LAST_TWO
+from petdenoise.training.data.duplicates import MIN_CORRELATION, Thumbnail, find_twins
 from petdenoise.training.data.independent import require_independent
-from petdenoise.training.data.twins import MIN_CORRELATION, Thumbnail, find_twins
 from petdenoise.training.loading import noisy_pair, read_pair
 from petdenoise.training.split import fixed_by_patient, group_by_patient
 from petdenoise.words import plural

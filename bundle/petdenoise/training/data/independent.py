@@ -6,7 +6,7 @@ from petdenoise.errors import InputError
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.scan import Volume
-from petdenoise.training.data.twins import MIN_CORRELATION
+from petdenoise.training.data.duplicates import MIN_CORRELATION
 
 _MOST_LIKENESS = 0.25
 """Frames that overlap by a third pass it. So does the anatomy of a quiet scan."""

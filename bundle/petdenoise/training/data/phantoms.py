@@ -8,9 +8,9 @@ from typing import Any
 
 import ignite.distributed as idist
 
+from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
-from petdenoise.scans.pairing.case import PairedCase
-from petdenoise.scans.pairing.cohorts import find_paired_cases
 from petdenoise.simulation.cohort import Phantoms
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from ignite.engine import Engine, Events
 from ignite.handlers import DiskSaver, ProgressBar
 from torch.utils.tensorboard import SummaryWriter
 
+from petdenoise.cohorts.names import sorted_doses
 from petdenoise.errors import require_known_format
-from petdenoise.scans.pairing.names import sorted_doses
 from petdenoise.training.trainer import Trainer, Validator
 
 CHECKPOINT = "checkpoint.pt"

@@ -10,12 +10,12 @@ from typing import Any
 import ignite.distributed as idist
 import torch
 
+from petdenoise.cohorts.names import TEST
 from petdenoise.errors import InputError
 from petdenoise.measures.brain import MATRIX, VOTING_SLICES, vote
 from petdenoise.networks.classifier import AmyloidClassifier
 from petdenoise.networks.weights import load_weights, read_weights
 from petdenoise.resources import CLASSIFIER
-from petdenoise.scans.pairing.names import TEST
 from petdenoise.tables import write_table
 from petdenoise.training.cohort import Cohort, read_roles
 from petdenoise.training.engine.inferers import voting_scores

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import ignite.distributed as idist
 
+from petdenoise.cohorts.case import PairedCase
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, write_scan
 from petdenoise.scans.formats.names import image_suffix
-from petdenoise.scans.pairing.case import PairedCase
 from petdenoise.training.cohort import Cohort
 from petdenoise.training.run.folder import discard
 from petdenoise.training.run.settings import run_config, running_config

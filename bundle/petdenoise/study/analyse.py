@@ -1,0 +1,129 @@
+"""From filled sheets and the key to the papers' tables."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+from pathlib import Path
+
+from petdenoise.errors import InputError
+from petdenoise.evaluation.report.tally_tables import lesion_statement
+from petdenoise.measures.statistics import mcnemar
+from petdenoise.reporting.page import Statement, Table, write_page
+from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS
+from petdenoise.staging import staged
+from petdenoise.study import noninferiority, results
+from petdenoise.study.create import READERS_FOLDER
+from petdenoise.study.key import KEY_NAME, read_key
+from petdenoise.study.results import DIAGNOSTIC, Study
+from petdenoise.study.sheets import read_sheets
+from petdenoise.study.truth import read_truth
+from petdenoise.tables import normalise, write_table
+from petdenoise.words import plural
+
+_IDENTITY = ("reader", "case", "scan", "arm")
+
+
+def analyse_study(
+    study: Path,
+    out: Path,
+    sheets: Sequence[Path] = (),
+    match_mm: float = results.MATCH_MM,
+    margins: noninferiority.Margins | None = None,
+    truth: Path | None = None,
+) -> list[Statement]:
+    """Write report.html, the unblinded readings, and each table as CSV. Returns the findings in plain words.
+
+    Args:
+        study: The folder that `create_study` wrote, or its key.
+        sheets: Filled sheets, or folders of them; by default those in the study's own folders.
+        match_mm: How far apart two marks of the same focus may be.
+        truth: A table of which patients have the disease.
+    """
+    if not match_mm > 0:
+        raise InputError("--match-mm", f"cannot be {match_mm}", "Give a distance such as 15")
+    key_path = study / KEY_NAME if study.is_dir() else study
+    key, places = read_key(key_path), sheets or [key_path.parent / READERS_FOLDER]
+    diseased, no_sheets = (read_truth(truth, key), (key_path, truth)) if truth else ({}, (key_path,))
+    paths = [path for place in places for path in _sheets_in(place)]
+    paths = [path for path in paths if not (path.is_file() and any(map(path.samefile, no_sheets)))]
+    found = Study(key, read_sheets(paths, key), match_mm)
+    if not any(found.pairs(arm) for arm in found.arms):
+        cause = "has no case that one reader scored in both the reference and another arm"
+        raise InputError(places[0], cause, "Give the filled sheets of both rounds, saved as CSV")
+    tested = list(noninferiority.outcomes(found, margins or noninferiority.Margins(), diseased))
+    findings = [*_statements(found), *(noninferiority.statement(arm, tested) for arm in found.arms)]
+    sections = {
+        "Image quality": list(results.quality(found)),
+        "Amyloid status": list(results.amyloid(found)),
+        "Lesions": list(results.lesions(found)),
+        "Agreement": list(results.agreement(found)),
+        "Non-inferiority": list(noninferiority.tables(tested)),
+    }
+    with staged(out) as folder:
+        (folder / "tables").mkdir(parents=True)
+        _write_readings(found, folder)
+        _write_tables([table for tables in sections.values() for table in tables], folder / "tables")
+        context = {"study": found, "statements": findings, "today": date.today().isoformat()}
+        write_page("study.html", folder / "report.html", sections=sections, **context)
+    return findings
+
+
+def _statements(study: Study) -> Iterator[Statement]:
+    for arm in study.arms:
+        if study.has_foci and (pairs := study.pairs(arm)):
+            patients = len(study.cases(arm))
+            extent = f"{plural(len(pairs), 'paired reading')} of {plural(patients, 'patient')}"
+            # Two readers who mark one lesion do not make it two.
+            yield lesion_statement(
+                study.findings(arm), arm, extent, "lesion mark" if len(pairs) > patients else "lesion"
+            )
+        if (status := study.amyloid(arm)).reference:
+            yield Statement(
+                "alarm" if status.errors.count else "good",
+                f"{arm} changed amyloid status in {status.errors.count} of {plural(status.errors.total, 'reading')}.",
+                f"{status.matrix[0, 1]} turned positive and {status.matrix[1, 0]} negative.",
+            )
+        before, after = (
+            [score >= DIAGNOSTIC for score in side] for side in results.scores(study.pairs(arm), "quality")
+        )
+        if before:
+            yield Statement(
+                "caution" if sum(after) < sum(before) and mcnemar(before, after) < 0.05 else "note",
+                f"{arm} was of diagnostic quality in {sum(after)} of {plural(len(after), 'reading')}.",
+                f"The reference was in {sum(before)}. Good looks do not show that lesions are kept.",
+            )
+    for reader in study.readers:
+        if unread := study.unread(reader):
+            codes = ", ".join(unread[:10]) + (", …" if len(unread) > 10 else "")
+            yield Statement("caution", f"{reader} left {len(unread)} series unread.", f"They are left out: {codes}")
+
+
+def _sheets_in(place: Path) -> list[Path]:
+    if not place.is_dir():
+        return [place]
+    files = filter(Path.is_file, place.rglob("*"))
+    return sorted(path for path in files if path.suffix.lower() == ".csv" and path.name[0] not in ".~")
+
+
+def _write_readings(study: Study, folder: Path) -> None:
+    readings = (
+        vars(each.entry)
+        | {"reader": each.reader, "quality": each.quality, "confidence": each.confidence, "foci": len(each.foci)}
+        | {"amyloid": {True: "positive", False: "negative", None: None}[each.amyloid]}
+        for each in study.readings
+    )
+    columns = [*_IDENTITY, "series", "round", "repeat", "quality", "amyloid", "foci", "confidence"]
+    write_table(folder / "readings.csv", readings, columns)
+    lesions = (
+        vars(finding) | vars(pair[1].entry) | dict(zip(POSITION_COLUMNS, at, strict=True))
+        for arm in study.arms
+        for pair in study.pairs(arm)
+        for finding, at in study.compare(*pair)
+    )
+    columns = [*_IDENTITY, "outcome", "organ", *POSITION_COLUMNS, "certainty_reference", "certainty_test"]
+    write_table(folder / "lesions.csv", lesions, columns)
+
+
+def _write_tables(tables: Sequence[Table], folder: Path) -> None:
+    for number, table in enumerate(tables, start=1):
+        rows = (dict(zip(table.columns, row, strict=True)) for row in table.rows)
+        write_table(folder / f"{number:02}_{normalise(table.title)[:60]}.csv", rows, table.columns)

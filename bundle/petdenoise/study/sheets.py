@@ -1,0 +1,104 @@
+"""Score sheets: blank for the readers, and read back as they were filled in."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from petdenoise.measures.foci import Certainty
+from petdenoise.scans.geometry.coordinates import Position
+from petdenoise.study.key import Entry
+from petdenoise.tables import Row, normalise, read_table, write_table
+
+QUALITY_WORDS = {1: "very poor", 2: "poor", 3: "moderate", 4: "good", 5: "excellent"}
+_AXES = ("x_mm", "y_mm", "z_mm")
+COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "confidence", "notes")
+
+_ALIASES = {"code": "series", "image_quality": "quality", "quality_1_5": "quality", "amyloid_status": "amyloid"}
+_ALIASES |= {"x": "x_mm", "y": "y_mm", "z": "z_mm"}
+_QUALITY = {str(score): score for score in QUALITY_WORDS} | {word: score for score, word in QUALITY_WORDS.items()}
+POSITIVE_OR_NEGATIVE = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), True)
+POSITIVE_OR_NEGATIVE |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
+_CERTAINTY: dict[str, Certainty | None] = {"definite": "definite", "c1": "definite", "1": "definite"}
+_CERTAINTY |= {"suspicious": "suspicious", "c0": "suspicious", "0": "suspicious", "none": None}
+
+
+class MarkedFocus(NamedTuple):
+    position_mm: Position
+    organ: str
+    certainty: Certainty
+
+
+@dataclass
+class Reading:
+    """What one reader recorded for one series; None where nothing was."""
+
+    reader: str
+    entry: Entry
+    quality: int | None = None
+    amyloid: bool | None = None
+    confidence: float | None = None
+    foci: list[MarkedFocus] = field(default_factory=list)
+
+
+def write_sheet(reader: str, entries: Iterable[Entry], path: Path) -> None:
+    write_table(path, ({"reader": reader, "series": entry.series} for entry in entries), COLUMNS)
+
+
+def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
+    """The series that have been read. A focus without a reader or a code belongs to the row above."""
+    entries = {normalise(entry.series): entry for entry in key}
+    readings: dict[tuple[str, Entry], Reading] = {}
+    sheet_of: dict[tuple[str, Entry], Path] = {}
+    for path in paths:
+        rows = read_table(path, ["series"], _ALIASES)
+        # A dash is a negative status only beside plus signs; elsewhere it is an empty cell.
+        dashes = dict.fromkeys("-−–", False) if any(row.text("amyloid") == "+" for row in rows) else {}
+        reader, code = path.stem, ""
+        for row in rows:
+            scores = {
+                "quality": row.choice("quality", _QUALITY),
+                "amyloid": row.choice("amyloid", POSITIVE_OR_NEGATIVE | dashes),
+                "confidence": row.number("confidence"),
+            }
+            focus = _focus(row)
+            reader, code = row.text("reader") or reader, normalise(row.text("series")) or (code if focus else "")
+            if set(scores.values()) == {None} and not row.given("certainty"):
+                continue
+            if code not in entries:
+                raise row.error(
+                    "has a series code that is empty or not in the key",
+                    "Check its code, and that the key is this study's",
+                )
+            which = normalise(reader), entries[code]
+            if sheet_of.setdefault(which, path) != path:
+                raise row.error(
+                    f"repeats a reading of {sheet_of[which]}", "Give each reading once, with its reader's name"
+                )
+            _add(readings.setdefault(which, Reading(*which)), row, scores, focus)
+    return list(readings.values())
+
+
+def _add(reading: Reading, row: Row, scores: Mapping[str, object], focus: MarkedFocus | None) -> None:
+    for column, score in scores.items():
+        if score is not None:
+            if getattr(reading, column) not in (None, score):
+                raise row.error(f"gives {reading.entry.series} a second, different '{column}'", "Keep one")
+            setattr(reading, column, score)
+    if focus and focus not in reading.foci:
+        reading.foci.append(focus)
+
+
+def _focus(row: Row) -> MarkedFocus | None:
+    (x, y, z), certainty = map(row.number, _AXES), row.choice("certainty", _CERTAINTY)
+    if (
+        x is None
+        and y is None
+        and z is None
+        and certainty is None
+        and (row.given("certainty") or not row.given("organ"))
+    ):
+        return None
+    if x is None or y is None or z is None or certainty is None:
+        raise row.error("describes only part of a focus", "Fill in x_mm, y_mm, z_mm and certainty")
+    return MarkedFocus((x, y, z), " ".join(row.text("organ").casefold().split()), certainty)
