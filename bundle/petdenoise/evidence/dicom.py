@@ -17,7 +17,7 @@ from petdenoise.evidence.pictures import VERDICT_COLOURS, summary_sheets
 from petdenoise.evidence.wording import MOST_SHOWN, statements
 from petdenoise.scans import DicomSource
 from petdenoise.scans.dicom.derived import MAKER, new_uid
-from petdenoise.scans.dicom.derived_objects import Companions
+from petdenoise.scans.dicom.derived_objects import DerivedObjects
 from petdenoise.words import plural
 
 # The new series follow the harmonised one, which comes first after the result.
@@ -40,7 +40,7 @@ def write_evidence(findings: Findings, result: DicomSource, folder: Path) -> Non
     Args:
         result: The denoised series as it was written. The objects refer to its images, and their UIDs follow from its.
     """
-    study, foci = Companions(result), findings.foci[:MOST_SHOWN]
+    study, foci = DerivedObjects(result), findings.foci[:MOST_SHOWN]
     with warnings.catch_warnings(action="ignore"):  # About odd UIDs, which they would quote.
         series = {"summary": _summary(findings, study)}
         labels = findings.painted([each.number for each in foci], np.uint8) if foci else np.zeros((1, 1, 1), np.uint8)
@@ -59,7 +59,7 @@ def write_evidence(findings: Findings, result: DicomSource, folder: Path) -> Non
                 study.write(made, folder / kind / f"{number:05d}.dcm")
 
 
-def _summary(findings: Findings, study: Companions) -> list[Dataset]:
+def _summary(findings: Findings, study: DerivedObjects) -> list[Dataset]:
     count = plural(len(findings.foci), "focus", "foci") if findings.foci else "no focus"
     description = f"Denoising evidence: {count} listed{', SERIES MARKED' if findings.marks else ''}"
     captures: list[Dataset] = []
@@ -80,12 +80,12 @@ def _summary(findings: Findings, study: Companions) -> list[Dataset]:
     return captures
 
 
-def _tracking(finding: Finding, study: Companions) -> tuple[str, str]:
+def _tracking(finding: Finding, study: DerivedObjects) -> tuple[str, str]:
     """The UID and the name by which the segment and its measurements belong together."""
     return study.uid("focus", finding.number), f"Focus {finding.title}"
 
 
-def _segmentation(foci: list[Finding], labels: np.ndarray, images: list[Dataset], study: Companions) -> Dataset:
+def _segmentation(foci: list[Finding], labels: np.ndarray, images: list[Dataset], study: DerivedObjects) -> Dataset:
     algorithm = hd.AlgorithmIdentificationSequence(MAKER, codes.DCM.NeighborhoodAnalysis, __version__)
     segments = [
         hd.seg.SegmentDescription(
@@ -121,7 +121,7 @@ def _measurement(value: str, meaning: str, amount: float, unit: Code) -> hd.sr.M
     return hd.sr.Measurement(Code(value, _SCHEME, meaning), float(f"{amount:.4g}"), unit)
 
 
-def _verdict(findings: Findings, study: Companions) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+def _verdict(findings: Findings, study: DerivedObjects) -> hd.sr.MeasurementsAndQualitativeEvaluations:
     group = hd.sr.MeasurementsAndQualitativeEvaluations(
         hd.sr.TrackingIdentifier(study.uid("verdict"), "Verdict"),
         measurements=[_measurement("LISTED", "Number of listed foci", len(findings.foci), _FOCI)],
@@ -133,7 +133,7 @@ def _verdict(findings: Findings, study: Companions) -> hd.sr.MeasurementsAndQual
 
 
 def _measured(
-    finding: Finding, units: str, segmentation: Dataset, images: list[Dataset], study: Companions
+    finding: Finding, units: str, segmentation: Dataset, images: list[Dataset], study: DerivedObjects
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     listed, unit = finding.listed, _UNITS.get(units, Code("[arb'U]", "UCUM", "arbitrary unit"))
     measurements = [
@@ -160,7 +160,7 @@ def _measured(
     )
 
 
-def _report(groups: list, evidence: list[Dataset], study: Companions) -> Dataset:
+def _report(groups: list, evidence: list[Dataset], study: DerivedObjects) -> Dataset:
     device = hd.sr.DeviceObserverIdentifyingAttributes(new_uid("observer"), name=MAKER)
     observer = hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device))
     procedure = Code("44136-0", "LN", "PET unspecified body region")

@@ -18,7 +18,6 @@ from petdenoise.node.receiver import DUPLICATE
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.node.tls import tls_context
-from petdenoise.scans.dicom.derived_objects import in_implicit_vr
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.writer import in_syntax
 
@@ -183,10 +182,7 @@ def _store(association: Association, file: DicomFile) -> int:
     """Send one image, and return the archive's status."""
     taken = [context.transfer_syntax[0] for context in association.accepted_contexts]
     # To change the syntax, pydicom would decode text, which garbles it if its character set is misdeclared.
-    if file.syntax in taken:
-        image = dcmread(file.path)
-    else:
-        image = dcmread(in_implicit_vr(file.path) if file.pixels_at is None else in_syntax(file, taken[0]))
+    image = dcmread(file.path if file.syntax in taken else in_syntax(file, taken[0]))
     try:
         return int(association.send_c_store(image)["Status"].value)
     except (KeyError, RuntimeError):  # No answer, or the association had just ended.

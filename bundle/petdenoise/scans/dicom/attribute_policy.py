@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from pydicom.datadict import keyword_dict
 
 from petdenoise.scans.dicom.file import PIXEL_DATA
-from petdenoise.scans.dicom.header import Element, Header, header_of, is_private, new_header
-from petdenoise.scans.dicom.private import PHILIPS_ACTIVITY_FACTOR, PHILIPS_SUV_FACTOR, suv_tags
+from petdenoise.scans.dicom.header import Element, Header, creator_of, header_of, is_private, new_header
+from petdenoise.scans.dicom.private import PHILIPS_ACTIVITY_FACTOR, PHILIPS_SUV_FACTOR, SUV_INPUTS
 
 # What describes the source's pixels or the source's instance, and would be wrong for ours.
 _STALE = {
@@ -39,12 +39,13 @@ Rescale = tuple[float, float]
 
 def is_philips_counts(header: Header) -> bool:
     """Whether an image's values are counts that only Philips' factors turn into activity or SUV."""
-    return header.text("Units").upper() == "CNTS" and any(header.number(each.tag(header)) for each in _PHILIPS_FACTORS)
+    return header.text("Units").upper() == "CNTS" and any(header.number(each) for each in _PHILIPS_FACTORS)
 
 
 def kept(header: Header) -> Header:
     """The attributes that stay true for new pixels, or that a derived series puts right."""
-    private = suv_tags(header)
+    inputs = {header.tag(each) for each in SUV_INPUTS if each in header}
+    private = inputs | {creator_of(tag) for tag in inputs}
     return Header(
         {
             tag: _cleaned(element) if element.vr == "SQ" else element
@@ -80,7 +81,7 @@ def with_philips_factors(header: Header, old: Sequence[Rescale], slope: float) -
         old: The slope and intercept of each image that the header speaks for.
     """
     for attribute in _PHILIPS_FACTORS:
-        if factor := header.number(tag := attribute.tag(header)):
+        if factor := header.number(tag := header.tag(attribute)):
             if len(set(old)) == 1 and old[0][0] and not old[0][1]:
                 text = new_header(RescaleSlope=factor * slope / old[0][0]).elements[keyword_dict["RescaleSlope"]]
                 header |= header_of([text._replace(tag=tag)])

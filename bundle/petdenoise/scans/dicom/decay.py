@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from petdenoise.scans.dicom.decay_time import DecayTime, Statement, stated_times
+from petdenoise.scans.dicom.decay_time import STATED_TIMES, DecayTime, Statement
 from petdenoise.scans.dicom.header import Header
 from petdenoise.scans.dicom.injection import injection_time
 from petdenoise.scans.dicom.kinds import series_type
@@ -108,7 +108,7 @@ def _counting_times(headers: Sequence[Header], course: _Course) -> list[datetime
 
 def _correction_times(headers: Sequence[Header], course: _Course) -> tuple[list[datetime], str]:
     """For each image, the moment that it was corrected to. A series that joins two scans can state one for each."""
-    keys = [key for key, _ in stated_times(headers[0]) if all(header.raw(key) for header in headers)]
+    keys = [key for key in STATED_TIMES if all(header.raw(key) for header in headers)]
     parts: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
     for index, header in enumerate(headers):
         parts[tuple(header.raw(key) for key in keys)].append(index)

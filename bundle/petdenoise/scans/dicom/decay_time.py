@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from petdenoise.scans.dicom.header import Header
+from petdenoise.scans.dicom.header import Header, Key
 from petdenoise.scans.dicom.private import GE_SCAN_TIME, SIEMENS_DECAY_TIME
 from petdenoise.scans.dicom.times import HALF_DAY, date_time, nearest, series_time
 from petdenoise.scans.dicom.timing import Timing, is_ge, one_time_for_many_frames
@@ -29,13 +29,12 @@ class Statement(NamedTuple):
     trusted: bool = True
 
 
-def stated_times(header: Header) -> list[tuple[str | int, str]]:
-    """The attributes that are meant to hold the moment, with their names."""
-    return [
-        (STANDARD, STANDARD),
-        (GE_SCAN_TIME.tag(header), "GE's scan time (0009,100D)"),
-        (SIEMENS_DECAY_TIME.tag(header), "Siemens' decay time (0071,1022)"),
-    ]
+# The attributes that are meant to hold the moment, with their names.
+STATED_TIMES: dict[Key, str] = {
+    STANDARD: STANDARD,
+    GE_SCAN_TIME: "GE's scan time (0009,100D)",
+    SIEMENS_DECAY_TIME: "Siemens' decay time (0071,1022)",
+}
 
 
 class DecayTime:
@@ -86,7 +85,7 @@ class DecayTime:
 
     def _clock_statements(self) -> Iterator[Statement]:
         """The stated times, then the series time, which IBSI-SUV trusts only if it is the first acquisition's."""
-        for key, origin in stated_times(self._header):
+        for key, origin in STATED_TIMES.items():
             stated = date_time(self._header, key)
             if stated and (moment := self._on_scan_day(stated, origin)):
                 # A private time after the first acquisition is that of some processing.

@@ -7,19 +7,18 @@ images. The patient and the study are put in afterwards, as the bytes that came.
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from pydicom import Dataset, dcmread, uid
+from pydicom import Dataset, uid
 from pydicom.datadict import keyword_dict
-from pydicom.dataset import FileMetaDataset
 from pydicom.filebase import DicomBytesIO
-from pydicom.filereader import data_element_generator
-from pydicom.filewriter import write_dataset, write_file_meta_info
+from pydicom.filewriter import write_dataset
 from pydicom.valuerep import format_number_as_ds
 
 from petdenoise.scans.dicom.derived import MAKER, new_uid
-from petdenoise.scans.dicom.header import Header, encode_element, from_pydicom, header_of, new_header
+from petdenoise.scans.dicom.header import Header, new_header, parse_header
 from petdenoise.scans.dicom.series import DicomSource
+from petdenoise.scans.dicom.writer import write_file
 
 _PATIENT_GROUP = 0x0010
 _STUDY = {
@@ -38,11 +37,11 @@ _STAMPS = (
     "ContributingEquipmentSequence",
 )
 _UNKNOWN_DATE, _UNKNOWN_TIME = "19000101", "000000"
-# A companion's series number is its series' plus a multiple of this.
+# An object's series number is that of its images plus a multiple of this.
 _NUMBER_STEP = 1000
 
 
-class Companions:
+class DerivedObjects:
     """Makes objects about one series. Of a dynamic series they refer to the last frame."""
 
     def __init__(self, series: DicomSource) -> None:
@@ -89,11 +88,11 @@ class Companions:
         stream = DicomBytesIO()
         stream.is_implicit_VR, stream.is_little_endian = False, True
         write_dataset(stream, made)
-        header = header_of(map(from_pydicom, data_element_generator(BytesIO(stream.getvalue()), False, True)))
+        header = parse_header(BytesIO(stream.getvalue()), implicit_vr=False)
         inherited = self._header.only({tag for tag in self._header.elements if _is_inherited(tag)})
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            _write_file(file, made.file_meta, header.without(*_STAMPS) | self._dates() | inherited, implicit_vr=False)
+            write_file(file, header.without(*_STAMPS) | self._dates() | inherited, implicit_vr=False)
 
     def _dates(self) -> Header:
         """Those of the series, so that a repeat has the same bytes."""
@@ -119,26 +118,9 @@ class Companions:
                 element.value = list({item.ReferencedSOPInstanceUID: item for item in element.value}.values())
 
 
-def in_implicit_vr(path: Path) -> BinaryIO:
-    """A file that `Companions` wrote, in Implicit VR Little Endian. Each value keeps its bytes."""
-    stored, converted = dcmread(path), BytesIO()
-    _write_file(converted, stored.file_meta, header_of(map(from_pydicom, stored.values())), implicit_vr=True)
-    converted.seek(0)
-    return converted
-
-
 def _is_inherited(tag: int) -> bool:
     return tag >> 16 == _PATIENT_GROUP or tag in _STUDY
 
 
 def _decimals(numbers: Sequence[float]) -> list[str]:
     return list(map(format_number_as_ds, numbers))
-
-
-def _write_file(file: BinaryIO, meta: FileMetaDataset, header: Header, implicit_vr: bool) -> None:
-    meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit_vr else uid.ExplicitVRLittleEndian
-    start = DicomBytesIO()
-    write_file_meta_info(start, meta)
-    file.write(bytes(128) + b"DICM" + start.getvalue())
-    # `Header.encode` would keep the pixels in its cache.
-    file.writelines(encode_element(header.elements[tag], implicit_vr) for tag in sorted(header.elements))

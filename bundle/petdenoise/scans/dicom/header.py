@@ -9,7 +9,7 @@ import struct
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from pydicom.charset import python_encoding
@@ -17,19 +17,20 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.encaps import itemize_fragment
 from pydicom.filebase import DicomBytesIO
+from pydicom.filereader import data_element_generator
 from pydicom.filewriter import write_data_element
 from pydicom.tag import BaseTag
 from pydicom.valuerep import format_number_as_ds
 from pydicom.values import convert_SQ
 
-from petdenoise.scans.dicom.private import may_give_suv
+from petdenoise.scans.dicom.private import Private, may_give_suv
 
 _BINARY = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d", "AT": "H", "OW": "H"}
 # Where a Legacy Converted file keeps those attributes of its slices that have no functional group.
 _CONVERTED = (0x00209170, 0x00209171)
 
-# A keyword, or the tag of a private attribute.
-Key = str | int
+# A keyword, a tag, or a private attribute.
+Key = str | int | Private
 
 
 class Element(NamedTuple):
@@ -47,14 +48,22 @@ class Header:
     elements: dict[int, Element] = field(default_factory=dict)
 
     def __contains__(self, key: Key) -> bool:
-        return _tag(key) in self.elements
+        return self.tag(key) in self.elements
 
     def __or__(self, other: "Header") -> "Header":
         return Header(self.elements | other.elements)
 
+    def tag(self, key: Key) -> int:
+        """That of a private attribute lies in its creator's block. If the creator is gone, the usual one is assumed."""
+        if not isinstance(key, Private):
+            return keyword_dict[key] if isinstance(key, str) else key
+        first, creator = key.group << 16, key.creator.upper()
+        block = next((each for each in range(0x10, 0x20) if self.text(first | each).upper() == creator), 0x10)
+        return first | block << 8 | key.offset
+
     def raw(self, key: Key) -> bytes:
         """The value's bytes, without padding."""
-        element = self.elements.get(_tag(key))
+        element = self.elements.get(self.tag(key))
         return element.value.rstrip(b" \0") if element and isinstance(element.value, bytes) else b""
 
     def text(self, key: Key) -> str:
@@ -71,14 +80,14 @@ class Header:
         return python_encoding.get(self.text("SpecificCharacterSet").split("\\")[-1], "latin-1")
 
     def numbers(self, key: Key) -> tuple[float, ...]:
-        element = self.elements.get(_tag(key))
+        element = self.elements.get(self.tag(key))
         return _numbers(element) if element else ()
 
     def number(self, key: Key) -> float | None:
         return next(iter(self.numbers(key)), None)
 
     def items(self, key: Key) -> "tuple[Header, ...]":
-        element = self.elements.get(_tag(key))
+        element = self.elements.get(self.tag(key))
         return element.value if element and isinstance(element.value, tuple) else ()
 
     def item(self, key: Key) -> "Header":
@@ -90,7 +99,7 @@ class Header:
         return self | header_of(_new_element(keyword_dict[keyword], value) for keyword, value in values.items())
 
     def without(self, *keys: Key) -> "Header":
-        return self.only(self.elements.keys() - {_tag(key) for key in keys})
+        return self.only(self.elements.keys() - {self.tag(key) for key in keys})
 
     def only(self, tags: Collection[int]) -> "Header":
         return Header({tag: element for tag, element in self.elements.items() if tag in tags})
@@ -114,6 +123,16 @@ def new_header(**values: Value) -> Header:
 def code(value: str, scheme: str, meaning: str) -> list[Header]:
     """A code sequence of one item."""
     return [new_header(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
+
+
+def creator_of(tag: int) -> int:
+    """The tag that names the creator of a private attribute."""
+    return tag & 0xFFFF0000 | tag >> 8 & 0xFF
+
+
+def parse_header(stream: BinaryIO, implicit_vr: bool) -> Header:
+    """The rest of a little-endian stream that is known to be sound."""
+    return header_of(map(from_pydicom, data_element_generator(stream, implicit_vr, True)))
 
 
 def is_private(tag: int) -> bool:
@@ -147,10 +166,6 @@ def _item(elements: Iterable[RawDataElement | DataElement], converted: bool) -> 
     kept = (each for each in elements if not is_private(each.tag) or (converted and may_give_suv(each.tag)))
     # Element 0 is a group's length, which would no longer be right.
     return header_of(from_pydicom(each) for each in kept if each.tag.element)
-
-
-def _tag(key: Key) -> int:
-    return keyword_dict[key] if isinstance(key, str) else key
 
 
 def _padded(value: bytes, vr: str) -> bytes:

@@ -133,7 +133,7 @@ def _require_one_value(source: DicomSource, *keys: str) -> None:
 
 def _private_factors(headers: Sequence[Header], attribute: Private) -> list[float]:
     """Empty unless every image has one; Philips writes 0 for none."""
-    factors = [header.number(attribute.tag(header)) or 0.0 for header in headers]
+    factors = [header.number(attribute) or 0.0 for header in headers]
     return factors if min(factors) > 0 else []
 
 

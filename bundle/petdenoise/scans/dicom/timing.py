@@ -45,7 +45,7 @@ def half_life(header: Header) -> float | None:
 
 def is_ge(header: Header) -> bool:
     """GE counts FrameReferenceTime to a frame's start, and other makers to its mean count rate."""
-    return bool(_GE.search(header.text("Manufacturer").upper())) or GE_SCAN_TIME.tag(header) in header
+    return bool(_GE.search(header.text("Manufacturer").upper())) or GE_SCAN_TIME in header
 
 
 def timings_of(headers: Sequence[Header]) -> list[Timing]:

@@ -1,6 +1,6 @@
-"""A scan as a folder of uncompressed DICOM files, one for each file of its source."""
+"""Writing uncompressed DICOM files. A scan becomes a folder, with one for each file of its source."""
 
-from io import BytesIO
+from io import SEEK_CUR, BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +12,7 @@ from petdenoise import __version__
 from petdenoise.scans.dicom.attribute_policy import is_philips_counts
 from petdenoise.scans.dicom.derived import DerivedSeries, new_uid
 from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile
-from petdenoise.scans.dicom.header import Element, Header, encode_element, new_header
+from petdenoise.scans.dicom.header import Header, encode_element, new_header, parse_header
 from petdenoise.scans.dicom.identity import checksums, headers_identity, identity
 from petdenoise.scans.dicom.pixels import choose_slopes, quantise
 from petdenoise.scans.dicom.series import DicomSource
@@ -23,7 +23,7 @@ _IMPLEMENTATION = new_header(
     ImplementationClassUID=new_uid("implementation"),
     ImplementationVersionName=f"PETDENOISE {__version__}"[:16],
 )
-_META_GROUP = 2
+_START = bytes(128) + b"DICM"
 _UNNAMED = Derivation("Derived", f"Values changed by a program that uses petdenoise {__version__}")
 
 
@@ -47,20 +47,36 @@ def write_series(scan: Scan, source: DicomSource, folder: Path) -> None:
             header = file.header.updated(SeriesInstanceUID=series.series_uid, RescaleSlope=slope) | series.pixel_format
         else:
             header = series.header(file, slope)
-        header = header.updated(SOPInstanceUID=new_uid(series.series_uid, str(number)))
         pixels = b"".join(quantise(images[place], slope, series.dtype).data for place in places)
+        header = header.updated(SOPInstanceUID=new_uid(series.series_uid, str(number)), PixelData=pixels)
         with (folder / f"{number:05d}.dcm").open("xb") as stream:
-            _write_file(stream, header, pixels, file.syntax == uid.ImplicitVRLittleEndian)
+            write_file(stream, header, file.syntax == uid.ImplicitVRLittleEndian)
+
+
+def write_file(stream: BinaryIO, header: Header, implicit_vr: bool) -> None:
+    """Write a data set, with any pixels, in little-endian DICOM."""
+    meta = _IMPLEMENTATION.updated(
+        MediaStorageSOPClassUID=header.raw("SOPClassUID"),
+        MediaStorageSOPInstanceUID=header.raw("SOPInstanceUID"),
+        TransferSyntaxUID=uid.ImplicitVRLittleEndian if implicit_vr else uid.ExplicitVRLittleEndian,
+    ).encode(implicit_vr=False)
+    stream.write(_START + new_header(FileMetaInformationGroupLength=len(meta)).encode(False) + meta)
+    # `Header.encode` would keep the pixels in its cache.
+    stream.write(header.without(PIXEL_DATA).encode(implicit_vr))
+    if pixels := header.elements.get(PIXEL_DATA):
+        vr = "OW" if header.number("BitsAllocated") == 16 else "OB"
+        stream.write(encode_element(pixels._replace(vr=vr), implicit_vr))
 
 
 def in_syntax(file: DicomFile, syntax: uid.UID) -> BinaryIO:
-    """A file that `write_series` wrote, in Implicit or Explicit VR Little Endian. Each value keeps its bytes."""
+    """A file that `write_file` wrote, in Implicit or Explicit VR Little Endian. Each value keeps its bytes."""
     with file.open() as stream:
-        stream.seek(file.pixels_at or 0)
-        pixels = stream.read(file.pixel_bytes)
-    data_set = file.header.only({tag for tag in file.header.elements if tag >> 16 != _META_GROUP})
+        # The first element gives the length of the file's meta information, after 8 bytes of tag and type.
+        stream.seek(len(_START) + 8)
+        stream.seek(int.from_bytes(stream.read(4), "little"), SEEK_CUR)
+        header = parse_header(stream, file.syntax == uid.ImplicitVRLittleEndian)
     converted = BytesIO()
-    _write_file(converted, data_set, pixels, syntax == uid.ImplicitVRLittleEndian)
+    write_file(converted, header, syntax == uid.ImplicitVRLittleEndian)
     converted.seek(0)
     return converted
 
@@ -87,14 +103,3 @@ def _derived_series(scan: Scan, source: DicomSource, signed: bool) -> DerivedSer
         origin = headers_identity(source) + checksums(scan.voxels).hex()
     series_uid = new_uid(origin, derivation.label, derivation.details, derivation.weights)
     return DerivedSeries(source.header, derivation, series_uid, signed)
-
-
-def _write_file(stream: BinaryIO, header: Header, pixels: bytes, implicit_vr: bool) -> None:
-    meta = _IMPLEMENTATION.updated(
-        MediaStorageSOPClassUID=header.raw("SOPClassUID"),
-        MediaStorageSOPInstanceUID=header.raw("SOPInstanceUID"),
-        TransferSyntaxUID=uid.ImplicitVRLittleEndian if implicit_vr else uid.ExplicitVRLittleEndian,
-    ).encode(implicit_vr=False)
-    stream.write(bytes(128) + b"DICM" + new_header(FileMetaInformationGroupLength=len(meta)).encode(False) + meta)
-    stream.write(header.encode(implicit_vr))
-    stream.write(encode_element(Element(PIXEL_DATA, "OW", pixels), implicit_vr))
