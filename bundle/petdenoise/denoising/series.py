@@ -22,7 +22,7 @@ from petdenoise.denoising.record import (
 )
 from petdenoise.denoising.volume import denoise_volume, require_extras, require_settings
 from petdenoise.errors import InputError
-from petdenoise.scans import Derivation, DicomSource, NoSuvError, Scan, resample, suv_factor
+from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, resample, suv_factor
 from petdenoise.scans.dicom.identity import identified
 from petdenoise.scans.large import copy_of
 from petdenoise.scans.limits import require_geometry
@@ -172,9 +172,8 @@ def _derivation(
         details += f" The {frames} frames were denoised together (method {JOINT_METHOD})."
     for name, channel in sorted(zip(model.description.channels[1:], channels, strict=True)):
         details += f" With {name} (CRC-32 {_crc(channel)})."
-    if out_of_range:
-        details += f" OUT OF THE MODEL'S RANGE: {'; '.join(out_of_range)}."
-    return Derivation("Denoised OUT OF RANGE" if out_of_range else "Denoised", details, True, model.sha256)
+    derivation = Derivation("Denoised", details, True, model.sha256)
+    return derivation.marked(Mark.OUT_OF_RANGE, "; ".join(out_of_range)) if out_of_range else derivation
 
 
 def _checked(
@@ -217,5 +216,5 @@ def _recorded(
     notes += notes_on_values
     job = {"source": describe_source(source.source), **method, **describe_frames(source.voxels.shape)}
     figures = {name: value for name, value in checks._asdict().items() if name != "failure"}
-    record = new_record(job, description=derivation.details, checks=figures, out_of_range=out_of_range, notes=notes)
+    record = new_record(job, description=derivation.text, checks=figures, out_of_range=out_of_range, notes=notes)
     return Denoised(replace(source.with_voxels(voxels), derivation=derivation), checks, out_of_range, notes, record)

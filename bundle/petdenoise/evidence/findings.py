@@ -1,7 +1,6 @@
 """The listed foci of one scan with their outlines and measurements, as every page and DICOM object shows them."""
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -14,7 +13,7 @@ from scipy import ndimage
 from petdenoise.evidence.rules import Listed, list_foci
 from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import sphere_diameter_mm
-from petdenoise.scans import DicomSource, Scan
+from petdenoise.scans import DicomSource, Mark, Scan
 from petdenoise.scans.geometry.boxes import Box, affine_of, grow_box
 from petdenoise.scans.geometry.coordinates import Position, patient_position, position_cells
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
@@ -28,7 +27,6 @@ from petdenoise.scans.suv.units import axial_suv_factor
 _AIR_MM = 10.0
 # An outline is drawn after this filter, so that noise does not fray it.
 _OUTLINE_MM = 5.0
-_MARK = re.compile(r"(OUT OF THE MODEL'S RANGE|MAY BE INCOMPLETE): (.*?)\.(?= |$)")
 
 
 @dataclass(frozen=True)
@@ -98,13 +96,13 @@ class Findings:
     @property
     def method(self) -> str:
         frames, derivation = len(self.denoised.frames), self.denoised.derivation
-        details = _MARK.sub("", derivation.details).strip() if derivation else ""
+        details = derivation.details if derivation else ""
         return f"{details} The evidence is that of the mean of {frames} frames." if frames > 1 else details
 
     @property
-    def marks(self) -> list[tuple[str, str]]:
+    def marks(self) -> tuple[tuple[Mark, str], ...]:
         """Each mark in the result's headers, and its reason."""
-        return _MARK.findall(self.denoised.derivation.details) if self.denoised.derivation else []
+        return self.denoised.derivation.marks if self.denoised.derivation else ()
 
     def painted(self, values: list[float], dtype: DTypeLike) -> NDArray[Any]:
         """A volume on the scan's grid that holds one value within each focus's outline, and 0 elsewhere."""

@@ -13,7 +13,7 @@ from petdenoise.measures.noise import relative_noise
 from petdenoise.reporting.page import Statement, write_page
 from petdenoise.reporting.tiles import image_uri
 from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_scan
-from petdenoise.scans.dicom.derived import read_derivation
+from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.formats.names import REPORT_NAME
 from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -51,7 +51,7 @@ def _result_series(source: Scan, denoised: Scan, folder: Path) -> DicomSource | 
         series = next((scan.source for scan in find_scans(folder.parent).scans), None)
     if not isinstance(series, DicomSource) or series.fingerprint == source.source.fingerprint:
         return None
-    return series if read_derivation(series.header) else None
+    return series if is_denoised(series.header) else None
 
 
 def _write_support(findings: Findings, path: Path) -> None:

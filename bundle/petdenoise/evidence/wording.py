@@ -12,7 +12,7 @@ def statements(findings: Findings) -> list[Statement]:
     """The verdict comes first, unless the scan is marked."""
     weakened = sum(each.listed.verdict == "weakened" for each in findings.foci)
     weak = len(findings.foci) - weakened
-    said = [Statement("caution", f"{mark}.", f"{why[:1].upper()}{why[1:]}.") for mark, why in findings.marks]
+    said = [Statement("caution", f"{mark}.", why and f"{why[:1].upper()}{why[1:]}.") for mark, why in findings.marks]
     if weakened:
         claim = f"Denoising weakened {plural(weakened, 'well-supported focus', 'well-supported foci')}."
         said.append(Statement("alarm", claim, "Read the original there."))

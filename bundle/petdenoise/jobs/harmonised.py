@@ -86,13 +86,13 @@ class Harmoniser:
                     raise _occupied(target)
                 earlier.remove()
             companion(target, RECORD_NAME).unlink(missing_ok=True)
-            made = Derivation("Denoised", record.get("description", ""), True, record["model"]["sha256"])
+            made = Derivation.from_text(record.get("description", ""), record["model"]["sha256"])
             scan = harmonised(read_scan(result), self.fwhm_mm, made)
             assert scan.derivation
             record.pop("supersedes", None)
             with staged(target) as draft:
                 write_draft(scan, draft)
-                write_record(record | {"description": scan.derivation.details}, draft)
+                write_record(record | {"description": scan.derivation.text}, draft)
         return target
 
 

@@ -1,11 +1,10 @@
 """Whether all of a series has come, and the mark for one of which that cannot be known."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from petdenoise.errors import InputError
 from petdenoise.node.entries import Series
-from petdenoise.scans import Derivation, DicomSource, ScanFiles, find_scans
+from petdenoise.scans import Derivation, DicomSource, Mark, ScanFiles, find_scans
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.kinds import announced_images, series_type
 from petdenoise.words import plural
@@ -73,9 +72,8 @@ def is_known_whole(series: Series, source: DicomSource) -> bool:
 
 def marked_incomplete(derivation: Derivation, source: DicomSource) -> Derivation:
     count = plural(len(source.planes), "image")
-    details = (
-        f"MAY BE INCOMPLETE: {count} came, and the source does not confirm that count. "
-        "A series from the same source with more images replaces this one."
+    reason = (
+        f"{count} came, and the source does not confirm that count. "
+        "A series from the same source with more images replaces this one"
     )
-    label = f"{derivation.label} MAY BE INCOMPLETE ({count})"
-    return replace(derivation, label=label, details=f"{derivation.details} {details}")
+    return derivation.marked(Mark.INCOMPLETE, reason, f" ({count})")

@@ -22,7 +22,6 @@ from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.writer import in_syntax
 
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 300.0
-NOT_TAKEN = "the archive did not take the evidence's"
 """How the mark begins that a series gets then."""
 # The statuses by which an archive says that it may take an image later, from PS3.4 table B.2-1.
 _OUT_OF_RESOURCES = range(0xA700, 0xA800)
@@ -92,7 +91,7 @@ class Courier:
             except ConnectionError as error:
                 if _is_pet(folder) or not isinstance(error, RefusalError):
                     raise ConnectionError(f"has the denoised series, but for the {folder.name} one {error}") from error
-                marks.append(f"{NOT_TAKEN} {folder.name}: it {error}")
+                marks.append(f"the archive did not take the evidence's {folder.name}: it {error}")
                 self._spool.audit("warning", series=series.uid, reason=marks[-1])
                 self._spool.update(series, marks="\n".join(dict.fromkeys(marks)))
                 shutil.rmtree(folder)

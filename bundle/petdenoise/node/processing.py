@@ -10,7 +10,7 @@ from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.node.audit import without_values
 from petdenoise.node.completeness import is_known_whole, marked_incomplete, whole_scan
-from petdenoise.node.delivery import NOT_TAKEN, postpone
+from petdenoise.node.delivery import postpone
 from petdenoise.node.drift import reading_of
 from petdenoise.node.entries import Series
 from petdenoise.node.outputs import write_outputs
@@ -139,5 +139,6 @@ class Processor:
         self._spool.add_reading(reading_of(series, denoised, time.time(), time.monotonic() - started))
         if is_repeat := result == series.delivered:
             shutil.rmtree(outgoing)
-            marks += [mark for mark in series.marks.splitlines() if mark.startswith(NOT_TAKEN)]
+            # Nothing is sent, so what the archive did not take of this result is still missing there.
+            marks = list(dict.fromkeys(marks + series.marks.splitlines())) if result == series.result else marks
         self._spool.move(series, "done" if is_repeat else "sending", result=result, marks="\n".join(marks), foci=foci)

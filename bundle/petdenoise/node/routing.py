@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from petdenoise.node.settings import Rule, Settings
 from petdenoise.scans.dicom import kinds
-from petdenoise.scans.dicom.derived import read_derivation
+from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.dicom.file import DicomFile, is_volume_image
 from petdenoise.scans.dicom.header import Header
 
@@ -66,7 +66,7 @@ def _why_not_wanted(header: Header) -> str | None:
         return f"not PET ({kinds.other_kind(header)})"
     if kind := kinds.why_not_a_volume(header):
         return f"not a PET volume ({kind})"
-    if read_derivation(header):
+    if is_denoised(header):
         return "already denoised by petdenoise"
     if kinds.is_attenuation_corrected(header) is False:
         return "not corrected for attenuation"

@@ -139,11 +139,11 @@ def _from_halves(found: Examination, cases: Sequence[PairedCase]) -> Examination
 
 
 def _dose_of(low: ScanFiles, case: PairedCase, doses: Sequence[float]) -> float:
-    described = low.derivation.label if low.derivation else low.source.dicom_text("SeriesDescription")
+    simulated = low.derivation and low.derivation.simulated_dose
     shares = (
         _named_share(case.dose),
         _share_of_time(low, low.path.name, case.images["full"], case.scan),
-        _named_share(read_dose(described) or ""),
+        rounded(simulated) if simulated else _named_share(read_dose(low.source.dicom_text("SeriesDescription")) or ""),
         doses[0] if len(doses) == 1 and not case.dose else None,
     )
     if not (share := next(filter(None, shares), None)):

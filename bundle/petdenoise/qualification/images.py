@@ -37,8 +37,7 @@ class Source(StrEnum):
 def source_of(examination: Examination) -> Source:
     if examination.second_half:
         return Source.HALVES
-    labels = [scan.derivation.label for scan in examination.shorter.values() if scan.derivation]
-    simulated = any(label.startswith("Simulated") and "% dose" in label for label in labels)
+    simulated = any(scan.derivation and scan.derivation.simulated_dose for scan in examination.shorter.values())
     return Source.RECONSTRUCTIONS if examination.shorter and not simulated else Source.INSERTED
 
 

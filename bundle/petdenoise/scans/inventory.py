@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.errors import InputError
+from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.formats.names import image_suffix, is_archive
-from petdenoise.scans.scan import Affine, Derivation, ScanSource
+from petdenoise.scans.scan import Affine, ScanSource
 from petdenoise.words import plural
 
 _PACKED = (".tar", ".tar.gz", ".tgz", ".7z", ".rar")

@@ -38,7 +38,7 @@ def describe_scan(files: ScanFiles) -> dict[str, Any]:
         "orientation": "".join(_direction(axis) for axis in affine[:3, :3].T),
         "affine_ras": affine.tolist(),
         **_describe_suv(files),
-        "denoised": files.derivation.details if files.derivation and files.derivation.denoised else None,
+        "denoised": files.derivation.text if files.derivation and files.derivation.denoised else None,
         "notes": notes_on(files),
     }
 

@@ -7,6 +7,8 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from petdenoise.scans.derivation import Derivation
+
 Volume = NDArray[np.float32]
 Affine = NDArray[np.float64]
 Spacing = tuple[float, float, float]
@@ -21,23 +23,6 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 def reverse_axes(affine: Affine) -> Affine:
     """Turn an affine of `(slice, row, column)` into one of NIfTI's and ITK's `(i, j, k)`, or back."""
     return affine[:, [2, 1, 0, 3]]
-
-
-@dataclass(frozen=True)
-class Derivation:
-    """What was done to a scan. It is written into the headers of every file made from the scan.
-
-    Attributes:
-        label: A few words, which lead the series description.
-        details: The method and every setting that changes the result.
-        denoised: Whether a model made the values, so that they must not be denoised again by accident.
-        weights: The SHA-256 of that model's weights, if known.
-    """
-
-    label: str
-    details: str
-    denoised: bool = False
-    weights: str = ""
 
 
 class ScanSource(Protocol):

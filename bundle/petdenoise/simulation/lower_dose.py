@@ -14,9 +14,10 @@ from petdenoise.errors import InputError
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import noise_at_lags, noise_lags
 from petdenoise.measures.tissue import tissue_level
+from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.scan import Derivation, Scan, Volume
+from petdenoise.scans.scan import Scan, Volume
 from petdenoise.simulation.fields import Triple
 from petdenoise.simulation.phantom import WATER_PER_MM
 from petdenoise.simulation.scanner import Acquisition, Scanner
@@ -78,7 +79,7 @@ def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: 
     voxels = scan.voxels.copy()
     axial, spacing = as_axial(voxels, scan.affine)
     axial[...] = insert_noise(axial.copy(), spacing, dose, rng)
-    return replace(scan, voxels=voxels, derivation=Derivation(f"Simulated {100 * dose:g}% dose{also}", details))
+    return replace(scan, voxels=voxels, derivation=Derivation.of_simulation(dose, details, also))
 
 
 def scanner_noise(uptake: Volume, spacing: Triple, scanner: Scanner, rng: np.random.Generator) -> Volume:

@@ -12,6 +12,7 @@ from monai.inferers import Inferer
 from torch import nn
 
 from petdenoise.errors import InputError, cause_behind
+from petdenoise.scans import Mark
 from petdenoise.workflows.transforms import Item
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,6 @@ class Summary:
     def __call__(self, engine: Engine) -> None:
         item: Any = engine.state.output
         if denoised := item.get("written"):
-            warnings = [f"OUT OF THE MODEL'S RANGE: {reason}" for reason in denoised.out_of_range]
+            warnings = [f"{Mark.OUT_OF_RANGE}: {reason}" for reason in denoised.out_of_range]
             remarks = [*denoised.checks.summary, *denoised.notes, *warnings]
             logger.info("wrote %s: %s", item["job"].output, "; ".join(remarks))

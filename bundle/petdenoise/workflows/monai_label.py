@@ -7,6 +7,7 @@ import numpy as np
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
+from petdenoise.scans import Mark
 from petdenoise.workflows.tensors import as_image
 from petdenoise.workflows.transforms import Item, Origin
 
@@ -32,7 +33,7 @@ class AnswerLabeld(MapTransform):
             findings, reasons = find_evidence(origin.source, origin.denoised.scan), origin.denoised.out_of_range
             item["result"] = {
                 "out_of_range": reasons,
-                "warning": f"OUT OF THE MODEL'S RANGE: {'; '.join(reasons)}" if reasons else "",
+                "warning": f"{Mark.OUT_OF_RANGE}: {'; '.join(reasons)}" if reasons else "",
                 "foci": [finding.row for finding in findings.foci],
             }
             if wanted and np.dtype(wanted).kind in "iub":

@@ -1,12 +1,13 @@
 """The headers of a derived series: new pixels, the source's units, and every input to SUV unchanged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from pydicom import uid
 
 from petdenoise import __version__
+from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.dicom.attribute_policy import is_philips_counts, kept, with_philips_factors
 from petdenoise.scans.dicom.derived_frames import DerivedFrames, derived_type, reference_to
 from petdenoise.scans.dicom.description import labelled_description
@@ -14,7 +15,6 @@ from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.dicom.header import Header, code, new_header
 from petdenoise.scans.dicom.kinds import is_lossy
 from petdenoise.scans.dicom.plane import PER_FRAME, planes_of
-from petdenoise.scans.scan import Derivation
 
 MAKER = "petdenoise"
 _DENOISER = "petdenoise denoiser"
@@ -27,12 +27,20 @@ def new_uid(*parts: str) -> str:
 
 
 def read_derivation(header: Header) -> Derivation | None:
-    """What the header says of an earlier denoising by petdenoise."""
-    for equipment in header.items("ContributingEquipmentSequence"):
-        if equipment.text("ManufacturerModelName") == _DENOISER:
-            weights = equipment.text("SoftwareVersions").partition("\\")[2]
-            return Derivation("Denoised", header.text("DerivationDescription"), denoised=True, weights=weights)
+    """What the header says of an earlier denoising by petdenoise, or of a dose that it simulated."""
+    makers = {each.text("ManufacturerModelName"): each for each in header.items("ContributingEquipmentSequence")}
+    text = header.text("DerivationDescription")
+    if _DENOISER in makers:
+        return Derivation.from_text(text, weights=makers[_DENOISER].text("SoftwareVersions").partition("\\")[2])
+    if MAKER in makers:
+        labelled = Derivation.from_label(header.text("SeriesDescription").partition(":")[0])
+        return replace(labelled, details=text) if labelled.simulated_dose else None
     return None
+
+
+def is_denoised(header: Header) -> bool:
+    derivation = read_derivation(header)
+    return derivation is not None and derivation.denoised
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,7 @@ class DerivedSeries:
             Manufacturer=MAKER,
             ManufacturerModelName=_DENOISER if derivation.denoised else MAKER,
             SoftwareVersions="\\".join(filter(None, (__version__, derivation.weights))),
-            ContributionDescription=derivation.details[:1024],
+            ContributionDescription=derivation.text[:1024],
             PurposeOfReferenceCodeSequence=code("109102", "DCM", "Processing Equipment"),
         )
         return self.pixel_format.updated(
@@ -101,6 +109,6 @@ class DerivedSeries:
             SeriesInstanceUID=self.series_uid,
             SeriesNumber=(int(first.number("SeriesNumber") or 0) + _SERIES_NUMBER_OFFSET) % 2**31,
             SeriesDescription=labelled_description(derivation.label, first),
-            DerivationDescription=derivation.details[:1024],
+            DerivationDescription=derivation.text[:1024],
             ContributingEquipmentSequence=[*kept(first).items("ContributingEquipmentSequence"), equipment],
         )

@@ -14,11 +14,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 from pydicom.valuerep import STR_VR
 
+from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.dicom.derived import DerivedSeries
 from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.dicom.header import Element, Header, header_of, is_private
 from petdenoise.scans.dicom.series import DicomSource
-from petdenoise.scans.scan import Derivation, Scan, Volume
+from petdenoise.scans.scan import Scan, Volume
 from petdenoise.threads import in_threads
 
 # Stands for any derivation, so that only the source's share of a derived header varies.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydicom import uid
 
 from petdenoise import __version__
+from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.dicom.attribute_policy import is_philips_counts
 from petdenoise.scans.dicom.derived import DerivedSeries, new_uid
 from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile
@@ -16,7 +17,7 @@ from petdenoise.scans.dicom.header import Header, encode_element, new_header, pa
 from petdenoise.scans.dicom.identity import checksums, headers_identity, identity
 from petdenoise.scans.dicom.pixels import choose_slopes, quantise
 from petdenoise.scans.dicom.series import DicomSource
-from petdenoise.scans.scan import Derivation, Scan, Volume, only_finite
+from petdenoise.scans.scan import Scan, Volume, only_finite
 
 _IMPLEMENTATION = new_header(
     FileMetaInformationVersion=b"\0\1",
@@ -101,5 +102,5 @@ def _derived_series(scan: Scan, source: DicomSource, signed: bool) -> DerivedSer
         origin = identity(source)
     else:
         origin = headers_identity(source) + checksums(scan.voxels).hex()
-    series_uid = new_uid(origin, derivation.label, derivation.details, derivation.weights)
+    series_uid = new_uid(origin, derivation.label, derivation.text, derivation.weights)
     return DerivedSeries(source.header, derivation, series_uid, signed)

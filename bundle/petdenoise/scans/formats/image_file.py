@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.limits import require_geometry, require_size
-from petdenoise.scans.scan import SUV_UNITS, Affine, Derivation, Scan, Volume
+from petdenoise.scans.scan import SUV_UNITS, Affine, Scan, Volume
 
 _REMARK = re.compile(r"petdenoise(?: units=(?P<units>\S+))?(?: (?P<label>.*))?")
 
@@ -57,7 +58,7 @@ class ImageFile(ABC):
         require_geometry(path, self.affine)
         ours = _REMARK.fullmatch(self.remark)
         units, label = (ours["units"], ours["label"]) if ours else (None, None)
-        derivation = Derivation(label, label, denoised=label.startswith("Denoised")) if label else None
+        derivation = Derivation.from_label(label) if label else None
         shape = self.shape[1:] if len(self.shape) == 4 and self.shape[0] == 1 else self.shape
         # A file that was converted to SUV may lie beside its source's sidecar.
         if self.sidecar and self.sidecar.units and units != SUV_UNITS:
