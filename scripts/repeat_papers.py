@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.evaluation.detection.matching import compare_foci, lesions_hit
 from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.metrics.amyloid import slice_error, slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics, volume_metrics
-from petdenoise.evaluation.metrics.paired import Sums, paired_difference
 from petdenoise.losses.perceptual import ContentLoss, StyleLoss
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.foci import Observation
+from petdenoise.measures.pooling import Sums, paired_difference
 from petdenoise.measures.roi import body_mask
 from petdenoise.measures.statistics import bootstrap
 from petdenoise.measures.uptake import lesion_uptakes
@@ -93,7 +93,7 @@ LOFT_METHODS: dict[str, tuple[str, Settings]] = {
 WITHOUT_PRETRAINING = {"max_epochs": 7, "val_interval": 7, "schedule#start_epoch": 5, "schedule#before": 10}
 
 
-def train(folder: Path, name: str, overlay: str, cases: Sequence[PairedCase], settings: Settings) -> Path:
+def train(folder: Path, name: str, overlay: str, cases: Sequence[CaseFiles], settings: Settings) -> Path:
     """The run's folder, with the held-out images of fold 0. A finished run is not repeated."""
     run = folder / "_".join(name.lower().replace(",", "").split())
     if not (run / "seconds").exists():
@@ -105,8 +105,8 @@ def train(folder: Path, name: str, overlay: str, cases: Sequence[PairedCase], se
 
 
 def held_out(
-    cases: Sequence[PairedCase], runs: Mapping[Any, Path]
-) -> Iterator[tuple[PairedCase, dict[str, Any], dict[Any, Any]]]:
+    cases: Sequence[CaseFiles], runs: Mapping[Any, Path]
+) -> Iterator[tuple[CaseFiles, dict[str, Any], dict[Any, Any]]]:
     """Each held-out case, what is known about it, and each method's image."""
     for case in cases:
         path = case.images["full"].path

@@ -31,7 +31,7 @@ def cohort(tmp_path_factory):
     """Three patients. A loses 0, 1 and 2 of their four lesions, and B is the reference with other noise."""
     root = tmp_path_factory.mktemp("cohort")
     for lost in range(3):
-        save(root / "full" / f"p{lost}.nii", torso(PLACES[:4]))
+        save(root / "full" / f"p{lost}.nii", torso(PLACES[:4], seed=lost + 10))
         save(root / "a" / f"p{lost}.nii", torso(PLACES[lost:4], 0.05, seed=lost + 1))
         save(root / "b" / f"p{lost}.nii", torso(PLACES[:4], seed=lost + 1))
     return measured(Request(reference=root / "full", methods={"A": root / "a", "B": root / "b"}))
@@ -88,17 +88,17 @@ def test_the_challenge_s_measures_at_each_dose(cohort, tmp_path):
 
 def test_two_scans_with_one_patient_id_are_one_patient(tmp_path):
     for visit in ("first", "second"):
-        save_dicom(tmp_path / visit, 3000 * torso(), "Jansen")
-    cases = [measured(Request(reference=scan, methods={"A": scan})).cases[0] for scan in tmp_path.iterdir()]
+        save_dicom(tmp_path / visit, 3000 * torso(), "Jansen", visit)
+    cases = measured(Request(reference=tmp_path, methods={"A": tmp_path})).cases
     assert cases[0].name != cases[1].name
     assert len(CohortResult(None, cases).patients) == 1
     assert "Jansen" not in repr(cases)
 
 
 def test_runs_and_the_challenge_on_the_command_line(tmp_path, monkeypatch):
-    for patient in ("p1", "p2"):
+    for seed, patient in enumerate(("p1", "p2")):
         for folder, gain in {"full": 1, "s1": 1.01, "s2": 1.03, "other": 0.96}.items():
-            save(tmp_path / folder / f"{patient}.nii", gain * torso())
+            save(tmp_path / folder / f"{patient}.nii", gain * torso(seed=seed))
         save(tmp_path / "organs" / f"{patient}.nii", organs())
     monkeypatch.chdir(tmp_path)
     words = "full s1 --name +<i>Ours --method +<i>Ours=s2 --method Other=other --regions organs --challenge --out out"

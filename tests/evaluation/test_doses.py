@@ -36,7 +36,11 @@ def test_each_dose_has_its_results_and_a_failing_method_is_evaluated(tmp_path, m
     assert "Paired 1 reference into 2 cases (5%: 1, 25%: 1)." in printed
     assert "Dose 5%: lost 1 of 2 lesions" in printed
     assert "Weak has no result that passes the denoiser's checks in 2 of 2 scans." in printed
-    for text in ("Lesions at each dose", "the low-dose input stands in", "Case 2: total activity changed by -"):
+    for text in (
+        "Lesions at each dose",
+        "the low-dose input stands in",
+        "Case 2: the scan failed its checks: total activity changed by -",
+    ):
         assert text in page
 
 
@@ -67,7 +71,7 @@ def test_a_reference_that_is_noisier_than_the_low_dose_is_named(tmp_path):
 def test_patients_may_differ_in_their_doses(tmp_path):
     folders = [blank(tmp_path / name, "p1", "p2_1pct", "p2_5pct") for name in ("low", "ai")]
     request = Request(reference=blank(tmp_path / "full", "p1", "p2"), methods={"AI": folders[1]}, low=folders[0])
-    assert [case.others["AI"].path.stem for case in find_cases(request)] == ["p1", "p2_1pct", "p2_5pct"]
+    assert [case.results["AI"].path.stem for case in find_cases(request)] == ["p1", "p2_1pct", "p2_5pct"]
     with pytest.raises(InputError, match="no result of AI at 1%"):
         create_study(request, tmp_path / "study")
     assert not (tmp_path / "study").exists()

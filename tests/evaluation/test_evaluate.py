@@ -177,7 +177,7 @@ def test_files_pair_by_name(tmp_path, ours, theirs):
         for name in names:
             save(tmp_path / folder / f"{name}.nii", np.ones((8, 8, 8)))
     for case in find_cases(Request(reference=tmp_path / "a", methods={"AI": tmp_path / "b"})):
-        assert ("10" in case.name) == ("10" in case.others["AI"].path.name)
+        assert ("10" in case.name) == ("10" in case.results["AI"].path.name)
 
 
 SHIFTED = AFFINE + np.outer([SPACING[2] / 2, 0, 0, 0], [0, 0, 0, 1])

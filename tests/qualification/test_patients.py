@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from evaluation.scenes import AFFINE, SPACING, organs, rows, save, save_dicom, s
 from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.errors import InputError
-from petdenoise.qualification.denoiser import Denoiser
 from petdenoise.qualification.examinations import find_examinations
 from petdenoise.qualification.images import Images
 from petdenoise.qualification.patients import run, store
@@ -127,7 +125,7 @@ def test_names_give_the_doses(names, doses, tmp_path):
     for index, name in enumerate(names):
         for patient in "12":
             save(tmp_path / f"{name.replace('p1', 'p' + patient)}.nii", scan(0)[:8] + index + int(patient) / 9)
-    first, second = find_examinations(tmp_path, [0.1])
+    first, second = find_examinations(tmp_path, [0.1] if 0.1 in doses else [])
     assert first.full.path == tmp_path / f"{names[0]}.nii"
     assert {dose: files.path.stem for dose, files in first.shorter.items()} == doses
     assert first.patient != second.patient
@@ -196,7 +194,7 @@ def measured_with(change):
     """At a dose that equals the full one, so that every difference is the model's."""
     full = scan(0)
     trial = Trial(full, SPACING, Anatomy(full, SPACING), 8, LesionKind(diameter_mm=(10, 12), contrast=(5, 6)), 0)
-    return trial.measure(full, lambda voxels, _: (change(voxels, full), "")).scores
+    return trial.measure(full, lambda low: (change(low.voxels, full), "")).scores
 
 
 def test_erasing_and_inventing_are_both_seen():
@@ -206,13 +204,3 @@ def test_erasing_and_inventing_are_both_seen():
     assert sum(scores[DENOISED].found) == 0
     scores = measured_with(lambda voxels, _: voxels + 6 * blur(sphere((45, 80, 68), 12).astype("f"), SPACING, 5))
     assert np.multiply(scores[DENOISED].false_foci, SPACING) == pytest.approx(np.array([(45, 80, 68)]), abs=3)
-
-
-def test_a_result_that_denoise_would_refuse_or_mark_is_a_failure():
-    voxels = scan(0)
-    broken = Denoiser(replace(IDENTITY.with_predictor(lambda tile, _: np.nan * tile[0]), bare=True))
-    result, failure = broken(voxels, SPACING)
-    assert result is voxels
-    assert "failed its checks" in failure
-    narrow = replace(IDENTITY.description, domain=replace(IDENTITY.description.domain, voxel_mm=(1, 2)))
-    assert "out of the model's range" in Denoiser(replace(IDENTITY, description=narrow))(voxels, SPACING)[1]

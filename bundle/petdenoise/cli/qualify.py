@@ -12,7 +12,7 @@ from petdenoise.cli.signals import stopping_cleanly
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
-    from petdenoise.qualification.denoiser import Denoiser
+    from petdenoise.denoising.runner import Runner
     from petdenoise.reporting.page import Statement
 
 
@@ -74,7 +74,7 @@ def _patients(arguments: argparse.Namespace) -> list["Statement"]:
 
     limits, doses = read_limits(arguments.limits) if arguments.limits else Limits(), _doses(arguments.doses)
     kind = LesionKind(diameter_mm=tuple(arguments.diameter), contrast=tuple(arguments.contrast))
-    plan = Plan(_denoiser(arguments), limits, arguments.lesions, kind)
+    plan = Plan(_runner(arguments), limits, arguments.lesions, kind)
     routine = Protocol(seconds=arguments.seconds, mbq_per_kg=arguments.mbq_per_kg)
     return qualify_patients(arguments.scans, arguments.out, plan, doses, routine, partial(print, flush=True))[1]
 
@@ -85,14 +85,18 @@ def _phantom(arguments: argparse.Namespace) -> list["Statement"]:
 
     filling = Filling.of(arguments.ratio, arguments.spheres, arguments.background, arguments.assayed)
     standard, doses = arguments.standard.upper(), _doses(arguments.doses)
-    return qualify_phantom(arguments.series, arguments.out, filling, _denoiser(arguments), standard, doses)
+    return qualify_phantom(arguments.series, arguments.out, filling, _runner(arguments), standard, doses)
 
 
-def _denoiser(arguments: argparse.Namespace) -> "Denoiser":
+def _runner(arguments: argparse.Namespace) -> "Runner":
     from petdenoise.denoising.model import load_model
-    from petdenoise.qualification.denoiser import Denoiser
+    from petdenoise.denoising.runner import Runner
+    from petdenoise.denoising.volume import other_channels
 
-    return Denoiser(load_model(arguments.model, arguments.device), arguments.strength, arguments.grain)
+    model = load_model(arguments.model, arguments.device)
+    if len(model.description.channels) > 1:
+        raise other_channels(model, "Qualify a model that takes PET alone")
+    return Runner(model, arguments.strength, arguments.grain)
 
 
 def _doses(words: Sequence[str]) -> list[float]:

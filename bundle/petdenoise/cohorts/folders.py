@@ -1,10 +1,12 @@
 """Pairing separate folders: references, low doses, any method's results, and further images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
+from petdenoise.cohorts.anatomy import Anatomy
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.matching import NamedScan, as_group, name_with_targets, partners, require_same_patient
 from petdenoise.cohorts.names import Name
 from petdenoise.cohorts.parts import HALVES, part_of
@@ -61,57 +63,70 @@ class Listing:
         return len(self.scans) == 1 and self.scans[0].files.path == self.root
 
 
-@dataclass
-class Comparison:
-    """A reference at one dose.
-
-    Attributes:
-        source: The low-dose scan, or without those the first method's result.
-        results: By the method's name.
-    """
-
-    reference: NamedScan
-    source: NamedScan
-    results: dict[str, NamedScan] = field(default_factory=dict)
-
-    @property
-    def dose(self) -> str:
-        return next(filter(None, (scan.name.dose for scan in (self.source, *self.results.values()))), "")
-
-
-def pair_results(
-    references: Listing, low: Listing | None, methods: Mapping[str, Listing], subset: bool = False
-) -> list[Comparison]:
-    """One comparison for each reference and dose. A method may lack a result only where there is a low-dose scan.
+def pair_folders(
+    references: Listing,
+    low: Listing | None,
+    methods: Mapping[str, Listing],
+    images: Mapping[str, Listing | Anatomy],
+    subset: bool = False,
+) -> list[CaseFiles]:
+    """One case for each reference and dose. A method may lack a result only where there is a low-dose scan.
 
     Args:
+        images: By kind, the further images. Each case needs one of every kind.
         subset: Leave out the references that no method has a result for.
     """
+    found = _pair_results(references, low, methods, subset)
+    wanted = list(dict.fromkeys(reference for reference, _, _ in found))
+    others = {kind: _pair_images(references, wanted, each) for kind, each in images.items()}
+    return [
+        replace(
+            CaseFiles.of(reference, source if low else None, {kind: own[reference] for kind, own in others.items()}),
+            name=reference.public_name,
+            dose=next(filter(None, (scan.name.dose for scan in (source, *results.values()))), ""),
+            results={name: scan.files for name, scan in results.items()},
+        )
+        for reference, source, results in found
+    ]
+
+
+def _pair_results(
+    references: Listing, low: Listing | None, methods: Mapping[str, Listing], subset: bool
+) -> list[tuple[NamedScan, NamedScan, dict[str, NamedScan]]]:
+    """Each reference with each of its sources, and their results by method.
+
+    The sources are the low-dose scans, or without those the first method's results.
+    """
     sources = low or next(iter(methods.values()))
-    comparisons = {
-        reference: [Comparison(reference, scan) for scan in _distinct(scans, references)]
-        for reference, scans in _by_reference(references, sources, complete=not subset).items()
+    sources_of = _by_reference(references, sources, complete=not subset)
+    results: dict[NamedScan, dict[str, NamedScan]] = {
+        source: {} for scans in sources_of.values() for source in _distinct(scans, references)
     }
     for name, listing in methods.items():
-        for reference, results in _by_reference(references, listing, complete=not (low or subset)).items():
-            for result in results:
-                comparison = _comparison_for(result, comparisons[reference], sources)
-                if comparison.results.setdefault(name, result) is not result:
+        for reference, scans in _by_reference(references, listing, complete=not (low or subset)).items():
+            for result in scans:
+                if results[_source_of(result, sources_of[reference], sources)].setdefault(name, result) is not result:
                     raise _unpaired(result, sources)
-    found = [comparison for group in comparisons.values() for comparison in group]
-    if methods:
-        doses = {comparison.source.name.dose for comparison in found if comparison.results}
-        found = [each for each in found if each.results or (each.source.name.dose in doses and not subset)]
-    for comparison in () if low else found:
-        if lacking := methods.keys() - comparison.results.keys():
-            raise _unpaired(comparison.source, methods[min(lacking)])
-    return found
+    for source in () if low else results:
+        if lacking := methods.keys() - results[source].keys():
+            raise _unpaired(source, methods[min(lacking)])
+    doses = set() if subset else {source.name.dose for source in results if results[source]}
+    return [
+        (reference, source, results[source])
+        for reference, scans in sources_of.items()
+        for source in scans
+        if results[source] or source.name.dose in doses or not methods
+    ]
 
 
-def pair_images(references: Listing, wanted: Sequence[NamedScan], images: Listing) -> dict[NamedScan, ScanFiles]:
-    """The one mask or CT of each wanted reference. Further ones do no harm."""
+def _pair_images(
+    references: Listing, wanted: Sequence[NamedScan], images: Listing | Anatomy
+) -> dict[NamedScan, ScanFiles]:
+    """The one image of each wanted reference. Further ones do no harm."""
+    if isinstance(images, Anatomy):
+        return {reference: images.of(reference) for reference in wanted}
     paired: dict[NamedScan, ScanFiles] = {}
-    for reference in dict.fromkeys(wanted):
+    for reference in wanted:
         found = _partners(reference, references, images)
         if len(found) != 1 or found[0].files in paired.values():
             raise _unpaired(reference, images)
@@ -151,13 +166,13 @@ def _distinct(scans: list[NamedScan], references: Listing) -> list[NamedScan]:
     return scans
 
 
-def _comparison_for(result: NamedScan, comparisons: list[Comparison], sources: Listing) -> Comparison:
+def _source_of(result: NamedScan, scans: list[NamedScan], sources: Listing) -> NamedScan:
     dose = result.name.dose
-    fitting = [each for each in comparisons if each.source.name.dose == dose] or [
-        each for each in comparisons if not (dose and each.source.name.dose)
+    fitting = [scan for scan in scans if scan.name.dose == dose] or [
+        scan for scan in scans if not (dose and scan.name.dose)
     ]
     if len(fitting) > 1:
-        fitting = [each for each in fitting if dose == each.source.name.dose and result.words == each.source.words]
+        fitting = [scan for scan in fitting if dose == scan.name.dose and result.words == scan.words]
     if len(fitting) != 1:
         raise _unpaired(result, sources)
     return fitting[0]
@@ -201,7 +216,7 @@ def _listed(path: Path, kind: str) -> list[NamedScan]:
         name, dose = (case.scan, "") if kind == "full" else (case.name, case.dose)
         stem = name.replace(f"_{dose}", "") if dose else name
         scan = NamedScan(
-            case.images[kind], (name,), Name((stem,), kind, dose), listed_patient=case.named_patient, status=case.status
+            case.images[kind], (name,), Name((stem,), kind, dose), known_as=case.identifiers, status=case.status
         )
         scans.setdefault(case.images[kind].path, scan)
     return as_group(scans.values())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.matching import NamedScan
 from petdenoise.cohorts.names import ANATOMY, KINDS, PET, SPLITS, Name, read_dose, words
 from petdenoise.cohorts.parts import COLUMNS, HALVES, part_of, without_part
@@ -38,13 +38,13 @@ _CASE_COLUMNS = ("id", "case", "case_id", "caseid")
 _STATUS = {"negative": 0.0, "borderline": 0.5, "positive": 1.0}
 
 
-def listed_cases(path: Path, problems: list[InputError]) -> list[PairedCase]:
+def listed_cases(path: Path, problems: list[InputError]) -> list[CaseFiles]:
     rows = _json_rows(path) if path.suffix.lower() == ".json" else _table_rows(path)
     rows, column = _with_split_column(list(map(_with_halves_as_pair, rows))), _patient_column(rows)
     # A folder that holds every scan names no patient.
     folders = [os.path.normpath(_path(row, "full").absolute().parent) for row in rows if row.given("full")]
     root = Path(os.path.commonpath(folders or ["."]))
-    cases: list[PairedCase] = []
+    cases: list[CaseFiles] = []
     for written, row in zip(rows, rows if path.suffix.lower() == ".json" else _unmerged(rows, column), strict=True):
         try:
             found = _cases_of(row, column, root, problems)
@@ -56,7 +56,7 @@ def listed_cases(path: Path, problems: list[InputError]) -> list[PairedCase]:
     return cases
 
 
-def with_listed_split(cases: Sequence[PairedCase], path: Path) -> list[PairedCase]:
+def with_listed_split(cases: Sequence[CaseFiles], path: Path) -> list[CaseFiles]:
     """Give the cases the split of a table whose rows name patients or cases."""
     rows = read_table(path, ["split"], _SPLIT_COLUMNS)
     column = "case" if any(row.given("case") for row in rows) else _patient_column(rows)
@@ -96,12 +96,12 @@ def _with_halves_as_pair(row: Row) -> Row:
     return replace(row, cells={**row.cells, "full": row.text(HALVES[0])}) if _is_of_halves(row) else row
 
 
-def _dicom_id(case: PairedCase) -> str:
-    return case.images["full"].source.dicom_text("PatientID")
+def _dicom_id(case: CaseFiles) -> str:
+    return case.full.source.dicom_text("PatientID")
 
 
-def _patient_names(case: PairedCase) -> list[str]:
-    return [mark.partition(" ")[2] for mark in case.patient]
+def _patient_names(case: CaseFiles) -> list[str]:
+    return [mark.partition(" ")[2] for mark in case.identifiers]
 
 
 def _key(name: str) -> str:
@@ -134,7 +134,7 @@ def _unmerged(rows: Sequence[Row], patient: str) -> Iterator[Row]:
         yield (above := row)
 
 
-def _cases_of(row: Row, patient: str, root: Path, problems: list[InputError]) -> list[PairedCase]:
+def _cases_of(row: Row, patient: str, root: Path, problems: list[InputError]) -> list[CaseFiles]:
     """One for each low-dose scan of the row. A column may be named for its dose."""
     if (is_of_halves := _is_of_halves(row)) and not all(map(row.given, HALVES)):
         raise row.error("names only one of two halves", "Give both paths, or remove the row")
@@ -157,25 +157,25 @@ def _cases_of(row: Row, patient: str, root: Path, problems: list[InputError]) ->
     full = NamedScan.of(images["full"], row.path.parent, numbered_doses=False)
     lows = [_low(images[column], row, dose) for column, dose in doses.items() if column in images]
     others = {kind: images[kind] for kind in _EXTRAS if kind in images}
-    cases = [PairedCase.of(full, low, others) for low in lows] or [PairedCase.of(full, None, others)]
+    cases = [CaseFiles.of(full, low, others) for low in lows] or [CaseFiles.of(full, None, others)]
     labels = {f"case {_key(row.text(name))}" for name in _CASE_COLUMNS if row.given(name)}
     rooted = NamedScan.of(images["full"], root)
     if is_of_halves:
         cases, rooted = _both_ways(full, lows[0], others, doses[HALVES[1]]), without_part(rooted)
-    marks = rooted.marks | labels
+    identifiers = rooted.identifiers | labels
     if patient:
-        marks = frozenset({f"name {_key(row.text(patient))}"})
+        identifiers = frozenset({f"name {_key(row.text(patient))}"})
     return [
-        replace(case, patient=marks, status=status, split=split, fold=fold, listed_patient=bool(patient))
+        replace(case, identifiers=identifiers, status=status, split=split, fold=fold, listed_patient=bool(patient))
         for case in cases
     ]
 
 
-def _both_ways(first: NamedScan, second: NamedScan, others: dict[str, ScanFiles], dose: str) -> list[PairedCase]:
+def _both_ways(first: NamedScan, second: NamedScan, others: dict[str, ScanFiles], dose: str) -> list[CaseFiles]:
     """Each half as the input, with the other as its target. They keep the parts that their paths name."""
     parts = [part_of("/".join(scan.path)) for scan in (first, second)]
     parts = parts if all(parts) and parts[0] != parts[1] else list(HALVES)
-    case = replace(PairedCase.of(without_part(first), None, others), dose=dose)
+    case = replace(CaseFiles.of(without_part(first), None, others), dose=dose)
     return [
         replace(case, images=case.images | {"low": low.files, "full": full.files}).as_part(part)
         for part, low, full in zip(parts, (first, second), (second, first), strict=True)

@@ -21,15 +21,14 @@ class NamedScan:
     Attributes:
         path: Under the folder that the user gave, without the suffix.
         common: The words that all names beside it hold.
-        listed_patient: The patient that a table names for it.
-        status: The amyloid status that a table gives it.
+        known_as, status: Its case's `identifiers` and amyloid status, where a cohort has been read as cases already.
     """
 
     files: ScanFiles
     path: tuple[str, ...]
     name: Name
     common: frozenset[str] = frozenset()
-    listed_patient: str = ""
+    known_as: frozenset[str] = frozenset()
     status: float | None = None
 
     @classmethod
@@ -69,9 +68,9 @@ class NamedScan:
         return "ct" if self.modality == "CT" else self.name.kind
 
     @property
-    def marks(self) -> frozenset[str]:
+    def identifiers(self) -> frozenset[str]:
         """Another scan that shares one of these is the same patient's."""
-        return frozenset({f"name {self.name.patient}", f"ID {self.patient_id}"} - {"ID "})
+        return self.known_as or frozenset({f"name {self.name.patient}", f"ID {self.patient_id}"} - {"ID "})
 
     @property
     def public_name(self) -> str:

@@ -42,6 +42,7 @@ _DOSE = whole_word(
     r"|(?P<percent>\d+(?:\.\d+)?)[\s_-]?(?:%|pct|percent)(?:[\s_-]?dose)?"
     rf"|(?P<share>{'|'.join(_SHARES)})(?:[\s_-]?dose)?|dose(?P<number>\d+)|ld|(?P<full>fd|normal[\s_-]?dose)"
 )
+_DURATION = whole_word(r"(\d+(?:\.\d+)?)[\s_-]?(s|sec|seconds|min|minutes)")
 _NUMBERED_RECONSTRUCTION = whole_word(r"((?:rec|acq)-[a-z]+)(100|\d\d?)")
 # The Ultra-low Dose PET challenge packs several patients into one folder, and names a series after its matrix.
 _CHALLENGE_BATCH = re.compile(r"subject_\d+-\d+|part\d+|uexplorer|siemens ?vision ?quadra", re.IGNORECASE)
@@ -99,9 +100,10 @@ class Name:
 
     @property
     def patient(self) -> str:
-        """A BIDS subject, or else the first part of the path that does not name a split."""
+        """A BIDS subject, or else the first part of the path that names more than a split or a duration."""
         subject = re.search(r"\bsub-[^\W_]+", "/".join(self.parts))
-        own = next((part for part in self.parts if part.lower() not in SPLITS), self.parts[-1])
+        names = (without_duration(part) for part in self.parts if part.lower() not in SPLITS)
+        own = next(filter(None, names), self.parts[-1])
         return normalise(subject[0] if subject else own)
 
 
@@ -116,6 +118,16 @@ def read_dose(text: str) -> str | None:
     if 0 < number < 1:
         return _percent(100 * number)
     return f"dose{number:.0f}" if number in range(1, 101) else None
+
+
+def read_duration(name: str) -> float | None:
+    """The seconds that a name such as `p01_60s` or `p01_2min` gives."""
+    named = _DURATION.search(name)
+    return float(named[1]) * (60 if named[2].lower().startswith("m") else 1) if named else None
+
+
+def without_duration(name: str) -> str:
+    return normalise(_DURATION.sub("", name))
 
 
 def dose_in_words(dose: str) -> str:

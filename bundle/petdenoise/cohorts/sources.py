@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.cohorts.case import PairedCase, numbered
+from petdenoise.cohorts.case import CaseFiles, numbered
 from petdenoise.cohorts.lists import listed_cases, with_listed_split
 from petdenoise.cohorts.matching import NamedScan, as_group, name_with_targets, partners
 from petdenoise.cohorts.names import ANATOMY
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 def find_paired_cases(
     source: Path, problems: list[InputError], frames: Sequence[int] | None = LAST_TWO
-) -> list[PairedCase]:
+) -> list[CaseFiles]:
     """The cases in a folder, a table or a list. What is wrong with any of them is added to `problems`.
 
     Args:
@@ -41,7 +41,7 @@ def find_paired_cases(
     return cases
 
 
-def _pair_by_name(folder: Path, problems: list[InputError], frames: Sequence[int] | None) -> Iterator[PairedCase]:
+def _pair_by_name(folder: Path, problems: list[InputError], frames: Sequence[int] | None) -> Iterator[CaseFiles]:
     pet = find_scans(folder)
     pet.require_any(folder)
     problems += pet.refused
@@ -56,7 +56,7 @@ def _pair_by_name(folder: Path, problems: list[InputError], frames: Sequence[int
         if "" in parts:
             logger.info("Left out: %s that no name marks as a half, frame or gate", plural(len(parts[""]), "scan"))
         for part, scan, partner in pair_parts(parts, problems):
-            yield PairedCase.of(partner, scan, _images_of(scan, extras, problems)).as_part(part)
+            yield CaseFiles.of(partner, scan, _images_of(scan, extras, problems)).as_part(part)
         return
 
     for low, found in fulls_of.items():
@@ -66,7 +66,7 @@ def _pair_by_name(folder: Path, problems: list[InputError], frames: Sequence[int
             problems.append(InputError(low.files.path, cause, remedy))
     for full in fulls:
         images, lows = _images_of(full, extras, problems), [low for low in fulls_of if fulls_of[low] == [full]]
-        yield from [PairedCase.of(full, low, images) for low in lows] or [PairedCase.of(full, None, images)]
+        yield from [CaseFiles.of(full, low, images) for low in lows] or [CaseFiles.of(full, None, images)]
 
 
 def _images_of(scan: NamedScan, extras: dict[str, list[NamedScan]], problems: list[InputError]) -> dict[str, ScanFiles]:

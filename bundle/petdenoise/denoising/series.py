@@ -57,6 +57,7 @@ def denoise_scan(
     grain: float | None = None,
     extras: Mapping[str, Scan] | None = None,
     again: bool = False,
+    strict: bool = True,
     reuse_memory: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Denoised:
@@ -71,6 +72,7 @@ def denoise_scan(
         grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
         extras: By name, the further images that the model takes, such as `t1`. They are resampled to the scan.
         again: Accept a scan that petdenoise has already denoised.
+        strict: If false, a result that fails a check is returned, to be measured. `checks.failure` says why it fails.
         reuse_memory: Let the result overwrite `scan.voxels`, which halves the memory.
         progress: Called with the share of the work that is done.
     """
@@ -96,7 +98,7 @@ def denoise_scan(
     out_of_range = outside_domain(seen, scan.spacing, domain)
     derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(frames), out_of_range)
     method = describe_method(loaded, strength, grain)
-    return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY)
+    return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY if strict else None)
 
 
 def with_result(source: Scan, seen: Scan, denoised: Denoised, voxels: Volume, pipeline: Record | None) -> Denoised:
@@ -183,11 +185,11 @@ def _checked(
     derivation: Derivation,
     method: Record,
     out_of_range: list[str],
-    remedy: str,
+    remedy: str | None,
 ) -> Denoised:
     result = source.with_voxels(voxels)
     checks = compare(before, [measure(frame, result.affine, foci=False) for frame in result.frames])
-    if checks.failure:
+    if checks.failure and remedy:
         raise InputError(location(source), f"failed its checks: {checks.failure}", remedy)
 
     notes = []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import dose_in_words
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import Case, load_case
@@ -19,7 +20,7 @@ from petdenoise.evaluation.report.exports import (
 )
 from petdenoise.evaluation.report.gallery import Gallery
 from petdenoise.evaluation.report.tally_tables import lesion_tables
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, CaseFiles, Request, find_cases
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, find_cases
 from petdenoise.evaluation.results.comparisons import MethodComparison, compare_methods
 from petdenoise.evaluation.results.per_case import CaseResult, measure_case
 from petdenoise.evaluation.results.pooled import CohortResult

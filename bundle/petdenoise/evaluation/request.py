@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from petdenoise.cohorts.anatomy import Anatomy
-from petdenoise.cohorts.folders import Listing, pair_images, pair_results
-from petdenoise.cohorts.names import Name
+from petdenoise.cohorts.case import CaseFiles, with_numbers
+from petdenoise.cohorts.folders import Listing, pair_folders
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
@@ -63,6 +63,8 @@ class Request:
         for method in self.methods.values():
             if isinstance(method, Model) and not self.extras.keys() >= set(method.description.channels[1:]):
                 raise other_channels(method, "Give their folders in `extras`")
+        if self.ct and self.extras.get("ct", self.ct) != self.ct:
+            raise InputError(self.ct, "is not the CT in `extras`, and a case has only one", "Give both the same path")
         if self.nema_ratio is not None and not self.nema_ratio > 1:
             raise InputError("--nema-ratio", "must be above 1", "Give 4 for spheres filled at 4:1")
 
@@ -82,33 +84,9 @@ class Request:
         return {} if self.amyloid_cutoff is None else FREESURFER_NAMES
 
 
-@dataclass(frozen=True, kw_only=True)
-class CaseFiles:
-    """One examination at one dose.
-
-    Attributes:
-        number: From 1. The report calls a case by nothing else, since file names can hold patients' names.
-        name: The reference's name in the tables.
-        others: The results of each method, and the low-dose scan. A method may lack its result, if that is there.
-        dose: As `scans.pairing.names.Name` has it; empty if no name gives it.
-        extras: The further images that the models take.
-        patient: What the same patient's cases share. It can be an ID, so it is never written.
-        part: Such as `half1`, if the low-dose scan is that part of an examination, and `reference` is another.
-        status: The amyloid status, if a table gives it.
-    """
-
-    number: int
-    name: str
-    reference: ScanFiles
-    others: dict[str, ScanFiles]
-    lesions: ScanFiles | None
-    regions: ScanFiles | None
-    ct: ScanFiles | None
-    dose: str = ""
-    extras: dict[str, ScanFiles] = field(default_factory=dict)
-    patient: str = field(default="", repr=False)
-    part: str = ""
-    status: float | None = None
+def compared_files(case: CaseFiles) -> dict[str, ScanFiles]:
+    """The files that are compared with the reference, by their names in the report."""
+    return case.results | ({LOW: case.images["low"]} if "low" in case.images else {})
 
 
 def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_volume) -> list[CaseFiles]:
@@ -116,7 +94,7 @@ def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
     methods = {name: Listing.beside(references, at) for name, at in request.methods.items() if isinstance(at, Path)}
-    return paired_cases(request, references, low, methods, require)
+    return with_numbers(paired_cases(request, references, low, methods, require))
 
 
 def paired_cases(
@@ -126,38 +104,14 @@ def paired_cases(
     methods: Mapping[str, Listing],
     require: Callable[[ScanFiles], None] = require_volume,
 ) -> list[CaseFiles]:
-    comparisons = pair_results(references, low, methods, request.subset)
-    wanted = [comparison.reference for comparison in comparisons]
-    lesions, regions = (
-        pair_images(references, wanted, Listing.images(path, "mask")) if path else {}
-        for path in (request.lesions, request.regions)
-    )
-    ct = pair_images(references, wanted, Listing.images(request.ct, "CT")) if request.ct else {}
-    anatomy = [Anatomy(kind, path, references.scans) for kind, path in request.extras.items()]
-    cases = []
-    for number, comparison in enumerate(comparisons, start=1):
-        reference = comparison.reference
-        others = {name: scan.files for name, scan in comparison.results.items()}
-        others |= {LOW: comparison.source.files} if low else {}
-        for each in (reference.files, *others.values()):
+    maps = {"lesions": request.lesions, "regions": request.regions}
+    images: dict[str, Listing | Anatomy] = {kind: Listing.images(path, "mask") for kind, path in maps.items() if path}
+    images |= {"ct": Listing.images(request.ct, "CT")} if request.ct else {}
+    images |= {kind: Anatomy(kind, path, references.scans) for kind, path in request.extras.items()}
+    cases = pair_folders(references, low, methods, images, request.subset)
+    for case in cases:
+        for each in (case.full, *compared_files(case).values()):
             require(each)
             require_geometry(each.path, each.affine, FINEST_VOXEL_MM)
-            require_same_grid(reference.files, each)
-        cases.append(
-            CaseFiles(
-                number=number,
-                name=reference.public_name,
-                reference=reference.files,
-                others=others,
-                lesions=lesions.get(reference),
-                regions=regions.get(reference),
-                ct=ct.get(reference),
-                dose=comparison.dose,
-                extras={images.kind: images.of(reference) for images in anatomy},
-                patient=reference.listed_patient
-                or reference.patient_id
-                or Name.of(reference.public_name.split("/")).patient,
-                status=reference.status,
-            )
-        )
+            require_same_grid(case.full, each)
     return cases

@@ -1,14 +1,13 @@
 """The examinations under a path: each a full-dose scan, with its shorter reconstructions or its two halves."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.matching import NamedScan
-from petdenoise.cohorts.names import read_dose
+from petdenoise.cohorts.names import read_dose, read_duration, without_duration
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, require_volume
@@ -17,106 +16,71 @@ from petdenoise.qualification.protocol import Protocol, protocol_of
 from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
-from petdenoise.tables import normalise
 
-_DURATION = re.compile(r"(?<![^\W_])(\d+(?:\.\d+)?)[\s_-]?(s|sec|seconds|min|minutes)(?![^\W_])", re.IGNORECASE)
 # Two durations this close are the same one, with other rounding.
 _SAME_DURATION = 0.98
 
 
-@dataclass(frozen=True)
-class Examination:
-    """One visit.
+def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool = False) -> list[CaseFiles]:
+    """One case for each visit, with its `shorter` scans. Of two halves, `full` is the first and `half2` the second.
 
-    Attributes:
-        name: For the tables. It holds no name or ID from the headers.
-        patient: What the same patient's examinations share. It can be an ID, so it is never written.
-        full: The full-dose scan, or else the first half.
-        shorter: By their share of the full dose.
-    """
-
-    name: str
-    patient: str = field(repr=False)
-    full: ScanFiles
-    shorter: dict[float, ScanFiles]
-    second_half: ScanFiles | None = None
-
-    @property
-    def scans(self) -> list[ScanFiles]:
-        return [self.full, *self.shorter.values(), *filter(None, [self.second_half])]
-
-    @property
-    def protocol(self) -> Protocol:
-        """At full dose."""
-        own = protocol_of(self.full)
-        seconds = _seconds(self.full, self.name)
-        return own._replace(seconds=seconds and seconds * (2 if self.second_half else 1))
-
-    def require_doses(self, doses: Sequence[float]) -> None:
-        """Noise is not inserted where there are shorter reconstructions, so those must hold each dose."""
-        if self.shorter and (lacking := set(doses) - self.shorter.keys()):
-            remedy = "Leave out --doses, or give only the full dose to have noise inserted"
-            raise InputError(self.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
-
-
-def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool = False) -> list[Examination]:
-    """Pair all files and check their grids, so that a mistake shows before any long work.
+    All files are paired and their grids checked, so that a mistake shows before any long work.
 
     Args:
         doses: If there is one, it is that of any low-dose scan whose name and headers give none.
         one_object: All scans show the same thing, as those of a phantom do.
     """
-    visits: dict[Hashable, list[PairedCase]] = defaultdict(list)
-    for case in _cases(path):
+    visits: dict[Hashable, list[CaseFiles]] = defaultdict(list)
+    for case in with_numbers(_cases(path)):
         visits[one_object or _visit(case)].append(case)
     found = [_examination(cases, path, doses) for cases in visits.values()]
-    for index, examination in enumerate(found):
-        for scan in examination.scans:
+    for index, case in enumerate(found):
+        for scan in (*case.images.values(), *case.shorter.values()):
             require_geometry(scan.path, scan.affine, FINEST_VOXEL_MM)
-            require_same_grid(examination.full, scan)
+            require_same_grid(case.full, scan)
             if scan.derivation and scan.derivation.denoised:
                 raise InputError(scan.path, "has already been denoised", "Give only the scanner's own images")
-        if twin := next((other for other in found[:index] if other.full.is_copy_of(examination.full)), None):
-            raise InputError(examination.full.path, f"is a copy of {twin.full.path}", "Give each scan once")
-    return found
+        if twin := next((other for other in found[:index] if other.full.is_copy_of(case.full)), None):
+            raise InputError(case.full.path, f"is a copy of {twin.full.path}", "Give each scan once")
+        # Noise is not inserted where there are shorter reconstructions, so those must hold each dose.
+        if case.shorter and (lacking := set(doses) - case.shorter.keys()):
+            remedy = "Leave out --doses, or give only the full dose to have noise inserted"
+            raise InputError(case.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
+    return [replace(case, number=number) for number, case in enumerate(found, start=1)]
 
 
-def _cases(path: Path) -> list[PairedCase]:
+def full_dose_protocol(case: CaseFiles) -> Protocol:
+    seconds = _seconds(case.full, case.name)
+    return protocol_of(case.full)._replace(seconds=seconds and seconds * (2 if case.part else 1))
+
+
+def _cases(path: Path) -> list[CaseFiles]:
     problems: list[InputError] = []
     if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".json"):
-        return [PairedCase.of(NamedScan.of(find_scans(path).only_scan(path), path), None, {})]
+        return [CaseFiles.of(NamedScan.of(find_scans(path).only_scan(path), path), None, {})]
     cases = find_paired_cases(path, problems)
     if problems or not cases:
         raise problems[0] if problems else InputError(path, "lists no scan", "Give one that does")
     return cases
 
 
-def _visit(case: PairedCase) -> Hashable:
+def _visit(case: CaseFiles) -> Hashable:
     """What reconstructions of one acquisition share: a patient, and a study or a name."""
-    full = case.images["full"]
-    require_volume(full)
+    require_volume(case.full)
     if case.part:
         return case.scan
-    return _patient(case), full.source.dicom_text("StudyInstanceUID") or _without_duration(case.scan)
+    return case.patient, case.full.source.dicom_text("StudyInstanceUID") or without_duration(case.scan)
 
 
-def _patient(case: PairedCase) -> str:
-    if not case.listed_patient and (identifier := case.images["full"].source.dicom_text("PatientID")):
-        return f"ID {identifier}"
-    name = next(mark for mark in case.patient if mark.startswith("name ")).removeprefix("name ")
-    return name if case.listed_patient else _without_duration(name) or _without_duration(case.scan)
-
-
-def _examination(cases: Sequence[PairedCase], root: Path, doses: Sequence[float]) -> Examination:
-    first = max(cases, key=lambda case: _seconds(case.images["full"], case.scan) or 0)
-    full = first.images["full"]
-    found = Examination(
-        NamedScan.of(full, root if root.is_dir() else root.parent).public_name, _patient(first), full, {}
-    )
+def _examination(cases: Sequence[CaseFiles], root: Path, doses: Sequence[float]) -> CaseFiles:
+    first = max(cases, key=lambda case: _seconds(case.full, case.scan) or 0)
+    full = first.full
+    name = NamedScan.of(full, root if root.is_dir() else root.parent).public_name
+    found = replace(first, name=name, images={"full": full}, dose="", shorter={})
     if first.part:
         return _from_halves(found, cases)
     for case in cases:
-        if (other := case.images["full"]).paths != full.paths:
+        if (other := case.full).paths != full.paths:
             if not (share := _share_of_time(other, case.scan, full, first.scan)):
                 cause = (
                     f"is of the same examination as {full.path}, and neither its name nor its header gives less time"
@@ -129,20 +93,20 @@ def _examination(cases: Sequence[PairedCase], root: Path, doses: Sequence[float]
     return found
 
 
-def _from_halves(found: Examination, cases: Sequence[PairedCase]) -> Examination:
+def _from_halves(found: CaseFiles, cases: Sequence[CaseFiles]) -> CaseFiles:
     """The pairing gives two halves both ways round."""
     if len(cases) != 2 or not cases[0].part.startswith(("half", "split")):
         cause = "is one of several frames, gates or repeats, so the full dose is not known"
         raise InputError(found.full.path, cause, "Give static scans, or two halves as in p01_half1 and p01_half2")
     first = min(cases, key=lambda case: case.part)
-    return replace(found, full=first.images["low"], second_half=first.images["full"])
+    return replace(found, images={"full": first.images["low"], "half2": first.full})
 
 
-def _dose_of(low: ScanFiles, case: PairedCase, doses: Sequence[float]) -> float:
+def _dose_of(low: ScanFiles, case: CaseFiles, doses: Sequence[float]) -> float:
     simulated = low.derivation and low.derivation.simulated_dose
     shares = (
         _named_share(case.dose),
-        _share_of_time(low, low.path.name, case.images["full"], case.scan),
+        _share_of_time(low, low.path.name, case.full, case.scan),
         rounded(simulated) if simulated else _named_share(read_dose(low.source.dicom_text("SeriesDescription")) or ""),
         doses[0] if len(doses) == 1 and not case.dose else None,
     )
@@ -168,10 +132,4 @@ def rounded(share: float) -> float:
 
 def _seconds(scan: ScanFiles, name: str) -> float | None:
     """From the headers, or else from a name such as `p01_60s`."""
-    named = _DURATION.search(name)
-    from_name = float(named[1]) * (60 if named[2].lower().startswith("m") else 1) if named else None
-    return protocol_of(scan).seconds or from_name
-
-
-def _without_duration(name: str) -> str:
-    return normalise(_DURATION.sub("", name))
+    return protocol_of(scan).seconds or read_duration(name)

@@ -5,20 +5,19 @@ from enum import StrEnum
 
 import numpy as np
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.errors import InputError
+from petdenoise.evaluation.inputs.case import read_activity
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
-from petdenoise.qualification.examinations import Examination
 from petdenoise.qualification.pages import percent
-from petdenoise.scans import Scan, ScanFiles, read_scan
+from petdenoise.scans import ScanFiles
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.scan import Spacing, Volume, only_finite
-from petdenoise.scans.suv.units import SharedUnits, total
+from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.simulation.lower_dose import sweep_doses
 
-# A shorter scan whose total is further than this from the full one's was not scaled up to it.
-_UNSCALED = 1.25
 # Noise should grow as the dose to the power −0.5. Anatomy hides some of that, and the measure itself varies a little.
 _LEAST_GROWTH, _NOISE_TOLERANCE = 0.2, 0.03
 # The sweep holds this many doses in memory at once.
@@ -34,8 +33,8 @@ class Source(StrEnum):
     HALVES = "two halves"
 
 
-def source_of(examination: Examination) -> Source:
-    if examination.second_half:
+def source_of(examination: CaseFiles) -> Source:
+    if examination.part:
         return Source.HALVES
     simulated = any(scan.derivation and scan.derivation.simulated_dose for scan in examination.shorter.values())
     return Source.RECONSTRUCTIONS if examination.shorter and not simulated else Source.INSERTED
@@ -48,18 +47,18 @@ class Images:
         full: With halves, their mean.
     """
 
-    def __init__(self, examination: Examination) -> None:
-        self._examination, scan = examination, read_activity(examination.full)
+    def __init__(self, examination: CaseFiles) -> None:
+        self._examination, (scan, _) = examination, read_activity(examination.full)
         self._units, self.spacing = SharedUnits(scan), as_axial(scan.voxels, scan.affine)[1]
         self._box = body_box(self._units.reference)
         self.full = self._first_half = np.ascontiguousarray(self._units.reference[self._box])
-        if examination.second_half:
-            self.full = (self._first_half + self._read(examination.second_half)) / 2
+        if examination.part:
+            self.full = (self._first_half + self._read(examination.images["half2"])) / 2
             require_noisier(examination.full, self._first_half, self.full, self.spacing, 0.5)
 
     def at(self, doses: Sequence[float], seed: int) -> Iterator[Volume]:
         examination = self._examination
-        if examination.second_half:
+        if examination.part:
             yield from (_from_halves(self._first_half, self.full, self.spacing, dose) for dose in doses)
         elif examination.shorter:
             for dose in doses:
@@ -70,16 +69,9 @@ class Images:
             yield from with_inserted_noise(examination.full, self.full, self.spacing, doses, seed)
 
     def _read(self, files: ScanFiles) -> Volume:
-        voxels = self._units.convert(read_activity(files))
-        ratio = self._units.ratio(voxels)
-        return np.ascontiguousarray(voxels[self._box]) / np.float32(1 if 1 / _UNSCALED < ratio < _UNSCALED else ratio)
-
-
-def read_activity(files: ScanFiles) -> Scan:
-    scan = read_scan(files)
-    if not total(only_finite(scan.voxels, copy=False)) > 0:
-        raise InputError(files.path, "holds no activity", "Give a PET image")
-    return scan
+        scan, _ = read_activity(files)
+        excess = self._units.excess(scan, low_dose=True)
+        return np.ascontiguousarray(self._units.convert(scan)[self._box]) / np.float32(excess)
 
 
 def with_inserted_noise(

@@ -2,15 +2,15 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import dose_in_words
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import read_images
 from petdenoise.evaluation.inputs.grids import axial_affine_of
-from petdenoise.evaluation.request import REFERENCE, CaseFiles, Request, find_cases
+from petdenoise.evaluation.request import REFERENCE, Request, compared_files, find_cases
 from petdenoise.reporting.page import write_page
 from petdenoise.scans import DicomSource, ScanFiles, read_scan
 from petdenoise.scans.geometry.orientation import as_axial
@@ -52,7 +52,7 @@ def create_study(
     cases = find_cases(request)
     patients = _arms_by_patient(cases, request)
     if dicom is None:
-        dicom = all(isinstance(case.reference.source, DicomSource) for case in cases)
+        dicom = all(isinstance(case.full.source, DicomSource) for case in cases)
     names = [arms[REFERENCE].case.name for arms in patients]
     entries = plan(names, list(patients[0]), repeats, random.Random(seed))
     with staged(out) as folder:
@@ -67,14 +67,14 @@ def create_study(
 
 def _arms_by_patient(cases: Sequence[CaseFiles], request: Request) -> list[dict[str, _Image]]:
     """Each patient is read once in every arm. Where patients have several doses, each is an arm of its own."""
-    several = len({case.reference for case in cases}) < len(cases)
+    several = len({case.full for case in cases}) < len(cases)
     patients: dict[ScanFiles, dict[str, _Image]] = {}
     for case in cases:
-        arms = patients.setdefault(case.reference, {REFERENCE: _Image(case, REFERENCE)})
-        for name in case.others:
+        arms = patients.setdefault(case.full, {REFERENCE: _Image(case, REFERENCE)})
+        for name in compared_files(case):
             arm = f"{name} at {dose_in_words(case.dose)}" if several and case.dose else name
             if arms.setdefault(arm, _Image(case, name)).case is not case:
-                raise InputError(case.reference.path, f"has several results of {arm}", "Keep one for each dose")
+                raise InputError(case.full.path, f"has several results of {arm}", "Keep one for each dose")
     every_arm = {arm for arms in patients.values() for arm in arms} | (set() if several else set(request.methods))
     for reference, arms in patients.items():
         if lacking := every_arm - arms.keys():
@@ -84,12 +84,11 @@ def _arms_by_patient(cases: Sequence[CaseFiles], request: Request) -> list[dict[
 
 
 def _write_series(case: CaseFiles, name: str, entry: Entry, folder: Path, match_scale: bool, dicom: bool) -> None:
-    shown = replace(case, others={other: files for other, files in case.others.items() if other == name})
-    images, units, _ = read_images(shown, match_scale)
-    write_pet(images[name], axial_affine_of(case.reference), units == "SUV", entry.series, folder, dicom)
-    if case.ct:
-        voxels, _ = as_axial(read_scan(case.ct, pet_only=False).voxels, case.ct.affine)
-        write_ct(voxels, axial_affine_of(case.ct), entry.series, folder, dicom)
+    images, units, _ = read_images(case, match_scale, only=name)
+    write_pet(images[name], axial_affine_of(case.full), units == "SUV", entry.series, folder, dicom)
+    if ct := case.images.get("ct"):
+        voxels, _ = as_axial(read_scan(ct, pet_only=False).voxels, ct.affine)
+        write_ct(voxels, axial_affine_of(ct), entry.series, folder, dicom)
 
 
 def _write_papers(entries: Sequence[Entry], readers: int, folder: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ignite.distributed as idist
 
-from petdenoise.cohorts.case import PairedCase, numbered
+from petdenoise.cohorts.case import CaseFiles, group_by_patient, numbered
 from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION, dose_in_words
 from petdenoise.errors import InputError
 from petdenoise.tables import read_table, write_table
@@ -15,7 +15,7 @@ from petdenoise.training.data.datasets import CachedScans
 from petdenoise.training.engine.handlers import CHECKPOINT
 from petdenoise.training.loading import Sample
 from petdenoise.training.objective import Objective
-from petdenoise.training.split import HELD_OUT, assign_roles, group_by_patient
+from petdenoise.training.split import HELD_OUT, assign_roles
 
 SPLIT = "split.csv"
 
@@ -35,7 +35,7 @@ class Cohort:
     def __init__(
         self,
         *,
-        cases: Sequence[PairedCase],
+        cases: Sequence[CaseFiles],
         cache_dir: Path | str,
         channels: Sequence[str] = ("pet",),
         dose: float | None = None,

@@ -12,7 +12,7 @@ from skimage import measure
 from torch import Tensor
 
 from petdenoise import __version__
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import PET
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.volume import denoise_volume
@@ -37,7 +37,7 @@ _CACHE_VERSION = 2
 _shipped_model = cache(load_model)
 
 
-def read_pair(case: PairedCase) -> dict[str, Scan]:
+def read_pair(case: CaseFiles) -> dict[str, Scan]:
     """The case's PET scans by kind, with the full dose on the low dose's scale."""
     pair = {kind: read_scan(case.images[kind]) for kind in PET if kind in case.images}
     if "low" in pair:
@@ -70,7 +70,7 @@ class Sample:
             gets such a target, in place of the full dose, whose noise it shares.
     """
 
-    case: PairedCase
+    case: CaseFiles
     channels: tuple[str, ...]
     dose: float | None
     realisation: int = 0
@@ -85,7 +85,7 @@ class Sample:
             for kind, image in self.case.images.items()
         }
         settings = self.case.status, self.channels, self.dose, self.realisation, self.cropped
-        pairing = [self.case.part, self.case.images["full"].source.fingerprint] if self.is_independent else []
+        pairing = [self.case.part, self.case.full.source.fingerprint] if self.is_independent else []
         return repr((__version__, _CACHE_VERSION, files, *settings, *pairing))
 
     @property

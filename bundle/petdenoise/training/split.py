@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION
 from petdenoise.errors import InputError
 from petdenoise.words import plural
@@ -14,34 +13,24 @@ from petdenoise.words import plural
 HELD_OUT = "held_out"
 
 
-def group_by_patient(cases: Sequence[PairedCase]) -> list[list[int]]:
-    """Indices of the cases that are linked by a patient's name or ID, or by a copy of the same full-dose scan."""
-    groups = DisjointSet(range(len(cases)))
-    first: dict[str, int] = {}
-    for index, case in enumerate(cases):
-        for mark in (*case.patient, case.images["full"].source.fingerprint):
-            groups.merge(index, first.setdefault(mark, index))
-    return sorted(map(sorted, groups.subsets()), key=lambda group: min(cases[i].scan or cases[i].name for i in group))
-
-
-def fixed_by_patient(cases: Sequence[PairedCase], column: str) -> list[Any]:
+def fixed_by_patient(cases: Sequence[CaseFiles], column: str) -> list[Any]:
     """Each case's `split` or `fold`, which any of the patient's cases may give. All are None if none is given."""
     values = [getattr(case, column) for case in cases]
     for group in group_by_patient(cases) if set(values) != {None} else ():
-        given = {values[index]: cases[index].images["full"].path for index in group if values[index] is not None}
+        given = {values[index]: cases[index].full.path for index in group if values[index] is not None}
         if len(given) > 1:
             one, other, *_ = given.values()
             raise InputError(one, f"is of the same patient as {other}, but in another {column}", "Put both in one")
         if not given:
             remedy = f"Give every patient a {column}, or none"
-            raise InputError(cases[group[0]].images["full"].path, f"is in no {column}, though others are", remedy)
+            raise InputError(cases[group[0]].full.path, f"is in no {column}, though others are", remedy)
         for index in group:
             values[index] = next(iter(given))
     return values
 
 
 def assign_roles(
-    cases: Sequence[PairedCase], *, folds: int, fold: int | None, validation_share: float, seed: int
+    cases: Sequence[CaseFiles], *, folds: int, fold: int | None, validation_share: float, seed: int
 ) -> list[str]:
     """Each case's role. A patient's cases share one, and amyloid status is spread evenly over the folds.
 
@@ -70,7 +59,7 @@ def assign_roles(
     return [role if role in (VALIDATION, TEST) else roles.get(index, HELD_OUT) for index, role in enumerate(fixed)]
 
 
-def _outside_fold(cases: Sequence[PairedCase], groups: list[list[int]], folds: int, fold: int) -> list[list[int]]:
+def _outside_fold(cases: Sequence[CaseFiles], groups: list[list[int]], folds: int, fold: int) -> list[list[int]]:
     """The patients are dealt out in turn, unless a column gives their folds."""
     indices = [index for group in groups for index in group]
     listed = dict(zip(indices, fixed_by_patient([cases[index] for index in indices], "fold"), strict=True))

@@ -14,11 +14,12 @@ from monai.engines import Evaluator
 from monai.handlers import IgniteMetricHandler, from_engine
 from monai.metrics import CumulativeIterationMetric
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.model import Model
 from petdenoise.errors import InputError
 from petdenoise.evaluation.evaluate import Evaluation
 from petdenoise.evaluation.report.findings import in_words
-from petdenoise.evaluation.request import LOW, REFERENCE, CaseFiles, Request
+from petdenoise.evaluation.request import LOW, REFERENCE, Request
 from petdenoise.evaluation.results.runs import name_runs
 from petdenoise.simulation.cohort import Phantoms
 from petdenoise.staging import require_free, reserved, staged

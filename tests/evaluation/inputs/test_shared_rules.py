@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from evaluation.scenes import AFFINE, save, torso
+from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.evaluation.request import Request
 from petdenoise.scans import Scan, new_dicom_source, suv_factor
@@ -45,3 +46,14 @@ def test_a_scan_is_put_into_its_partners_stored_units(form):
 def test_a_scan_without_a_total_stays_as_it_is(value):
     good, empty = injected(torso()[:4], 50e6), injected(np.full_like(torso()[:4], value), 200e6)
     assert SharedUnits(good).as_stored(empty) is empty and SharedUnits(empty).as_stored(good) is good
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_one_rule_for_other_units_with_and_without_frames(frames):
+    voxels = np.stack([torso()[:4]] * frames).squeeze()
+    units = SharedUnits(Scan(voxels, AFFINE))
+    assert units.excess(Scan(2.5 * voxels, AFFINE)) == units.excess(Scan(1.2 * voxels, AFFINE), low_dose=True) == 1
+    assert units.excess(Scan(voxels / 20, AFFINE), low_dose=True) == pytest.approx(0.05)
+    assert units.excess(Scan(4 * voxels, AFFINE), match_scale=True) == pytest.approx(4)
+    with pytest.raises(InputError, match="holds 4 times the activity"):
+        units.excess(Scan(4 * voxels, AFFINE))

@@ -86,7 +86,7 @@ def test_a_real_routine_brain_keeps_its_structure_and_stays_negative(shared_data
 def test_evaluate_gives_the_papers_table_without_labels(patient, tmp_path, capsys):
     """The table calls the scan the opposite of what it is, so every vote is wrong, and none has changed."""
     phantom, full, low = patient
-    for name, image in {"full": full, "low": low, "empty": np.pad(low[:8], [(0, 52), (0, 0), (0, 0)])}.items():
+    for name, image in {"full": full, "low": low, "empty": np.pad(8 * low[:8], [(0, 52), (0, 0), (0, 0)])}.items():
         write_scan(Scan(image, axial_affine(SPACING)), tmp_path / name / "p1.nii")
     (tmp_path / "cohort.csv").write_text(f"low,full,label\nlow/p1.nii,full/p1.nii,{1 - phantom.amyloid}\n")
 

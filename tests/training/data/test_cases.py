@@ -9,12 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.errors import InputError
 from petdenoise.training.cohort import Cohort
 from petdenoise.training.data.checks import checked_cases
 from petdenoise.training.loading import Sample
-from petdenoise.training.split import assign_roles, group_by_patient
+from petdenoise.training.split import assign_roles
 from training.toys import AFFINE, SHAPE, pair, write
 
 
@@ -116,8 +116,11 @@ def test_a_patients_scans_stay_together(tmp_path):
 
 
 def stand_ins(patients):
-    full = [SimpleNamespace(source=SimpleNamespace(fingerprint=f"scan {n}")) for n in range(len(patients))]
-    return [PairedCase(f"{p}_{n}", frozenset({str(p)}), {"full": full[n]}, p % 2) for n, p in enumerate(patients)]
+    full = [
+        SimpleNamespace(source=SimpleNamespace(dicom_text=lambda _: "", fingerprint=f"scan {n}"))
+        for n in range(len(patients))
+    ]
+    return [CaseFiles(f"{p}_{n}", frozenset({str(p)}), {"full": full[n]}, p % 2) for n, p in enumerate(patients)]
 
 
 @given(st.lists(st.integers(0, 30), max_size=40), st.integers(2, 5), st.integers(0, 99))

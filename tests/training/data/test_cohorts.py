@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from monai.bundle import ConfigParser
 
+from petdenoise.cohorts.case import group_by_patient
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
-from petdenoise.evaluation.request import LOW, Request, find_cases
+from petdenoise.evaluation.request import Request, find_cases
 from petdenoise.scans import Scan
 from petdenoise.simulation.cohort import Phantoms
 from petdenoise.training.cohort import Cohort, read_roles
@@ -18,7 +19,6 @@ from petdenoise.training.data.checks import checked_cases
 from petdenoise.training.data.duplicates import Thumbnail, find_twins
 from petdenoise.training.run.folds import Cases
 from petdenoise.training.run.settings import read_config
-from petdenoise.training.split import group_by_patient
 from training.toys import AFFINE, pair, train, write
 
 
@@ -84,7 +84,7 @@ def test_a_table_names_the_doses(text, tmp_path):
     write(tmp_path / "results" / "a_10pct.nii", full)
     listed = tmp_path / "cohort.csv"
     (case,) = find_cases(Request(reference=listed, low=listed, methods={"AI": tmp_path / "results"}))
-    assert (case.dose, case.others[LOW].path.stem) == ("10pct", "y")
+    assert (case.dose, case.images["low"].path.stem) == ("10pct", "y")
 
 
 def test_a_split_column_is_kept(table):
@@ -164,7 +164,7 @@ def test_low_doses_are_no_targets_and_their_results_pair_again(full, lows, tmp_p
     for case in cases:
         write(tmp_path / "results" / f"{case.name}.nii", low)
     paired = find_cases(Request(reference=data, low=data, methods={"AI": tmp_path / "results"}))
-    found = {case.others["AI"].path.stem: (case.reference.path, case.others[LOW].path) for case in paired}
+    found = {case.results["AI"].path.stem: (case.full.path, case.images["low"].path) for case in paired}
     assert found == {case.name: (case.images["full"].path, case.images["low"].path) for case in cases}
 
 
@@ -173,7 +173,7 @@ def test_numbered_reconstructions_alone_are_no_doses(tmp_path):
         write(tmp_path / f"sub-{number}_rec-osem3_pet.nii", pair(number)[1])
     assert [list(case.images) for case in checked_cases(tmp_path, dose=0.5)] == [["full"], ["full"]]
     paired = find_cases(Request(reference=tmp_path, methods={"AI": tmp_path}))
-    assert [(case.others["AI"].path, case.dose) for case in paired] == [(case.reference.path, "") for case in paired]
+    assert [(case.results["AI"].path, case.dose) for case in paired] == [(case.full.path, "") for case in paired]
 
 
 def test_the_images_show_twins_that_the_names_hide(tmp_path):

@@ -8,6 +8,7 @@ import torch
 from scipy import ndimage
 
 from petdenoise.cli import main
+from petdenoise.cohorts.case import group_by_patient
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.losses.uptake import UptakeLoss
@@ -19,7 +20,6 @@ from petdenoise.training.data.checks import checked_cases
 from petdenoise.training.data.independent import other_events
 from petdenoise.training.data.rehearsal import Rehearsed, collate_patches
 from petdenoise.training.loading import Sample
-from petdenoise.training.split import group_by_patient
 from training import toys
 from training.toys import halves, write
 

@@ -6,20 +6,19 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.errors import InputError
 from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, Fit, labelled_areas, own_areas
 from petdenoise.evaluation.dynamic.page import write_curves
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
-from petdenoise.evaluation.request import REFERENCE, CaseFiles, Request, find_cases
-from petdenoise.scans import NoSuvError, Scan, ScanFiles, read_labels, read_scan, suv_factor
+from petdenoise.evaluation.request import LOW, REFERENCE, Request, compared_files, find_cases
+from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.scan import only_finite
+from petdenoise.scans.scan import Volume, only_finite
+from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.staging import staged
 from petdenoise.tables import write_table
-
-# Totals that are further apart than this factor are in different units.
-_OTHER_UNITS = 3.0
 
 
 def evaluate_series(request: Request, out: Path | str, fit: Fit | None = None) -> list[Examination]:
@@ -49,48 +48,38 @@ def _require_frames(scan: ScanFiles) -> None:
 
 
 def _measure(files: CaseFiles, request: Request, fit: Fit) -> Examination:
-    reference = read_scan(files.reference)
-    areas = own_areas(reference, with_spots=not (files.regions or files.lesions))
+    reference = read_scan(files.full)
+    regions, lesions, units = files.images.get("regions"), files.images.get("lesions"), SharedUnits(reference)
+    areas = own_areas(reference, with_spots=not (regions or lesions))
     if not areas[BODY][1].any():
-        raise InputError(files.reference.path, "holds no activity", "Give a PET image")
-    if files.regions:
-        areas |= labelled_areas(files.regions, request.label_names(), reference)
-    if files.lesions:
-        names = {label: f"lesion {label}" for label in np.unique(read_labels(files.lesions)).tolist() if label}
-        areas |= labelled_areas(files.lesions, names, reference) if names else {}
+        raise InputError(files.full.path, "holds no activity", "Give a PET image")
+    if regions:
+        areas |= labelled_areas(regions, request.label_names(), reference)
+    if lesions:
+        names = {label: f"lesion {label}" for label in np.unique(read_labels(lesions)).tolist() if label}
+        areas |= labelled_areas(lesions, names, reference) if names else {}
     result = Examination(files.name, reference.units or "", FrameTimes.of(reference), areas)
     result.add(REFERENCE, reference)
-    if missing := [name for name in request.methods if name not in files.others]:
+    if missing := [name for name in request.methods if name not in files.results]:
         result.notes.append(f"There is no result of {', '.join(missing)}.")
-    for name, other in files.others.items():
+    for name, other in compared_files(files).items():
         if other.shape[0] != len(reference.frames):
-            cause = f"has {other.shape[0]} frames, and {files.reference.path} has {len(reference.frames)}"
+            cause = f"has {other.shape[0]} frames, and {files.full.path} has {len(reference.frames)}"
             raise InputError(other.path, cause, "Give both with the same frames")
         scan = read_scan(other)
-        factors = _factors(scan, reference, other.path, request.match_scale)
+        if (excess := units.excess(scan, low_dose=name == LOW, match_scale=request.match_scale)) != 1:
+            result.notes.append(f"{name} was scaled to the reference's total.")
+        # The curves are in the units that the reference is stored in.
+        own, wanted = (_by_frame(factor, len(scan.frames)) for factor in (units.factor_of(scan), units.factor))
+        factors = own / wanted / excess
         result.add(name, scan, factors)
         result.psnr[name] = _psnr(reference, scan, factors, areas)
     result.fit(fit)
     return replace(result, areas={})  # A cohort's masks would fill the memory.
 
 
-def _factors(scan: Scan, reference: Scan, path: Path, match_scale: bool) -> Curve:
-    """What brings each frame to the reference's units: through SUV, if both have that."""
-    try:
-        own, wanted = (
-            np.broadcast_to(suv_factor(each).values, (*each.frames.shape[:2], 1, 1)) for each in (scan, reference)
-        )
-        factors = own.mean(axis=(1, 2, 3)) / wanted.mean(axis=(1, 2, 3))
-    except NoSuvError:
-        factors = np.ones(len(scan.frames))
-    totals, wanted = (
-        np.array([only_finite(frame).sum(dtype=float) for frame in each.frames]) for each in (scan, reference)
-    )
-    ratio = totals @ factors / wanted.sum()
-    if not (ratio > 0 and (match_scale or 1 / _OTHER_UNITS < ratio < _OTHER_UNITS)):
-        cause = f"holds {ratio:.3g} times the activity of its reference, so their units differ"
-        raise InputError(path, cause, "Convert both to the same units, or use --match-scale")
-    return np.asarray(factors / ratio if match_scale else factors)
+def _by_frame(factor: Volume | None, frames: int) -> Curve:
+    return np.ones(frames) if factor is None else np.broadcast_to(factor.mean(axis=(-3, -2, -1), dtype=float), frames)
 
 
 def _psnr(reference: Scan, scan: Scan, factors: Curve, areas: Areas) -> Curve:

@@ -1,17 +1,17 @@
-"""The files of each case. Its `reference` is the partner of the scan that was denoised."""
+"""The files of each case. Its `full` is the partner of the scan that was denoised."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.folders import Listing, found_scans
 from petdenoise.cohorts.matching import NamedScan, as_group
 from petdenoise.cohorts.names import Name
 from petdenoise.cohorts.parts import Parts, by_part, without_part
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
-from petdenoise.evaluation.request import CaseFiles, Request, paired_cases
+from petdenoise.evaluation.request import Request, paired_cases
 
 
 def find_independent_cases(request: Request, frames: Sequence[int]) -> list[CaseFiles]:
@@ -20,7 +20,7 @@ def find_independent_cases(request: Request, frames: Sequence[int]) -> list[Case
     if request.low and request.low != request.reference:
         partners = _unmarked(Listing.references(request.reference, noisy=True))
         low, *methods = (_unmarked(_listing(path)) for path in (request.low, *paths.values()))
-        return paired_cases(request, partners, low, dict(zip(paths, methods, strict=True)))
+        return with_numbers(paired_cases(request, partners, low, dict(zip(paths, methods, strict=True))))
 
     cohort = _cohort(request.reference, frames)
     results = {name: _results(path, frames, list(cohort)) for name, path in paths.items()}
@@ -30,10 +30,10 @@ def find_independent_cases(request: Request, frames: Sequence[int]) -> list[Case
         if not listings or any(listing.scans for listing in listings.values()):
             partners, low = (Listing(request.reference, _named(own, kind)) for kind in ("full", "low"))
             cases += [replace(case, part=part) for case in paired_cases(request, partners, low, listings)]
-    return [replace(case, number=number) for number, case in enumerate(cases, start=1)]
+    return with_numbers(cases)
 
 
-def _cohort(path: Path, frames: Sequence[int]) -> dict[str, list[PairedCase]]:
+def _cohort(path: Path, frames: Sequence[int]) -> dict[str, list[CaseFiles]]:
     problems: list[InputError] = []
     cases = [case for case in find_paired_cases(path, problems, frames) if case.part]
     if problems or not cases:
@@ -66,11 +66,9 @@ def _unmarked(listing: Listing) -> Listing:
     return Listing(listing.root, as_group(map(without_part, listing.scans)))
 
 
-def _named(cases: Sequence[PairedCase], kind: str) -> list[NamedScan]:
+def _named(cases: Sequence[CaseFiles], kind: str) -> list[NamedScan]:
     """The cases' inputs or partners, under the examination's name."""
     return as_group(
-        NamedScan(
-            case.images[kind], (case.scan,), Name((case.scan,), kind, case.dose), listed_patient=case.named_patient
-        )
+        NamedScan(case.images[kind], (case.scan,), Name((case.scan,), kind, case.dose), known_as=case.identifiers)
         for case in cases
     )

@@ -7,15 +7,18 @@ from pathlib import Path
 from skimage.measure import label
 from tqdm import tqdm
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.parts import LAST_TWO
 from petdenoise.errors import InputError
 from petdenoise.evaluation.independent.cases import find_independent_cases
-from petdenoise.evaluation.independent.report import ScoredCase, Scores, write_report
+from petdenoise.evaluation.independent.report import write_report
 from petdenoise.evaluation.independent.scores import Judge
 from petdenoise.evaluation.inputs.case import complete_methods, read_images, read_map
 from petdenoise.evaluation.inputs.grids import axial_affine_of
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, CaseFiles, Request
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request
+from petdenoise.evaluation.results.per_case import CaseResult, Result
+from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.scans import Scan, ScanFiles
 from petdenoise.scans.geometry.orientation import as_axial
@@ -27,7 +30,7 @@ _CHANCE = 0.03
 """An estimate of the error is off by less than this share of the pair's mean squared difference."""
 
 
-def evaluate_independent(request: Request, out: Path | str, *, frames: Sequence[int] = LAST_TWO) -> Scores:
+def evaluate_independent(request: Request, out: Path | str, *, frames: Sequence[int] = LAST_TWO) -> CohortResult:
     """Write report.html, metrics.csv and comparisons.csv to the new folder `out`.
 
     Args:
@@ -43,35 +46,39 @@ def evaluate_independent(request: Request, out: Path | str, *, frames: Sequence[
             raise InputError(option, "needs a full-dose reference", "Leave out it or --independent")
     with staged(Path(out)) as folder:
         cases = tqdm(find_independent_cases(request, frames), unit="case", disable=None, leave=False)
-        scores = Scores(list(request.methods), [_score(files, request) for files in cases])
+        # The inputs are always known, so they are compared with each method.
+        cohort = CohortResult(replace(request, low=request.low or request.reference))
+        cohort.cases += (_score(files, request) for files in cases)
         folder.mkdir()
-        write_report(scores, folder)
-    return scores
+        write_report(cohort, folder)
+    return cohort
 
 
-def _score(files: CaseFiles, request: Request) -> ScoredCase:
-    results = {name: scan for name, scan in files.others.items() if name != LOW}
+def _score(files: CaseFiles, request: Request) -> CaseResult:
     # The results share the input's units, so it is the partner that is brought to the others' scale.
-    turned = replace(files, reference=files.others[LOW], others=results | {LOW: files.reference})
+    turned = replace(files, images={"full": files.images["low"], "low": files.full})
     images, units, _ = read_images(turned, request.match_scale)
     images[LOW], partner = images.pop(REFERENCE), images[LOW]
-    grid = Scan(images[LOW], axial_affine_of(files.others[LOW]))
+    grid = Scan(images[LOW], axial_affine_of(files.images["low"]))
     pair = NoisyPair.of(images[LOW], partner, as_axial(grid.voxels, grid.affine)[1])
-    require_independent(pair, files.others[LOW], files.reference)
+    require_independent(pair, files.images["low"], files.full)
     judge = Judge.of(pair)
-    for name, scan in results.items():
+    for name, scan in files.results.items():
         _require_of_input(judge, images[name], scan, files)
-    failures = complete_methods(images, grid.affine, request, files)
+    verdicts = complete_methods(images, grid.affine, request, files)
     images[GAUSSIAN] = best_gaussian(pair.image, pair.partner, pair.spacing, judge.mask)[0]
-    lesions = label(read_map(files.lesions, files.reference, grid)) if files.lesions else None
-    scores = {name: judge.scores(images[name], lesions) for name in (*request.methods, LOW, GAUSSIAN)}
-    return ScoredCase(files, units, scores, failures, pair.changed_share)
+    lesions = None if (masks := read_map(files, "lesions", grid)) is None else label(masks)
+    left_out = {"left_out_percent": 100 * pair.changed_share}
+    scores = {
+        name: Result(judge.scores(images[name], lesions) | left_out) for name in (*request.methods, LOW, GAUSSIAN)
+    }
+    return CaseResult.of(files, units, scores, verdicts)
 
 
 def _require_of_input(judge: Judge, image: Volume, result: ScanFiles, files: CaseFiles) -> None:
     """A result that has seen its partner's noise would score far too well."""
     error, chance = judge.error(image), _CHANCE * (judge.input_noise + judge.partner_noise)
     if judge.error_if_swapped(image) > error + chance or error < -chance:
-        cause = f"holds noise of {files.reference.path}, which is to judge it"
+        cause = f"holds noise of {files.full.path}, which is to judge it"
         remedy = "Denoise each half or frame alone, and keep its name, as in p01_half2"
         raise InputError(result.path, cause, remedy)

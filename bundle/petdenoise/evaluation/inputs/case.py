@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from skimage.measure import label
 
-from petdenoise.denoising.checks import compare, measure
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.model import Model
-from petdenoise.denoising.series import further_channels
-from petdenoise.denoising.volume import denoise_volume
+from petdenoise.denoising.runner import Runner, Verdict, judge
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.grids import axial_affine_of
 from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, CaseFiles, Request
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, compared_files
 from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
@@ -23,11 +22,9 @@ from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
-from petdenoise.scans.suv.units import SharedUnits, total
+from petdenoise.scans.suv.units import SharedUnits
 
 BODY_HU = -900
-# Factors between two images' totals: beyond the first a low dose was not scaled up, beyond the second the units differ.
-_UNSCALED, _OTHER_UNITS = 1.25, 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +37,7 @@ class Case:
         whole: The same images with their whole field of view.
         lesions: One label for each lesion, from 1 without gaps.
         notes: What a reader of the results must know about these images.
-        failures: For each method whose result `petdenoise denoise` would refuse or is missing, the reason.
+        verdicts: For each method, whether `petdenoise denoise` would refuse or mark its result. Empty with no low dose.
     """
 
     files: CaseFiles
@@ -54,20 +51,18 @@ class Case:
     regions: Regions | None
     gaussian_mm: float | None
     notes: list[str]
-    failures: dict[str, str]
+    verdicts: dict[str, Verdict]
 
 
 def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) -> Case:
     whole, units, notes = read_images(files, request.match_scale)
-    grid = Scan(whole[REFERENCE], axial_affine_of(files.reference))
+    grid = Scan(whole[REFERENCE], axial_affine_of(files.full))
     _, spacing = as_axial(grid.voxels, grid.affine)
-    failures = complete_methods(whole, grid.affine, request, files) if request.low else {}
+    verdicts = complete_methods(whole, grid.affine, request, files) if request.low else {}
     if request.low and relative_noise(whole[LOW], grid.affine) < 0.9 * relative_noise(grid.voxels, grid.affine):
         notes.append("The reference is noisier than the low dose. Check that they are not swapped.")
-    lesions, regions = (
-        read_map(path, files.reference, grid) if path else None for path in (files.lesions, files.regions)
-    )
-    inside_ct = _read_ct(files.ct, grid) if files.ct else None
+    lesions, regions = (read_map(files, kind, grid) for kind in ("lesions", "regions"))
+    inside_ct = _read_ct(files.images["ct"], grid) if request.ct else None
     box = enclosing(
         *map(body_box, whole.values()),
         *(bounding_box(mask > 0) for mask in (lesions, regions, inside_ct) if mask is not None and mask.any()),
@@ -88,55 +83,70 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
         regions=None if regions is None else Regions(regions[box].copy(), region_names),
         gaussian_mm=gaussian_mm,
         notes=notes,
-        failures=failures,
+        verdicts=verdicts,
     )
 
 
-def complete_methods(images: dict[str, Volume], affine: Affine, request: Request, files: CaseFiles) -> dict[str, str]:
-    """Run the models, and put the input in place of missing results. Returns what fails the denoiser's checks."""
-    before, failures = measure(images[LOW], affine), {}
+def complete_methods(
+    images: dict[str, Volume], affine: Affine, request: Request, files: CaseFiles
+) -> dict[str, Verdict]:
+    """Run the models, and put the input in place of missing results. Returns the verdict on each method."""
+    low, verdicts = Scan(images[LOW], affine), {}
     for name, method in request.methods.items():
         if isinstance(method, Model):
-            extras = read_extras({kind: files.extras[kind] for kind in method.description.channels[1:]})
-            channels = further_channels(Scan(images[LOW], affine), method, extras)
-            images[name] = denoise_volume(images[LOW], affine, method, extras=channels)
-        if name not in images:
-            images[name], failures[name] = images[LOW], "there is no result, so the low-dose input stands in"
-        elif failure := compare([before], [measure(images[name], affine, foci=False)]).failure:
-            images[name], failures[name] = only_finite(images[name]), failure
-    return failures
+            extras = read_extras({kind: files.images[kind] for kind in method.description.channels[1:]})
+            images[name], verdicts[name] = Runner(method)(low, extras)
+        elif name in images:
+            verdicts[name] = judge(low, Scan(images[name], affine, derivation=files.results[name].derivation))
+        else:
+            images[name], verdicts[name] = low.voxels, Verdict(refused="has no result, so the low-dose input stands in")
+    return verdicts
 
 
-def read_images(files: CaseFiles, match_scale: bool) -> tuple[dict[str, Volume], str, list[str]]:
-    """The images in axial order and on one scale; their units; and notes on what was done to them."""
+def read_images(
+    files: CaseFiles, match_scale: bool, only: str | None = None
+) -> tuple[dict[str, Volume], str, list[str]]:
+    """The images in axial order and on one scale; their units; and notes on what was done to them.
+
+    Args:
+        only: The one image to read beside the reference.
+    """
     notes: list[str] = []
-    units = SharedUnits(_read_pet(REFERENCE, files.reference, notes))
+
+    def read(name: str, scan: ScanFiles) -> Scan:
+        found, was_finite = read_activity(scan)
+        if not was_finite:
+            notes.append(f"{name} held NaN or infinite values, which were taken as 0.")
+        return found
+
+    units = SharedUnits(read(REFERENCE, files.full))
     images = {REFERENCE: units.reference}
-    for name, other in files.others.items():
-        images[name] = units.convert(_read_pet(name, other, notes))
-        ratio = units.ratio(images[name])
-        apart = max(ratio, 1 / ratio)
-        if match_scale or (name == LOW and apart > _UNSCALED):
-            images[name] /= np.float32(ratio)
-            notes.append(f"{name} was scaled to the reference's total, so a bias of the whole image cannot show.")
-        elif apart > _OTHER_UNITS:
-            cause = f"holds {ratio:.3g} times the activity of {files.reference.path}, so their units differ"
-            raise InputError(other.path, cause, "Convert both to the same units, or use --match-scale")
+    for name, other in compared_files(files).items():
+        if only in (None, name):
+            scan = read(name, other)
+            excess = units.excess(scan, low_dose=name == LOW, match_scale=match_scale)
+            images[name] = units.convert(scan)
+            if excess != 1 or match_scale:
+                images[name] /= np.float32(excess)
+                notes.append(f"{name} was scaled to the reference's total, so a bias of the whole image cannot show.")
     return images, units.name, notes
 
 
-def _read_pet(name: str, files: ScanFiles, notes: list[str]) -> Scan:
+def read_activity(files: ScanFiles) -> tuple[Scan, bool]:
+    """A PET scan with 0 in place of NaN and infinity, and whether it had none."""
     scan = read_scan(files)
-    if not np.isfinite(scan.voxels).all():
+    if not (was_finite := bool(np.isfinite(scan.voxels).all())):
         only_finite(scan.voxels, copy=False)
-        notes.append(f"{name} held NaN or infinite values, which were taken as 0.")
-    if not total(scan.voxels) > 0:
+    if not scan.voxels.sum(dtype=np.float64) > 0:
         raise InputError(files.path, "holds no activity", "Give a PET image")
-    return scan
+    return scan, was_finite
 
 
-def read_map(files: ScanFiles, reference: ScanFiles, grid: Scan) -> Labels:
-    """Labels on the scan's grid. A map of the scan's own size that lies elsewhere has lost its header."""
+def read_map(case: CaseFiles, kind: str, grid: Scan) -> Labels | None:
+    """Any labels of this kind, on the scan's grid. A map of its own size that lies elsewhere has lost its header."""
+    if kind not in case.images:
+        return None
+    files, reference = case.images[kind], case.full
     labels = read_labels(files)
     if sorted(files.shape) == sorted(reference.shape):
         require_same_grid(reference, files)

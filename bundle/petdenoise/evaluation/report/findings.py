@@ -19,7 +19,7 @@ FEW_LESIONS = 30
 
 
 def statements(cohort: CohortResult, method: str) -> list[Statement]:
-    parts = (_failures, _amyloid, _phantoms, _lesions, _doses, _unseen, _patients, _scale, _uptake, _baselines)
+    parts = (verdicts, _amyloid, _phantoms, _lesions, _doses, _unseen, _patients, _scale, _uptake, _baselines)
     return [statement for part in parts for statement in part(cohort, method)]
 
 
@@ -71,14 +71,16 @@ def _doses(cohort: CohortResult, method: str) -> Iterator[Statement]:
         yield Statement("note", f"Dose {dose.removeprefix('dose ')}: {lesions}; PSNR is {psnr} dB.")
 
 
-def _failures(cohort: CohortResult, method: str) -> Iterator[Statement]:
-    if failed := [case for case in cohort.cases if method in case.failures]:
-        share = f"{len(failed)} of {plural(len(cohort.cases), 'scan')}"
-        yield Statement(
-            "alarm",
-            f"{method} has no result that passes the denoiser's checks in {share}. They count in every figure.",
-            " ".join(f"Case {case.number}: {case.failures[method]}." for case in failed),
-        )
+def verdicts(cohort: CohortResult, method: str) -> Iterator[Statement]:
+    """The scans that `petdenoise denoise` would refuse or mark."""
+    given = {case.number: case.verdicts[method] for case in cohort.cases if method in case.verdicts}
+    scans = plural(len(cohort.cases), "scan")
+    if refused := [f"Case {number}: {verdict}." for number, verdict in given.items() if verdict.refused]:
+        claim = f"{method} has no result that passes the denoiser's checks in {len(refused)} of {scans}."
+        yield Statement("alarm", f"{claim} They count in every figure.", " ".join(refused))
+    if marked := [f"Case {number}: {verdict}." for number, verdict in given.items() if verdict.out_of_range]:
+        claim = f"{method} is marked as out of its model's range in {len(marked)} of {scans}."
+        yield Statement("caution", claim, " ".join(marked))
 
 
 def _unseen(cohort: CohortResult, method: str) -> Iterator[Statement]:

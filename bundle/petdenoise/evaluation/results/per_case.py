@@ -3,9 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
 
+from petdenoise.cohorts.case import CaseFiles
+from petdenoise.denoising.runner import Verdict
 from petdenoise.errors import InputError
 from petdenoise.evaluation.detection.froc import Marks
 from petdenoise.evaluation.detection.hotelling import Samples, channel_outputs, choose_sites
@@ -19,6 +22,7 @@ from petdenoise.evaluation.nema import Quality, find_phantom, measure_phantom, r
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
+from petdenoise.measures.statistics import NAN
 from petdenoise.measures.uptake import liver_sphere
 from petdenoise.scans import DicomSource
 from petdenoise.threads import in_threads
@@ -27,6 +31,8 @@ Metrics = dict[str, float]
 CHALLENGE_COLUMNS = tuple(
     f"{name}_udpet" for name in ("nrmse", "psnr", "ssim", "suv_mean_error", "suv_max_error", "tlm_error")
 )
+_BIASES = {f"suv_{measure}_bias_percent": measure for measure in ("peak", "max", "mean")}
+LESION_MEASURES = ("sensitivity_percent", "invented_per_scan", *_BIASES)
 
 
 @dataclass
@@ -52,30 +58,51 @@ class Result:
         real = (each for each in self.lesions if each.outcome != "FP" and sizes_mm[0] <= each.diameter_mm < sizes_mm[1])
         return [bias for each in real if np.isfinite(bias := each.bias_percent(measure))]
 
+    def tally(self, measure: str, region: str | None = None) -> tuple[float, float]:
+        """This image's amount and weight in a column of metrics.csv, or in one of `LESION_MEASURES`."""
+        if measure in _BIASES:
+            changes = self.biases(_BIASES[measure])
+            return sum(changes), len(changes)
+        metrics = self.regions.get(region, {}) if region else self.metrics
+        if measure == "sensitivity_percent":
+            kept, lost = (metrics.get(outcome, NAN) for outcome in ("tp", "fn"))
+            return 100 * kept, kept + lost
+        return metrics.get("fp" if measure == "invented_per_scan" else measure, NAN), 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class CaseResult:
-    """One case.
+    """One case. `number`, `patient`, `name`, `dose` and `part` are those of its `CaseFiles`.
 
     Attributes:
         images: The reference's result too, with what can be measured in one image.
+        verdicts: As in `Case`.
         tissue: The reference's tissue level.
         traits: The patient's dose, weight and liver uptake, as far as they are known.
-        failures: As in `Case`.
-        dose: As in `CaseFiles`.
-        patient: What the same patient's cases share. It can be an ID, so it is never written.
     """
 
     number: int
+    patient: int
     name: str
-    units: str
-    notes: list[str]
-    images: dict[str, Result]
-    tissue: float
-    traits: Metrics
-    failures: dict[str, str]
     dose: str
-    patient: str = field(repr=False)
+    part: str
+    units: str
+    images: dict[str, Result]
+    verdicts: dict[str, Verdict]
+    notes: list[str] = field(default_factory=list)
+    tissue: float = NAN
+    traits: Metrics = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, files: CaseFiles, units: str, images: dict[str, Result], verdicts: dict[str, Verdict], **more: Any
+    ) -> Self:
+        """The verdicts become metrics too."""
+        for name, verdict in verdicts.items():
+            images[name].metrics["failed_checks"] = int(bool(verdict.refused))
+            images[name].metrics["out_of_range"] = int(bool(verdict.out_of_range))
+        known = {name: getattr(files, name) for name in ("number", "patient", "name", "dose", "part")}
+        return cls(units=units, images=images, verdicts=verdicts, **known, **more)
 
 
 def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseResult:
@@ -85,7 +112,7 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
         for name, voxels in case.images.items():
             results[name].phantom = measure_phantom(voxels, case.spacing, layout)
         if request.nema_ratio and (phantom := results[REFERENCE].phantom):
-            require_ratio(case.files.reference.path, phantom, request.nema_ratio)
+            require_ratio(case.files.full.path, phantom, request.nema_ratio)
     _measure_lesions(case, review, results)
     _measure_fidelity(case, results)
     if challenge:
@@ -98,19 +125,9 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
             _measure_amyloid(case, request.amyloid_cutoff, results)
     if case.gaussian_mm is not None:
         results[GAUSSIAN].metrics["gaussian_fwhm_mm"] = case.gaussian_mm
-    for name in request.methods if request.low else ():
-        results[name].metrics["failed_checks"] = int(name in case.failures)
-    return CaseResult(
-        number=case.files.number,
-        name=case.files.name,
-        units=case.units,
-        notes=case.notes,
-        images=results,
-        tissue=review.tissue,
-        traits=_traits(case, results[REFERENCE]),
-        failures=case.failures,
-        dose=case.files.dose,
-        patient=case.files.patient,
+    traits = _traits(case, results[REFERENCE])
+    return CaseResult.of(
+        case.files, case.units, results, case.verdicts, notes=case.notes, tissue=review.tissue, traits=traits
     )
 
 
@@ -178,7 +195,7 @@ def _classify_amyloid(case: Case, results: dict[str, Result]) -> None:
         if case.regions:
             return
         remedy = "Give scans of whole brains, or labels of the cortex and cerebellum with --regions"
-        raise InputError(case.files.reference.path, "shows no brain for the amyloid classifier", remedy)
+        raise InputError(case.files.full.path, "shows no brain for the amyloid classifier", remedy)
     scores = {name: amyloid.slice_scores(case.images[name], brain) for name in results}
     status = float(vote(scores[REFERENCE])) if case.files.status is None else case.files.status
     for name, own in scores.items():
@@ -191,11 +208,11 @@ def _classify_amyloid(case: Case, results: dict[str, Result]) -> None:
 
 
 def _measure_amyloid(case: Case, cutoff: float, results: dict[str, Result]) -> None:
-    assert case.regions and case.files.regions
+    assert case.regions
     masks = case.regions.mask(*amyloid.CORTEX_NAMES), case.regions.mask(*amyloid.CEREBELLUM_NAMES)
     if not all(mask.any() for mask in masks):
         remedy = "Use FreeSurfer's numbers, or name the regions 'cortex' and 'cerebellum' with --region-names"
-        raise InputError(case.files.regions.path, "lacks the cortex or the cerebellum", remedy)
+        raise InputError(case.files.images["regions"].path, "lacks the cortex or the cerebellum", remedy)
     expected = amyloid.slice_ratios(case.images[REFERENCE], *masks)
     for name, result in results.items():
         ratio = amyloid.uptake_ratio(case.images[name], *masks)
@@ -205,7 +222,7 @@ def _measure_amyloid(case: Case, cutoff: float, results: dict[str, Result]) -> N
 
 def _traits(case: Case, reference: Result) -> Metrics:
     dose = weight = None
-    if isinstance(source := case.files.reference.source, DicomSource):
+    if isinstance(source := case.files.full.source, DicomSource):
         injections = source.header.items("RadiopharmaceuticalInformationSequence")
         dose = injections[0].number("RadionuclideTotalDose") if injections else None
         weight = source.header.number("PatientWeight")

@@ -17,7 +17,8 @@ from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.fidelity import joint_histogram
 from petdenoise.evaluation.request import REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult, Result
-from petdenoise.measures.statistics import NAN, Estimate, bootstrap
+from petdenoise.measures.pooling import Row, pooled_mean
+from petdenoise.measures.statistics import Estimate
 
 Item = TypeVar("Item")
 
@@ -27,7 +28,7 @@ SIZE_GROUPS_MM = {"Under 10 mm": (0, 10), "10–16 mm": (10, 16), "16–25 mm": 
 
 @dataclass
 class CohortResult:
-    """What `evaluate` returns. A `name` is that of a method, a baseline or the reference.
+    """What `evaluate` and `evaluate_independent` return. A `name` is that of a method, a baseline or the reference.
 
     Attributes:
         histograms: Joint histograms against the reference, summed over cases.
@@ -51,7 +52,7 @@ class CohortResult:
 
     def by_patient(self, items: Iterable[Iterable[Item]]) -> list[list[Item]]:
         """Join each case's items into one list for each patient who has any. These are what an interval resamples."""
-        groups: dict[str, list[Item]] = defaultdict(list)
+        groups: dict[int, list[Item]] = defaultdict(list)
         for case, own in zip(self.cases, items, strict=True):
             groups[case.patient].extend(own)
         return [group for group in groups.values() if group]
@@ -101,15 +102,24 @@ class CohortResult:
 
     def values(self, name: str, metric: str, region: str | None = None) -> list[float]:
         """A metric in each case that has it."""
-        return [value for own in self._values(name, metric, region) for value in own]
+        return [row.amount for row in self.rows([name], metric, region) if not np.isnan(row.amount)]
+
+    def rows(self, names: Sequence[str], measure: str, region: str | None = None) -> list[Row]:
+        """A measure as a long table, with a row for each case and each of these images."""
+        return [
+            Row(case.patient, case.number, name, *case.images[name].tally(measure, region))
+            for case in self.cases
+            for name in names
+        ]
 
     def mean(self, name: str, metric: str, region: str | None = None) -> Estimate:
         """A column of metrics.csv over cases: its `value`, and the interval from `low` to `high` over patients."""
-        return self._mean(self._values(name, metric, region))
+        return pooled_mean(self.rows([name], metric, region))
 
     def bias(self, name: str, measure: str, sizes_mm: tuple[float, float] = (0, np.inf)) -> Estimate:
         """The mean change of `max`, `peak` or `mean` over real lesions, in percent, with an interval over patients."""
-        return self._mean(result.biases(measure, sizes_mm) for result in self.results(name))
+        changes = ((case, each) for case in self.cases for each in case.images[name].biases(measure, sizes_mm))
+        return pooled_mean([Row(case.patient, case.number, name, change) for case, change in changes])
 
     def amyloid(self, name: str) -> StatusAgreement:
         """By the uptake ratio if there are regions, and else by the classifier."""
@@ -117,17 +127,3 @@ class CohortResult:
         reference, test = ([bool(v) for v in self.values(each, metric)] for each in (REFERENCE, name))
         scans = Counter(case.patient for case in self.cases)
         return StatusAgreement(reference, test, [scans[case.patient] for case in self.cases])
-
-    def _values(self, name: str, metric: str, region: str | None) -> list[list[float]]:
-        """For each case, its value or none."""
-        rows = (result.regions.get(region, {}) if region else result.metrics for result in self.results(name))
-        return [[] if np.isnan(row.get(metric, NAN)) else [row[metric]] for row in rows]
-
-    def _mean(self, values: Iterable[Iterable[float]]) -> Estimate:
-        sums = [(sum(own), len(own)) for own in self.by_patient(values)]
-        return bootstrap(sums, _pooled_mean, 1000) if sums else Estimate(NAN)
-
-
-def _pooled_mean(sums: Sequence[tuple[float, int]]) -> float:
-    amount, count = map(sum, zip(*sums, strict=True))
-    return amount / count

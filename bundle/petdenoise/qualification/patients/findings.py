@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Literal
 
-from petdenoise.qualification.examinations import Examination
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.qualification.images import Source, source_of
 from petdenoise.qualification.pages import equipment, percent
 from petdenoise.qualification.patients.answer import FEWEST_LESIONS, Answer, Check, Outcome, Step, Sweep, Verdict
@@ -35,7 +35,7 @@ _SOURCES = {
 }
 
 
-def statements(sweep: Sweep, examinations: Sequence[Examination]) -> Iterator[Statement]:
+def statements(sweep: Sweep, examinations: Sequence[CaseFiles]) -> Iterator[Statement]:
     ours, raw = sweep.answer(DENOISED), sweep.answer(RAW)
     claim = f"{WAYS[DENOISED]}: {in_words(sweep, ours)}."
     yield Statement(_LEVELS.get(ours.outcome, "caution"), claim, _reason(sweep, ours))
@@ -121,7 +121,7 @@ def _warnings_at(sweep: Sweep, dose: float) -> Iterator[Statement]:
         yield Statement("caution", f"At {percent(dose)}, denoising lost {share}.", detail)
 
 
-def _caveats(sweep: Sweep, examinations: Sequence[Examination]) -> Iterator[Statement]:
+def _caveats(sweep: Sweep, examinations: Sequence[CaseFiles]) -> Iterator[Statement]:
     scans = len(sweep.results)
     if sweep.patients < scans:
         detail = "A patient counts once. If their IDs were made the same, name the patients in a table."

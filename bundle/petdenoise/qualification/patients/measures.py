@@ -1,14 +1,13 @@
 """The measures that limits are set on, each with its interval over patients."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from petdenoise.evaluation.metrics.paired import Sums, mean_over_patients
+from petdenoise.measures.pooling import Row, pooled_mean
 from petdenoise.measures.statistics import NAN, Estimate
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
@@ -75,17 +74,14 @@ class Measure:
 
     def estimate(self, results: Sequence[Result], dose: float, image: str) -> Estimate:
         """With a t interval over patients. A patient's scans count together, since they are not independent."""
-        by_patient: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(3))
-        for result in results:
-            scores = result.doses[dose].scores
-            by_patient[result.patient] += self.tally(scores[image], scores[FULL])
-        amounts, counts, events = np.array(list(by_patient.values())).T[:, None]
-        if not counts.sum():
-            return Estimate(NAN)
-        value, _, high = mean_over_patients(Sums(amounts, counts))
+        scores = [result.doses[dose].scores for result in results]
+        tallies = [self.tally(each[image], each[FULL]) for each in scores]
+        rows = [Row(each.patient, each.number, image, *tally[:2]) for each, tally in zip(results, tallies, strict=True)]
+        value, _, high = pooled_mean(rows)
         below = above = high - value
-        if self.event_size:
-            below, above = _for_events(below, events.sum(), self.event_size / counts.sum())
+        if self.event_size and not math.isnan(value):
+            _, weight, events = map(sum, zip(*tallies, strict=True))
+            below, above = _for_events(below, events, self.event_size / weight)
         return Estimate(value, value - below if self.signed else float(np.maximum(value - below, 0)), value + above)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.record import Record
-from petdenoise.qualification.examinations import Examination
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, write_signed_page
 from petdenoise.qualification.patients import figures
@@ -23,7 +23,7 @@ _RESULTS = {Verdict.MEETS: "✓ Meets", Verdict.OPEN: "? Open", Verdict.MISSES: 
 
 
 def write_results(
-    out: Path, sweep: Sweep, statements: Sequence[Statement], settings: Record, examinations: Sequence[Examination]
+    out: Path, sweep: Sweep, statements: Sequence[Statement], settings: Record, examinations: Sequence[CaseFiles]
 ) -> None:
     """They take the place of those of the run so far. The report goes first and comes last, so it fits the tables."""
     with reserved(out / "report.html") as drafts, TemporaryDirectory(dir=drafts) as folder:

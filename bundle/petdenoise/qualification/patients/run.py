@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from petdenoise import __version__
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.record import Record
+from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
-from petdenoise.qualification.denoiser import Denoiser
-from petdenoise.qualification.examinations import Examination, find_examinations
+from petdenoise.qualification.examinations import find_examinations, full_dose_protocol
 from petdenoise.qualification.images import Images, source_of
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.patients import store
@@ -36,7 +37,7 @@ class Plan:
         lesions: The most that go into one scan.
     """
 
-    denoiser: Denoiser
+    runner: Runner
     limits: Limits = field(default_factory=Limits)
     lesions: int = 80
     kind: LesionKind = field(default_factory=LesionKind)
@@ -50,7 +51,7 @@ class Plan:
         lesions = "up to {} a scan, of {:g} to {:g} mm and contrast {:g} to {:g}".format(
             self.lesions, *self.kind.diameter_mm, *self.kind.contrast
         )
-        return {**self.denoiser.record, "set of lesions": lesions, "version of petdenoise": __version__}
+        return {**self.runner.record, "set of lesions": lesions, "version of petdenoise": __version__}
 
 
 def qualify_patients(
@@ -70,38 +71,37 @@ def qualify_patients(
     examinations = find_examinations(scans, doses)
     wanted = _doses_of(examinations, doses)
     given = {name: value for name, value in (routine or Protocol())._asdict().items() if value}
-    patients = list(dict.fromkeys(each.patient for each in examinations))
     with reserved(out):
         folder, results = store.Store(out, plan.record | asdict(plan.limits)), []
-        for number, (examination, its_doses) in enumerate(zip(examinations, wanted, strict=True), start=1):
+        for examination, its_doses in zip(examinations, wanted, strict=True):
+            number, name = examination.number, examination.name
             places = {dose: folder.place(examination, dose) for dose in its_doses}
             missing = {dose: place for dose, place in places.items() if not place.exists()}
-            progress(f"[{number}/{len(examinations)}] {examination.name}{'' if missing else ': already measured'}")
+            progress(f"[{number}/{len(examinations)}] {name}{'' if missing else ': already measured'}")
             if missing:
                 _measure(examination, missing, plan, folder, progress)
             measured = {dose: store.load(place) for dose, place in places.items()}
-            patient, protocol = patients.index(examination.patient) + 1, examination.protocol._replace(**given)
-            results.append(Result(number, examination.name, patient, protocol, measured))
+            protocol = full_dose_protocol(examination)._replace(**given)
+            results.append(Result(number, name, examination.patient, protocol, measured))
         sweep = Sweep(results, plan.limits)
         found = list(statements(sweep, examinations))
         write_results(out, sweep, found, plan.record, examinations)
     return sweep, found
 
 
-def _doses_of(examinations: Sequence[Examination], asked: Sequence[float]) -> list[list[float]]:
+def _doses_of(examinations: Sequence[CaseFiles], asked: Sequence[float]) -> list[list[float]]:
     """For each examination, from the highest down."""
     first, wanted = examinations[0], []
     for each in examinations:
         if source_of(each) != source_of(first) or bool(each.shorter) != bool(first.shorter):
             cause = f"would be tested with {source_of(each)}, and {first.full.path} with {source_of(first)}"
             raise InputError(each.full.path, cause, "Give every patient the same kind of scans, or run them apart")
-        each.require_doses(asked)
         wanted.append(sorted(set(asked or each.shorter or DOSES), reverse=True))
     return wanted
 
 
 def _measure(
-    examination: Examination,
+    examination: CaseFiles,
     places: dict[float, Path],
     plan: Plan,
     folder: store.Store,
@@ -115,5 +115,5 @@ def _measure(
     seed = int(store.fingerprint(examination.full), 16)
     trial = Trial(images.full, images.spacing, anatomy, plan.lesions, plan.kind, seed)
     for (dose, place), low in zip(places.items(), images.at(list(places), seed), strict=True):
-        folder.save(place, trial.measure(low, plan.denoiser))
+        folder.save(place, trial.measure(low, plan.runner))
         progress(f"  {percent(dose)} measured")

@@ -1,21 +1,23 @@
 """One scan with inserted lesions, and what the model observer makes of each of its images."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
+from petdenoise.denoising.runner import Runner
 from petdenoise.evaluation.detection.froc import mark, threshold_at
 from petdenoise.evaluation.detection.masses import with_masses
 from petdenoise.evaluation.detection.matching import OUTLINE_MM, compare_foci, lesions_hit
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
 from petdenoise.measures.foci import Observation
 from petdenoise.measures.uptake import lesion_uptakes
-from petdenoise.qualification.denoiser import Denoiser
 from petdenoise.qualification.patients.anatomy import Anatomy
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.coordinates import Position
-from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.scan import Scan, Spacing, Volume
 from petdenoise.simulation.lesions import LesionKind, insert_lesions
 from petdenoise.threads import in_threads
 
@@ -89,11 +91,11 @@ class Trial:
         self._graded = self._reference.foci(strongest=0)
         self._score = self._score_of(self._full, self._reference)
 
-    def measure(self, healthy_low: Volume, denoiser: Denoiser) -> Measurement:
+    def measure(self, healthy_low: Volume, runner: Runner) -> Measurement:
         """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does."""
         low, at = healthy_low.copy(), self._changed
         low[at] = np.maximum(self._full[at] + self._noise_gain * (low[at] - self._healthy[at]), np.minimum(low[at], 0))
-        denoised, failure = denoiser(low, self._spacing)
+        denoised, verdict = runner(Scan(low, axial_affine(self._spacing)))
         filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
         images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
         scores = in_threads(
@@ -106,7 +108,7 @@ class Trial:
             lesions=self._lesions,
             has_liver=self._anatomy.has_liver,
             gaussian_mm=gaussian_mm,
-            failure=failure,
+            failure=str(verdict),
             spacing=self._spacing,
             views={name: (voxels.max(axis=1) / tissue, voxels[level] / tissue) for name, voxels in images.items()},
         )
@@ -130,7 +132,7 @@ class Trial:
             own_foci=len(own),
             own_lost=[match.focus.position for match in own if match.outcome == "FN"],
             liver_mean=float(liver.mean()),
-            liver_noise=float(100 * liver.std() / liver.mean()),
+            liver_noise=100 * float(liver.std()) / (float(liver.mean()) or math.nan),
         )
 
     def _about_the_liver(self) -> np.ndarray:

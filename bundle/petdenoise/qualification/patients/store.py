@@ -9,9 +9,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.record import Record, describe_source
 from petdenoise.errors import InputError, require_known_format
-from petdenoise.qualification.examinations import Examination
 from petdenoise.qualification.patients.scoring import Measurement, Score
 from petdenoise.scans import ScanFiles
 from petdenoise.staging import is_free, staged
@@ -53,8 +53,8 @@ class Store:
             )
             raise InputError(folder, cause, "Use its settings to go on with it, or choose another output folder")
 
-    def place(self, examination: Examination, dose: float) -> Path:
-        scans = fingerprint(examination.full, examination.second_half, examination.shorter.get(dose))
+    def place(self, examination: CaseFiles, dose: float) -> Path:
+        scans = fingerprint(examination.full, examination.images.get("half2"), examination.shorter.get(dose))
         return self._folder / "measurements" / f"{scans}_{dose:g}.npz"
 
     def save(self, place: Path, measurement: Measurement) -> None:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from petdenoise.cohorts.case import CaseFiles
+from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
+from petdenoise.evaluation.inputs.case import read_activity
 from petdenoise.evaluation.nema import Layout, find_phantom, measure_phantom, require_ratio
-from petdenoise.qualification.denoiser import Denoiser
-from petdenoise.qualification.examinations import Examination
-from petdenoise.qualification.images import read_activity, require_noisier, with_inserted_noise
+from petdenoise.qualification.images import require_noisier, with_inserted_noise
 from petdenoise.qualification.phantom.earl import RATIOS, Recovery, Regions, best_filter
 from petdenoise.qualification.phantom.filling import Filling
-from petdenoise.scans import ScanFiles
-from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans import Scan, ScanFiles
+from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -45,29 +46,30 @@ class Phantom:
         is_judged: Whether the filling is one that EARL's limits are for.
     """
 
-    def __init__(self, examination: Examination, filling: Filling) -> None:
+    def __init__(self, examination: CaseFiles, filling: Filling) -> None:
         self._examination, self._filling = examination, filling
         self._full, self.spacing = _read(examination.full)
         self._layout = _layout(examination.full, self._full, self.spacing, filling.ratio)
         self._regions = Regions(self._layout, self.spacing, self._full.shape, filling.ratio)
         self.is_judged = RATIOS[0] <= filling.ratio <= RATIOS[1]
 
-    def durations(self, denoiser: Denoiser, standard: str, simulated: Sequence[float]) -> Iterator[Duration]:
+    def durations(self, runner: Runner, standard: str, simulated: Sequence[float]) -> Iterator[Duration]:
         """The longest, the shorter ones that were given, and the simulated ones."""
         full = self._examination.full
-        yield self._measure(1.0, full, self._full, denoiser, standard)
+        yield self._measure(1.0, full, self._full, runner, standard)
         for dose, files in sorted(self._examination.shorter.items(), reverse=True):
             voxels, _ = _read(files)
             require_noisier(files, voxels, self._full, self.spacing, dose)
-            yield self._measure(dose, files, voxels, denoiser, standard)
+            yield self._measure(dose, files, voxels, runner, standard)
         lows = with_inserted_noise(full, self._full, self.spacing, simulated, seed=0)
         for dose, voxels in zip(simulated, lows, strict=True):
-            yield self._measure(dose, full, voxels, denoiser, standard)
+            yield self._measure(dose, full, voxels, runner, standard)
 
-    def _measure(self, dose: float, files: ScanFiles, voxels: Volume, denoiser: Denoiser, standard: str) -> Duration:
+    def _measure(self, dose: float, files: ScanFiles, voxels: Volume, runner: Runner, standard: str) -> Duration:
         layout, regions, assayed = self._layout, self._regions, self._filling.expected(files)
-        denoised, failure = denoiser(voxels, self.spacing)
-        images = {INPUT: voxels} if denoised is voxels else {INPUT: voxels, DENOISED: denoised}
+        denoised, verdict = runner(Scan(voxels, axial_affine(self.spacing)))
+        failure = str(verdict)
+        images = {INPUT: voxels} if verdict.refused else {INPUT: voxels, DENOISED: denoised}
         filters = regions.filters(denoised, assayed) if self.is_judged and not failure else {}
         if width := best_filter(filters.get(standard, [])):
             images[HARMONISED] = blur(denoised, self.spacing, width)
@@ -83,7 +85,7 @@ class Phantom:
 
 
 def _read(files: ScanFiles) -> tuple[Volume, Spacing]:
-    scan = read_activity(files)
+    scan, _ = read_activity(files)
     voxels, spacing = as_axial(scan.voxels, scan.affine)
     return np.ascontiguousarray(voxels), spacing
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from petdenoise import __version__
+from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
-from petdenoise.qualification.denoiser import Denoiser
-from petdenoise.qualification.examinations import find_examinations
+from petdenoise.qualification.examinations import find_examinations, full_dose_protocol
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.phantom.durations import Phantom
 from petdenoise.qualification.phantom.filling import Filling
@@ -19,7 +19,7 @@ DOSES = (0.5, 0.25)
 
 
 def qualify_phantom(
-    series: Path, out: Path, filling: Filling, denoiser: Denoiser, standard: str = "EARL2", doses: Sequence[float] = ()
+    series: Path, out: Path, filling: Filling, runner: Runner, standard: str = "EARL2", doses: Sequence[float] = ()
 ) -> list[Statement]:
     """Write the report and the tables to the new folder `out`. Returns the findings in plain words.
 
@@ -29,14 +29,14 @@ def qualify_phantom(
     """
     with staged(out) as folder:
         (examination,) = find_examinations(series, doses, one_object=True)
-        if examination.second_half:
+        if examination.part:
             raise InputError(series, "holds two halves", "Give the phantom's whole scan, and any shorter ones")
-        examination.require_doses(doses)
         phantom = Phantom(examination, filling)
-        durations = list(phantom.durations(denoiser, standard, () if examination.shorter else doses or DOSES))
-        results = Results(durations, standard, phantom.is_judged, examination.protocol.seconds, source_of(examination))
+        durations = list(phantom.durations(runner, standard, () if examination.shorter else doses or DOSES))
+        seconds = full_dose_protocol(examination).seconds
+        results = Results(durations, standard, phantom.is_judged, seconds, source_of(examination))
         statements = list(results.statements(filling))
-        settings = {"filling": filling, **denoiser.record, "version of petdenoise": __version__}
+        settings = {"filling": filling, **runner.record, "version of petdenoise": __version__}
         folder.mkdir()
         write_results(folder, results, statements, settings, examination.full, phantom.spacing)
     return statements

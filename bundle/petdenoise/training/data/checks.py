@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.cohorts.names import ANATOMY, PET, describe_doses
 from petdenoise.cohorts.parts import LAST_TWO
 from petdenoise.cohorts.sources import find_paired_cases
@@ -21,7 +21,7 @@ from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.training.data.duplicates import MIN_CORRELATION, Thumbnail, find_twins
 from petdenoise.training.data.independent import require_independent
 from petdenoise.training.loading import noisy_pair, read_pair
-from petdenoise.training.split import fixed_by_patient, group_by_patient
+from petdenoise.training.split import fixed_by_patient
 from petdenoise.words import plural
 
 # Low-dose over full-dose activity. Reconstruction from very few counts has a positive bias.
@@ -39,7 +39,7 @@ def checked_cases(
     dose: float | None = None,
     needs_status: bool = False,
     frames: Sequence[int] = LAST_TWO,
-) -> list[PairedCase]:
+) -> list[CaseFiles]:
     """The cases at `source`. Every image is read, and one error lists everything that is wrong.
 
     Args:
@@ -60,7 +60,7 @@ def checked_cases(
         wanted["low"] = "Add it, or set dose to make one by noise insertion, or name halves as in p01_half1"
     for kind, remedy in wanted.items():
         lacking = [case for case in cases if kind not in case.images]
-        subjects = [path] if lacking and len(lacking) == len(cases) else [case.images["full"].path for case in lacking]
+        subjects = [path] if lacking and len(lacking) == len(cases) else [case.full.path for case in lacking]
         problems += [InputError(subject, f"has no '{kind}' image", remedy) for subject in subjects]
     if needs_status and (unlabelled := sum(case.status is None for case in cases)):
         remedy = "List the scans in a CSV table with a label column, or set perceptual to false"
@@ -82,10 +82,10 @@ def checked_cases(
     return cases
 
 
-def _describe(cases: Sequence[PairedCase]) -> str:
+def _describe(cases: Sequence[CaseFiles]) -> str:
     ordinary, parts, found = [case for case in cases if not case.part], [case.part for case in cases if case.part], []
     if ordinary:
-        fulls = {case.images["full"].source.fingerprint for case in ordinary}
+        fulls = {case.full.source.fingerprint for case in ordinary}
         doses = [case.dose for case in ordinary if "low" in case.images]
         found += [plural(len(fulls), "full-dose scan"), describe_doses(doses)]
     if parts:
@@ -95,27 +95,27 @@ def _describe(cases: Sequence[PairedCase]) -> str:
 
 
 def _with_twins_joined(
-    cases: Sequence[PairedCase], targets: dict[str, Thumbnail], problems: list[InputError]
-) -> list[PairedCase]:
+    cases: Sequence[CaseFiles], targets: dict[str, Thumbnail], problems: list[InputError]
+) -> list[CaseFiles]:
     """Scans of the same anatomy become one patient's, unless a table says otherwise."""
-    case_of = {case.images["full"].source.fingerprint: case for case in cases}
-    keys, marks = list(targets), {key: set(case.patient) for key, case in case_of.items()}
+    case_of = {case.full.source.fingerprint: case for case in cases}
+    keys, identifiers = list(targets), {key: set(case.identifiers) for key, case in case_of.items()}
     for twins in find_twins(list(targets.values())):
         quiet, noisy = sorted((keys[index] for index in twins), key=lambda key: targets[key].noise)
         one, other = case_of[quiet], case_of[noisy]
         if "low" not in other.images and targets[noisy].noise > _MUCH_NOISIER * targets[quiet].noise:
             cause = f"shows the anatomy of {one.images['full'].path} with much more noise, so it is no target"
             remedy = "Put 'low' or its dose, such as '25pct', into its name, or list the pairs in a CSV table"
-            problems.append(InputError(other.images["full"].path, cause, remedy))
+            problems.append(InputError(other.full.path, cause, remedy))
         elif not one.listed_patient:
-            marks[noisy] |= one.patient
-        elif one.patient != other.patient:
+            identifiers[noisy] |= one.identifiers
+        elif one.identifiers != other.identifiers:
             rows = sorted(cases.index(case) + 1 for case in (one, other))
             logger.warning("Cases %d and %d show the same anatomy, but are listed as two patients", *rows)
-    return [replace(case, patient=case.patient | marks[case.images["full"].source.fingerprint]) for case in cases]
+    return [replace(case, identifiers=case.identifiers | identifiers[case.full.source.fingerprint]) for case in cases]
 
 
-def _problems_of(case: PairedCase, targets: dict[str, Thumbnail]) -> Iterator[InputError]:
+def _problems_of(case: CaseFiles, targets: dict[str, Thumbnail]) -> Iterator[InputError]:
     """The full dose is added to `targets` under its fingerprint, so that it need not be read again."""
     images = case.images
     if dynamic := [files for files in images.values() if len(files.shape) != 3]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import ignite.distributed as idist
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.simulation.cohort import Phantoms
@@ -16,7 +16,7 @@ from petdenoise.simulation.cohort import Phantoms
 logger = logging.getLogger(__name__)
 
 
-def phantom_cases(*, settings: Mapping[str, Any], realisations: int, run_dir: Path) -> list[PairedCase]:
+def phantom_cases(*, settings: Mapping[str, Any], realisations: int, run_dir: Path) -> list[CaseFiles]:
     """The cases of the `Phantoms` that `settings` describe. They are simulated into the run's folder once."""
     try:
         phantoms = Phantoms(**settings, realisations=realisations)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ignite.distributed as idist
 
-from petdenoise.cohorts.case import PairedCase
+from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
@@ -20,7 +20,7 @@ from petdenoise.training.run.settings import run_config, running_config
 logger = logging.getLogger(__name__)
 
 
-def cross_validate(*, cases: Sequence[PairedCase] | None, folds: int, run_dir: Path, cache_dir: Path | str) -> None:
+def cross_validate(*, cases: Sequence[CaseFiles] | None, folds: int, run_dir: Path, cache_dir: Path | str) -> None:
     """Run the config's `training` once for each fold. All write their held-out images to `out_of_fold`."""
     if not cases:
         raise InputError("cross_validation", "needs a cohort", "Give dataset_dir, or a method that sets phantoms")
@@ -32,16 +32,16 @@ def cross_validate(*, cases: Sequence[PairedCase] | None, folds: int, run_dir: P
         run_config(config, shared | own)
 
 
-class Cases(Sequence[PairedCase]):
+class Cases(Sequence[CaseFiles]):
     """Cases that are checked already, as a config's value. A list would put patients' IDs into `run.json`."""
 
-    def __init__(self, cases: Sequence[PairedCase]) -> None:
+    def __init__(self, cases: Sequence[CaseFiles]) -> None:
         self._cases = cases
 
     def __len__(self) -> int:
         return len(self._cases)
 
-    def __getitem__(self, index: int) -> PairedCase:  # type: ignore[override]
+    def __getitem__(self, index: int) -> CaseFiles:  # type: ignore[override]
         return self._cases[index]
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
-from petdenoise.evaluation.metrics.paired import Sums, paired_difference
+from petdenoise.measures.pooling import Sums, paired_difference
 from petdenoise.measures.statistics import Proportion
 
 

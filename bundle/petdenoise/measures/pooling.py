@@ -1,5 +1,10 @@
-"""The difference between two methods on the same patients, where each method may have several runs."""
+"""Pooling a measure over patients: one image's mean, or the difference between two methods with their runs.
 
+Every caller gives the measure as a long table of `Row`s. A patient's cases are not independent, so they count
+together: each interval is a t interval, with the variance from leaving out one patient at a time.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +14,20 @@ from scipy import stats
 from petdenoise.measures.statistics import NAN, Estimate
 
 Grid = NDArray[np.float64]
+
+
+class Row(NamedTuple):
+    """One image's part of a measure in one case. The measure is the sum of all amounts over that of all weights.
+
+    Attributes:
+        amount: NaN if the image lacks the measure.
+    """
+
+    patient: int
+    case: int
+    image: str
+    amount: float
+    weight: float = 1.0
 
 
 class Sums(NamedTuple):
@@ -36,6 +55,32 @@ class Difference(NamedTuple):
     patients: int
 
 
+def pooled_mean(rows: Sequence[Row]) -> Estimate:
+    """The measure in the rows of one image. NaN if no case has it."""
+    sums = _by_patient(rows, list({row.image for row in rows}))
+    if not sums.counts.any():
+        return Estimate(NAN)
+    return paired_difference(sums, Sums(np.zeros_like(sums.amounts), sums.counts)).estimate
+
+
+def pooled_difference(rows: Sequence[Row], first: Sequence[str], second: Sequence[str]) -> Difference | None:
+    """Between two methods, each given as the images of its runs. None if either has the measure in no case."""
+    amounts, counts = _by_patient(rows, [*first, *second])
+    sides = [Sums(amounts[runs], counts[runs]) for runs in (slice(len(first)), slice(len(first), None))]
+    return paired_difference(*sides) if all(side.counts.any() for side in sides) else None
+
+
+def _by_patient(rows: Sequence[Row], images: Sequence[str]) -> Sums:
+    """A case that lacks the measure in one image is left out of all, or they would not be paired."""
+    lacking = {row.case for row in rows if np.isnan(row.amount)}
+    columns = {patient: column for column, patient in enumerate(sorted({row.patient for row in rows}))}
+    grid = np.zeros((2, len(images), len(columns)))
+    for row in rows:
+        if row.case not in lacking:
+            grid[:, images.index(row.image), columns[row.patient]] += row.amount, row.weight
+    return Sums(*grid)
+
+
 def paired_difference(first: Sums, second: Sums) -> Difference:
     """A t interval from three variances: that over patients, by the jackknife, and that over each method's runs.
 
@@ -55,11 +100,6 @@ def paired_difference(first: Sums, second: Sums) -> Difference:
             sources += [(each.var(ddof=1) / len(each), len(each) - 1) for each in runs if len(each) > 1]
             reach = _half_width(*np.transpose(sources))
     return Difference(Estimate(value, value - reach, value + reach), scores, spreads, patients)
-
-
-def mean_over_patients(sums: Sums) -> Estimate:
-    """One method's score, with the same kind of interval."""
-    return paired_difference(sums, Sums(0 * sums.amounts, sums.counts)).estimate
 
 
 def _without_each_patient(sums: Sums) -> Grid:
