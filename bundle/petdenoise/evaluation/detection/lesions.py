@@ -1,4 +1,4 @@
-"""What became of each lesion of one case under each method."""
+"""What became of each lesion of a reference in another image. `evaluate` and `qualify` both score by this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,19 +10,23 @@ from scipy import ndimage
 from petdenoise.evaluation.detection.froc import Marks, mark
 from petdenoise.evaluation.detection.masses import with_masses
 from petdenoise.evaluation.detection.matching import KEPT_SHARE, Match, Outcome, compare_foci, lesions_hit
-from petdenoise.evaluation.detection.outlines import grade_outlines
 from petdenoise.evaluation.detection.tallies import Finding
-from petdenoise.evaluation.inputs.case import Case
-from petdenoise.evaluation.request import REFERENCE
-from petdenoise.measures.foci import Certainty, Focus, Observation
+from petdenoise.evaluation.inputs.regions import Regions
+from petdenoise.measures.foci import CHANGE, GRADES, Certainty, Focus, Observation
+from petdenoise.measures.noise import LocalNoise
 from petdenoise.measures.roi import Labels, Mask, ball, sphere_diameter_mm
 from petdenoise.measures.uptake import SURROUND_MM, Uptake, measure_uptake
 from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to
 from petdenoise.scans.geometry.coordinates import Position, patient_position
+from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.scan import Scan, Spacing, Volume
 
 SMALLEST_OUTLINE_MM = 8.0
 # The least contrast at which an image can be said to show an outlined lesion.
 VISIBLE_CONTRAST = 0.2
+# In tissue levels, as for the observer's own contrast.
+_LEAST_BACKGROUND = 0.5
+_FAINT_PEAKS, _SPARE_PEAKS = 50, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,73 +55,82 @@ class Lesion(Finding):
         return float(100 * (getattr(self.test, measure) / expected - 1)) if expected > 0 else float("nan")
 
 
-class Comparison(NamedTuple):
+class ScoredImage(NamedTuple):
     """One image against the reference.
 
     Attributes:
-        unseen: The masks' lesions that the reference does not show, which no method can be said to lose.
-            The outcome is TP if this image shows one, and otherwise FN.
+        masked: One for each mask, by rising label. One that the reference does not show has no certainty there. Its
+            outcome is TP if this image shows it, and otherwise FN.
+        others: The foci of either image that lie on no mask.
+        marks: For the masks, or without those for the reference's graded foci.
     """
 
-    lesions: list[Lesion]
-    unseen: list[Lesion]
+    masked: list[Lesion]
+    others: list[Lesion]
     marks: Marks
 
 
-class LesionReview:
-    """Holds the observer's view of a case's reference, to compare each other image with.
+class LesionScorer:
+    """Holds the observer's view of a reference, to compare each other image with. Volumes are in axial order.
+
+    Args:
+        masks: A label for each known lesion.
+        searched: Where peaks are ranked for the `marks`; by default everywhere.
+        case, regions: Give each lesion its case's number and its organ.
 
     Attributes:
         foci: The reference's graded foci.
-        truth: The lesion masks, or else a sphere for each of those foci.
+        truth: The masks, or else a sphere for each of those foci.
     """
 
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        self._reference = Observation(case.images[REFERENCE], case.spacing)
+    def __init__(
+        self,
+        reference: Scan,
+        masks: Labels | None = None,
+        searched: Mask | None = None,
+        case: int = 0,
+        regions: Regions | None = None,
+    ) -> None:
+        self._scan, self._masks, self._searched, self._case, self._regions = reference, masks, searched, case, regions
+        self._spacing = as_axial(reference.voxels, reference.affine)[1]
+        self._reference = Observation(reference.voxels, self._spacing)
         self.tissue = self._reference.tissue
         self.foci = self._reference.foci(strongest=0)
-        self.truth = self._spheres(self.foci) if case.lesions is None else case.lesions
-        self._shown = {} if case.lesions is None else self._grade_masks()
+        self.truth = self._spheres(self.foci) if masks is None else masks
+        self._outlines = {} if masks is None else _outlines(masks, self._spacing)
+        self._uptakes = {label: self._uptake(reference.voxels, *each) for label, each in self._outlines.items()}
+        self._shown = self._grade_outlines() | self._grades(self.foci) if self._outlines else {}
         # With masks, the reference's faint peaks are false as any image's are; without, they are all that is known.
-        self._normal = _by_clarity(self._reference) if case.lesions is None else _by_clarity(self._reference, 0)
+        self._normal = self._ranked(self._reference) if masks is None else _by_clarity(self.foci)
 
-    def reference_marks(self) -> Marks:
-        return mark(_by_clarity(self._reference), self.truth, self._case.spacing, self._normal)
+    def score(self, voxels: Volume) -> ScoredImage:
+        reference, spacing = self._reference, self._spacing
+        test = reference if voxels is self._scan.voxels else Observation(voxels, spacing, reference)
+        matches = with_masses(compare_foci(reference, test, spacing), reference, test)
+        if self._masks is not None:
+            hits = lesions_hit([match.focus for match in matches], self._masks, spacing)
+            matches = [match for match, hit in zip(matches, hits, strict=True) if not hit]
+        marks = mark(self._ranked(test), self.truth, spacing, self._normal)
+        return ScoredImage(list(self._masked(voxels, test)), [self._found(voxels, each) for each in matches], marks)
 
-    def compare(self, name: str) -> Comparison:
-        case = self._case
-        test = Observation(case.images[name], case.spacing, self._reference)
-        matches = with_masses(compare_foci(self._reference, test, case.spacing), self._reference, test)
-        outlined: list[Lesion] = []
-        if case.lesions is not None:
-            hits = lesions_hit([match.focus for match in matches], case.lesions, case.spacing)
-            matches = [match for match, hit in zip(matches, hits, strict=True) if match.outcome == "FP" and not hit]
-            outlined = list(self._outlined(name, test))
-        lesions = [each for each in outlined if each.certainty_reference] + [self._found(name, m) for m in matches]
-        unseen = [each for each in outlined if not each.certainty_reference]
-        return Comparison(lesions, unseen, mark(_by_clarity(test), self.truth, case.spacing, self._normal))
+    def _ranked(self, image: Observation) -> list[Focus]:
+        """The graded foci, and enough of the clearest other peaks to hold every mask and some false ones."""
+        count = len(image.foci(strongest=0)) + max(_FAINT_PEAKS, len(self._outlines) + _SPARE_PEAKS)
+        return _by_clarity(image.foci(count, "snr", self._searched))
 
-    def _found(self, name: str, match: Match) -> Lesion:
+    def _found(self, voxels: Volume, match: Match) -> Lesion:
         box, outline = self._sphere(match.focus)
         own: Certainty = match.focus.certainty or "suspicious"
         grades = (None, own) if match.outcome == "FP" else (own, match.partner.certainty if match.partner else None)
-        return self._lesion(match.outcome, box, outline, self._uptakes(name, box, outline), grades)
+        uptakes = [self._uptake(each, box, outline) for each in (self._scan.voxels, voxels)]
+        return self._lesion(match.outcome, box, outline, uptakes, grades)
 
-    def _grade_masks(self) -> dict[int, Certainty | None]:
-        """The grade of each lesion that the reference shows: that of a focus on it, or else of its outline."""
-        outlines = grade_outlines(self._reference, self.truth, self._case.spacing)
-        return outlines | self._grades(self.foci)
-
-    def _outlined(self, name: str, test: Observation) -> Iterator[Lesion]:
-        """The masks' lesions. Those that the reference does not show have no certainty there."""
+    def _masked(self, voxels: Volume, test: Observation) -> Iterator[Lesion]:
         grades = self._grades(test.foci(strongest=0))
-        for label, tight in enumerate(ndimage.find_objects(self.truth), start=1):
-            box = grow_box(tight, self._case.spacing, SURROUND_MM[1])
-            outline = self.truth[box] == label
-            uptakes = self._uptakes(name, box, outline)
+        for label, (box, outline) in self._outlines.items():
+            uptakes = self._uptakes[label], self._uptake(voxels, box, outline)
             before, after = (
-                (uptake.mean - uptake.background) / max(uptake.background, tissue / 2)
+                (uptake.mean - uptake.background) / max(uptake.background, tissue * _LEAST_BACKGROUND)
                 for uptake, tissue in zip(uptakes, (self.tissue, test.tissue), strict=True)
             )
             shown, graded = self._shown.get(label) if before > 0 else None, grades.get(label)
@@ -129,51 +142,77 @@ class LesionReview:
     def _grades(self, foci: Sequence[Focus]) -> dict[int, Certainty | None]:
         """The highest grade of the foci on each lesion."""
         rising = sorted(foci, key=lambda focus: focus.certainty == "definite")
-        hits = lesions_hit(rising, self.truth, self._case.spacing)
+        hits = lesions_hit(rising, self.truth, self._spacing)
         return {hit: focus.certainty for hit, focus in zip(hits, rising, strict=True)}
 
-    def _uptakes(self, name: str, box: Box, outline: Mask) -> list[Uptake]:
-        return [measure_uptake(self._case.images[each][box], outline, self._case.spacing) for each in (REFERENCE, name)]
+    def _grade_outlines(self) -> dict[int, Certainty | None]:
+        """A lesion on the flank of a hot organ has no peak of its own, but the reference may show it all the same.
+
+        It is suspicious if its mean rises over its surround as a suspicious focus or a focal change must.
+        """
+        seen, limits = self._reference, (GRADES["suspicious"], CHANGE)
+        noise = LocalNoise(seen.image, seen.image, seen.spacing)
+        grades: dict[int, Certainty | None] = {}
+        for label, (box, outline) in self._outlines.items():
+            outside_mm = ndimage.distance_transform_edt(~outline, sampling=self._spacing)
+            inside, around = (
+                (np.argwhere(part) + [side.start for side in box]) // seen.stride
+                for part in (outline, (outside_mm > SURROUND_MM[0]) & (outside_mm <= SURROUND_MM[1]))
+            )
+            surround = float(np.median(seen.image[tuple(around.T)])) if len(around) else 0.0
+            height, background = float(seen.image[tuple(inside.T)].mean()) - surround, max(surround, _LEAST_BACKGROUND)
+            snr = height / background**0.5 / noise.near(inside[len(inside) // 2])
+            if any(height / background >= contrast and snr >= least for contrast, least in limits):
+                grades[label] = "suspicious"
+        return grades
+
+    def _uptake(self, voxels: Volume, box: Box, outline: Mask) -> Uptake:
+        return measure_uptake(voxels[box], outline, self._spacing)
 
     def _lesion(
         self, outcome: Outcome, box: Box, outline: Mask, uptakes: Sequence[Uptake], grades: Sequence[Certainty | None]
     ) -> Lesion:
-        case = self._case
         centre = np.argwhere(outline).mean(axis=0) + [side.start for side in box]
         return Lesion(
-            case=case.files.number,
+            case=self._case,
             outcome=outcome,
-            organ=case.regions.under(box, outline) if case.regions else "",
+            organ=self._regions.under(box, outline) if self._regions else "",
             certainty_reference=grades[0],
             certainty_test=grades[1],
             position=tuple(centre.tolist()),
-            position_mm=patient_position(case.affine, centre),
-            volume_ml=float(outline.sum() * np.prod(case.spacing)) / 1000,
+            position_mm=patient_position(self._scan.affine, centre),
+            volume_ml=float(outline.sum() * np.prod(self._spacing)) / 1000,
             reference=uptakes[0],
             test=uptakes[1],
         )
 
     def _sphere(self, focus: Focus) -> tuple[Box, Mask]:
         """A focus's outline, in a box with room for its background."""
-        spacing, body = self._case.spacing, self._case.body
-        tight, shares = ball(focus.position, max(focus.diameter_mm, SMALLEST_OUTLINE_MM), spacing, body.shape)
+        spacing, voxels = self._spacing, self._scan.voxels
+        tight, shares = ball(focus.position, max(focus.diameter_mm, SMALLEST_OUTLINE_MM), spacing, voxels.shape)
         box = grow_box(tight, spacing, SURROUND_MM[1])
-        outline = np.zeros_like(body[box])
+        outline = np.zeros(voxels[box].shape, bool)
         outline[relative_to(tight, box)] = shares >= shares.max() / 2
         return box, outline
 
     def _spheres(self, foci: Sequence[Focus]) -> Labels:
-        labels = np.zeros(self._case.body.shape, np.int32)
+        labels = np.zeros(self._scan.voxels.shape, np.int32)
         for label, focus in enumerate(sorted(foci, key=lambda focus: -focus.volume_ml), start=1):
             box, outline = self._sphere(focus)
             labels[box][outline] = label
         return labels
 
 
-def _by_clarity(image: Observation, faint: int = 50) -> list[Focus]:
-    """The graded foci and the clearest of the rest, scored by their ratio to the reference's noise.
+def _outlines(masks: Labels, spacing: Spacing) -> dict[int, tuple[Box, Mask]]:
+    """Each label's outline, in a box with room for its background."""
+    tight = enumerate(ndimage.find_objects(masks), start=1)
+    boxes = {label: grow_box(box, spacing, SURROUND_MM[1]) for label, box in tight if box}
+    return {label: (box, masks[box] == label) for label, box in boxes.items()}
+
+
+def _by_clarity(foci: Sequence[Focus]) -> list[Focus]:
+    """Scored by their ratio to the reference's noise.
 
     In real anatomy the plain score would put every ripple of the heart and kidneys above the lesions.
     """
-    count = len(image.foci(strongest=0)) + faint if faint else 0
-    return [replace(focus, score=focus.snr) for focus in image.foci(count, by="snr")]
+    return [replace(focus, score=focus.snr) for focus in foci]

@@ -12,7 +12,7 @@ from petdenoise.denoising.runner import Verdict
 from petdenoise.errors import InputError
 from petdenoise.evaluation.detection.froc import Marks
 from petdenoise.evaluation.detection.hotelling import Samples, channel_outputs, choose_sites
-from petdenoise.evaluation.detection.lesions import Lesion, LesionReview
+from petdenoise.evaluation.detection.lesions import Lesion, LesionScorer
 from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics import amyloid
@@ -24,7 +24,7 @@ from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
 from petdenoise.measures.statistics import NAN
 from petdenoise.measures.uptake import liver_sphere
-from petdenoise.scans import DicomSource
+from petdenoise.scans import DicomSource, Scan
 from petdenoise.threads import in_threads
 
 Metrics = dict[str, float]
@@ -107,13 +107,15 @@ class CaseResult:
 
 def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseResult:
     results = {name: Result() for name in case.images}
-    review = LesionReview(case)
-    if layout := find_phantom(case.images[REFERENCE], case.spacing, review.foci):
+    scorer = LesionScorer(
+        Scan(case.images[REFERENCE], case.affine), case.lesions, case=case.files.number, regions=case.regions
+    )
+    if layout := find_phantom(case.images[REFERENCE], case.spacing, scorer.foci):
         for name, voxels in case.images.items():
             results[name].phantom = measure_phantom(voxels, case.spacing, layout)
         if request.nema_ratio and (phantom := results[REFERENCE].phantom):
             require_ratio(case.files.full.path, phantom, request.nema_ratio)
-    _measure_lesions(case, review, results)
+    _measure_lesions(case, scorer, results)
     _measure_fidelity(case, results)
     if challenge:
         _measure_challenge(case, results)
@@ -127,22 +129,26 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
         results[GAUSSIAN].metrics["gaussian_fwhm_mm"] = case.gaussian_mm
     traits = _traits(case, results[REFERENCE])
     return CaseResult.of(
-        case.files, case.units, results, case.verdicts, notes=case.notes, tissue=review.tissue, traits=traits
+        case.files, case.units, results, case.verdicts, notes=case.notes, tissue=scorer.tissue, traits=traits
     )
 
 
-def _measure_lesions(case: Case, review: LesionReview, results: dict[str, Result]) -> None:
-    sites = choose_sites(case.images[REFERENCE], review.truth, case.body, case.spacing)
+def _measure_lesions(case: Case, scorer: LesionScorer, results: dict[str, Result]) -> None:
+    sites = choose_sites(case.images[REFERENCE], scorer.truth, case.body, case.spacing)
     for name, result in results.items():
-        result.channels = channel_outputs(case.images[name], sites, case.spacing, review.tissue)
+        result.channels = channel_outputs(case.images[name], sites, case.spacing, scorer.tissue)
         if name != REFERENCE:
-            result.lesions, result.unseen, result.marks = review.compare(name)
+            masked, others, result.marks = scorer.score(case.images[name])
+            # With masks, the reference's other foci are normal uptake.
+            others = [each for each in others if case.lesions is None or each.outcome == "FP"]
+            result.lesions = [each for each in masked if each.certainty_reference] + others
+            result.unseen = [each for each in masked if not each.certainty_reference]
             counts = Counts.of(result.lesions)
             result.metrics |= {"tp": counts.tp, "fp": counts.fp, "fn": counts.fn}
             if case.lesions is not None:
                 result.metrics |= {"unseen": len(result.unseen), "unseen_found": Counts.of(result.unseen).tp}
         elif case.lesions is not None:
-            result.marks = review.reference_marks()
+            result.marks = scorer.score(case.images[name]).marks
 
 
 def _measure_fidelity(case: Case, results: dict[str, Result]) -> None:

@@ -1,18 +1,16 @@
 """One scan with inserted lesions, and what the model observer makes of each of its images."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from petdenoise.denoising.runner import Runner
-from petdenoise.evaluation.detection.froc import mark, threshold_at
-from petdenoise.evaluation.detection.masses import with_masses
-from petdenoise.evaluation.detection.matching import OUTLINE_MM, compare_foci, lesions_hit
+from petdenoise.evaluation.detection.froc import threshold_at
+from petdenoise.evaluation.detection.lesions import LesionScorer, ScoredImage
+from petdenoise.evaluation.detection.matching import OUTLINE_MM
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.measures.foci import Observation
-from petdenoise.measures.uptake import lesion_uptakes
 from petdenoise.qualification.patients.anatomy import Anatomy
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.coordinates import Position
@@ -23,8 +21,8 @@ from petdenoise.threads import in_threads
 
 FULL, RAW, GAUSSIAN, DENOISED = "Full dose", "Raw", "Best Gaussian", "Denoised"
 IMAGES = (DENOISED, RAW, GAUSSIAN)
-# How many places are tried for each lesion, and how many peaks beside the lesions are ranked.
-_SITES, _SPARE_PEAKS = 25, 10
+# How many places are tried for each lesion.
+_SITES = 25
 # The Gaussian filter is chosen within this distance above and below the liver.
 _FILTER_SLAB_MM = 60.0
 
@@ -37,7 +35,7 @@ class Score:
         found: Whether it outranks all but one of the image's false peaks in plain tissue.
         uptake: Under `max`, `peak` and `mean`.
         false_foci: Graded foci anywhere in the image that full dose does not show.
-        own_foci: The patient's own graded foci at full dose; `own_lost` are those that this image lacks.
+        own_foci: The patient's own foci at full dose; `own_lost` are those that this image lacks.
     """
 
     found: list[bool]
@@ -77,19 +75,18 @@ class Trial:
         rng, self._spacing, self._anatomy = np.random.default_rng([seed, 1]), spacing, anatomy
         count = min(count, anatomy.room)
         self._healthy, sites = full, anatomy.lesion_sites(rng, _SITES * count)
-        self._full, self._labels = insert_lesions(full, spacing, rng, count, kind, sites)
+        self._full, labels = insert_lesions(full, spacing, rng, count, kind, sites)
         self._changed = np.nonzero(self._full != full)
         background = np.maximum(anatomy.background(self._changed), 0.1 * anatomy.tissue)
         self._noise_gain = np.sqrt(1 + (self._full[self._changed] - full[self._changed]) / background)
 
-        self._searched, self._lesions = anatomy.plain.copy(), []
-        for box in filter(None, ndimage.find_objects(self._labels)):
-            self._searched[grow_box(box, spacing, OUTLINE_MM)] = True
-            z, y, x = ((side.start + side.stop - 1) / 2 for side in box)
-            self._lesions.append((z, y, x))
-        self._reference = Observation(self._full, spacing)
-        self._graded = self._reference.foci(strongest=0)
-        self._score = self._score_of(self._full, self._reference)
+        searched = anatomy.plain.copy()
+        for box in filter(None, ndimage.find_objects(labels)):
+            searched[grow_box(box, spacing, OUTLINE_MM)] = True
+        self._scorer = LesionScorer(Scan(self._full, axial_affine(spacing)), labels, searched)
+        scored = self._scorer.score(self._full)
+        self._lesions = [lesion.position for lesion in scored.masked]
+        self._score = self._score_of(self._full, scored)
 
     def measure(self, healthy_low: Volume, runner: Runner) -> Measurement:
         """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does."""
@@ -98,9 +95,7 @@ class Trial:
         denoised, verdict = runner(Scan(low, axial_affine(self._spacing)))
         filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
         images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
-        scores = in_threads(
-            lambda v: self._score_of(v, Observation(v, self._spacing, self._reference)), images.values()
-        )
+        scores = in_threads(lambda v: self._score_of(v, self._scorer.score(v)), images.values())
         level, tissue = self._example_slice(), np.float32(self._anatomy.tissue)
         images[FULL] = self._full
         return Measurement(
@@ -113,24 +108,14 @@ class Trial:
             views={name: (voxels.max(axis=1) / tissue, voxels[level] / tissue) for name, voxels in images.items()},
         )
 
-    def _score_of(self, voxels: Volume, seen: Observation) -> Score:
-        spacing, labels = self._spacing, self._labels
-        peaks = seen.foci(len(self._lesions) + len(self._graded) + _SPARE_PEAKS, "snr", self._searched)
-        ranked, normal = ([replace(focus, score=focus.snr) for focus in foci] for foci in (peaks, self._graded))
-        marks = mark(ranked, labels, spacing, normal)
-        matches = []
-        if seen is not self._reference:
-            matches = with_masses(compare_foci(self._reference, seen, spacing), self._reference, seen)
-        hits = lesions_hit([match.focus for match in matches], labels, spacing)
-        elsewhere = [match for match, hit in zip(matches, hits, strict=True) if not hit]
-        own = [match for match in elsewhere if match.outcome != "FP" and match.focus.certainty]
-        uptakes, liver = lesion_uptakes(voxels, labels, spacing).values(), voxels[self._anatomy.sphere].astype(float)
+    def _score_of(self, voxels: Volume, scored: ScoredImage) -> Score:
+        (masked, others, marks), liver = scored, voxels[self._anatomy.sphere].astype(float)
         return Score(
             found=(marks.lesions > threshold_at([marks])).tolist(),
-            uptake={name: [getattr(each, name) for each in uptakes] for name in ("max", "peak", "mean")},
-            false_foci=[match.focus.position for match in elsewhere if match.outcome == "FP"],
-            own_foci=len(own),
-            own_lost=[match.focus.position for match in own if match.outcome == "FN"],
+            uptake={name: [getattr(each.test, name) for each in masked] for name in ("max", "peak", "mean")},
+            false_foci=[each.position for each in others if each.outcome == "FP"],
+            own_foci=sum(each.outcome != "FP" for each in others),
+            own_lost=[each.position for each in others if each.outcome == "FN"],
             liver_mean=float(liver.mean()),
             liver_noise=100 * float(liver.std()) / (float(liver.mean()) or math.nan),
         )
