@@ -72,6 +72,9 @@ def test_the_command_line_overrides_the_rules_in_what_it_names_and_no_more(tmp_p
         ("keep_hour: 1", "Use keep_hours"),
         ("port: 1\nport: 2", "port is given twice"),
         ("port: 70000", "not a port"),
+        ("port: on", "not a port"),
+        ("port: 104.5", "not a port"),
+        ("tls: all", "not one of listen, forward, both"),
         ("port:", "port needs one value"),
         ("strength: 50", "from 0 to 1"),
         ("keep_hours: nan", "not a number"),
@@ -98,3 +101,9 @@ def test_tls_is_never_half_set_up():
         tls_context(load_settings(None, NEEDED | {"tls": "listen"}), "listen")
     with pytest.raises(InputError, match="cannot be read"):
         tls_context(load_settings(None, NEEDED | {"tls": "forward", "tls_ca": __file__}), "forward")
+
+
+def test_values_as_users_type_them():
+    typed = {"strength": ".5", "port": "0104", "evidence": "Yes", "harmonise": "5 mm", "tls": "Both", "model": "1"}
+    settings = load_settings(None, NEEDED | typed)
+    assert [getattr(settings, name) for name in typed] == [0.5, 104, True, 5, "both", "1"]

@@ -3,22 +3,16 @@
 import ipaddress
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
+
+from msgspec import Meta
+
+from petdenoise.validation import from_text
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-
-
-def parse_title(text: str) -> str:
-    """An application entity title, as PS3.5 table 6.2-1 allows it."""
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text.strip()):
-        raise ValueError("is not an AE title of 1 to 16 ASCII characters")
-    return text.strip()
-
-
-def parse_port(text: str) -> int:
-    if not (text.strip().isdecimal() and 1 <= int(text) <= 65535):
-        raise ValueError("is not a port from 1 to 65535")
-    return int(text)
+Port = Annotated[int, Meta(ge=1, le=65535, description="a port from 1 to 65535")]
+# An application entity title, as PS3.5 table 6.2-1 allows it.
+Title = Annotated[str, Meta(pattern=r"^[ -\[\]-~]{1,16}\Z", description="an AE title of 1 to 16 ASCII characters")]
 
 
 def parse_address(text: str) -> Address:
@@ -41,7 +35,7 @@ class Destination:
         parts = re.fullmatch(r"(.+)@\s*\[?([\w.:-]+)\]?\s*:\s*(\d+)", text)
         if parts is None:
             raise ValueError("is not of the form AET@HOST:PORT")
-        return cls(parse_title(parts[1]), parts[2], parse_port(parts[3]))
+        return cls(from_text(parts[1].strip(), Title), parts[2], from_text(parts[3], Port))
 
     def __str__(self) -> str:
         return f"{self.title}@{self.host}:{self.port}"
@@ -62,7 +56,7 @@ class Sender:
             network = ipaddress.ip_network(f"{parse_address(address)}{slash}{bits}")
         except ValueError:
             raise ValueError("is not an IP address or network, with or without AET@ before it") from None
-        return cls(parse_title(title) if title else None, network)
+        return cls(from_text(title.strip(), Title) if title else None, network)
 
     def is_at(self, host: str) -> bool:
         address = ipaddress.ip_address(host)

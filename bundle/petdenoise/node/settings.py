@@ -2,72 +2,54 @@
 
 # ruff: noqa: RUF009 (`_option` is `dataclasses.field`)
 
-import difflib
 import ipaddress
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import yaml
+from msgspec import Meta
 
 from petdenoise.errors import InputError
-from petdenoise.node.addresses import Address, Destination, Sender, parse_address, parse_port, parse_title
+from petdenoise.node.addresses import Address, Destination, Port, Sender, Title, parse_address
 from petdenoise.node.tracers import is_tracer
+from petdenoise.validation import from_text, require_known
 
+Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
+Amount = Annotated[float, Meta(ge=0, description="a number from 0 up")]
+Switch = Annotated[bool, Meta(description="true or false")]
+Sides = Annotated[Literal["listen", "forward", "both"], Meta(description="one of listen, forward, both")]
 
-def _option(parse: Callable[[Any], Any], metavar: str, summary: str, default: Any = MISSING) -> Any:
-    """A field that `parse` makes from text. One whose default is `()` takes a list."""
-    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": summary})
-
-
-def _number(highest: float = math.inf) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            if 0 <= float(text) <= highest:
-                return float(text)
-        except ValueError:
-            pass
-        raise ValueError(f"is not a number from 0 {'up' if highest == math.inf else f'to {highest:g}'}")
-
-    return parse
-
-
-def _one_of(choices: Mapping[str, Any]) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        if text.lower() not in choices:
-            raise ValueError(f"is not one of {', '.join(choices)}")
-        return choices[text.lower()]
-
-    return parse
-
-
-_YES_OR_NO = _one_of({"true": True, "yes": True, "false": False, "no": False, "on": True, "off": False})
 _LOOPBACK = ipaddress.ip_address("127.0.0.1")
 
 
-def _filter_width(text: str) -> float:
+def _option(metavar: str, summary: str, default: Any = MISSING, parse: Callable[[str], Any] | None = None) -> Any:
+    """A field that is given as text, and checked by its type or else by `parse`. With the default `()` it is a list."""
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": summary})
+
+
+def _width(text: str) -> float:
     from petdenoise.jobs.harmonised import WIDEST_FILTER_MM
 
-    return _number(WIDEST_FILTER_MM)(text.lower().removesuffix("mm"))
+    allowed = Meta(ge=0, le=WIDEST_FILTER_MM, description=f"a number from 0 to {WIDEST_FILTER_MM:g}")
+    return float(from_text(text.lower().removesuffix("mm"), Annotated[float, allowed]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     """What to do with the series whose tracer and description each fit one of the given words."""
 
-    tracer: tuple[str, ...] = _option(
-        str.casefold, "WORD", "the tracer's name, a part of it, its class or its code", ()
-    )
-    description: tuple[str, ...] = _option(str.casefold, "WORD", "part of the series description", ())
-    model: str | None = _option(str, "NAME_OR_DIR", "the model", None)
-    strength: float | None = _option(_number(1), "S", "the strength", None)
-    grain: float | None = _option(_number(1), "G", "the grain", None)
-    harmonise: float | None = _option(_filter_width, "MM", "the filter of a second series", None)
-    evidence: bool | None = _option(_YES_OR_NO, "", "send the evidence", None)
-    skip: bool = _option(_YES_OR_NO, "", "leave it", False)
-    cropped: bool = _option(_YES_OR_NO, "", "take it even if it is short of its declared count", False)
+    tracer: tuple[str, ...] = _option("WORD", "the tracer's name, a part of it, its class or code", (), str.casefold)
+    description: tuple[str, ...] = _option("WORD", "part of the series description", (), str.casefold)
+    model: str | None = _option("NAME_OR_DIR", "the model", None)
+    strength: Share | None = _option("S", "the strength", None)
+    grain: Share | None = _option("G", "the grain", None)
+    harmonise: float | None = _option("MM", "the filter of a second series", None, _width)
+    evidence: Switch | None = _option("", "send the evidence", None)
+    skip: Switch = _option("", "leave it", False)
+    cropped: Switch = _option("", "take it even if it is short of its declared count", False)
 
     def matches(self, tracer: str, description: str, coded_tracer: str = "") -> bool:
         fits_tracer = not self.tracer or any(is_tracer(word, tracer, coded_tracer) for word in self.tracer)
@@ -76,37 +58,34 @@ class Rule:
         )
 
 
-_TLS = {"listen": ("listen",), "forward": ("forward",), "both": ("listen", "forward")}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Everything that `petdenoise serve` can be told."""
 
-    spool: Path = _option(Path, "DIR", "the private folder that holds images, the queue and the audit log")
-    forward: Destination | None = _option(Destination.parse, "AET@HOST:PORT", "the archive", None)
-    port: int = _option(parse_port, "N", "the port to listen on", 11112)
-    host: Address = _option(parse_address, "ADDRESS", "the address to listen on", _LOOPBACK)
-    ae_title: str = _option(parse_title, "AET", "the node's AE title", "PETDENOISE")
+    spool: Path = _option("DIR", "the private folder that holds images, the queue and the audit log")
+    forward: Destination | None = _option("AET@HOST:PORT", "the archive", None, Destination.parse)
+    port: Port = _option("N", "the port to listen on", 11112)
+    host: Address = _option("ADDRESS", "the address to listen on", _LOOPBACK, parse_address)
+    ae_title: Title = _option("AET", "the node's AE title", "PETDENOISE")
     allow: tuple[Sender, ...] = _option(
-        Sender.parse, "[AET@]ADDRESS[/BITS]", "an allowed sender, repeatable; required unless on loopback", ()
+        "[AET@]ADDRESS[/BITS]", "an allowed sender, repeatable; required unless on loopback", (), Sender.parse
     )
-    model: str = _option(str, "NAME_OR_DIR", "the model; given here, it overrides the rules", "default")
-    strength: float = _option(_number(1), "S", "how much noise to remove, from 0 to 1; likewise", 1.0)
-    grain: float | None = _option(_number(1), "G", "how much texture to keep (default: the model's); likewise", None)
-    harmonise: float = _option(_filter_width, "MM", "also send each result after this Gaussian filter; likewise", 0.0)
-    evidence: bool = _option(_YES_OR_NO, "", "also send a summary, outlines and measurements; likewise", False)
-    device: str = _option(str, "DEVICE", "auto, cpu or cuda", "auto")
-    quiet_seconds: float = _option(_number(), "N", "silence that ends a series short of a declared count", 60.0)
-    keep_hours: float = _option(_number(), "N", "time until a delivered or skipped series is deleted", 24.0)
-    min_free_gb: float = _option(_number(), "N", "free disk space below which images are refused", 2.0)
-    tls: tuple[str, ...] | None = _option(_one_of(_TLS), "listen|forward|both", "where to require TLS", None)
-    tls_certificate: Path | None = _option(Path, "PEM", "the node's certificate", None)
-    tls_key: Path | None = _option(Path, "PEM", "its private key, unless in the same file", None)
-    tls_ca: Path | None = _option(Path, "PEM", "the authority that the peers' certificates must come from", None)
-    status_port: int | None = _option(parse_port, "N", "the port of the status page, /health and /metrics", None)
-    status_host: Address = _option(parse_address, "ADDRESS", "its address; any other needs protection", _LOOPBACK)
-    status_password_file: Path | None = _option(Path, "FILE", "protects it, together with --tls-certificate", None)
+    model: str = _option("NAME_OR_DIR", "the model; given here, it overrides the rules", "default")
+    strength: Share = _option("S", "how much noise to remove, from 0 to 1; likewise", 1.0)
+    grain: Share | None = _option("G", "how much texture to keep (default: the model's); likewise", None)
+    harmonise: float = _option("MM", "also send each result after this Gaussian filter; likewise", 0.0, _width)
+    evidence: Switch = _option("", "also send a summary, outlines and measurements; likewise", False)
+    device: str = _option("DEVICE", "auto, cpu or cuda", "auto")
+    quiet_seconds: Amount = _option("N", "silence that ends a series short of a declared count", 60.0)
+    keep_hours: Amount = _option("N", "time until a delivered or skipped series is deleted", 24.0)
+    min_free_gb: Amount = _option("N", "free disk space below which images are refused", 2.0)
+    tls: Sides | None = _option("listen|forward|both", "where to require TLS", None)
+    tls_certificate: Path | None = _option("PEM", "the node's certificate", None)
+    tls_key: Path | None = _option("PEM", "its private key, unless in the same file", None)
+    tls_ca: Path | None = _option("PEM", "the authority that the peers' certificates must come from", None)
+    status_port: Port | None = _option("N", "the port of the status page, /health and /metrics", None)
+    status_host: Address = _option("ADDRESS", "its address; any other needs protection", _LOOPBACK, parse_address)
+    status_password_file: Path | None = _option("FILE", "protects it, together with --tls-certificate", None)
     rules: tuple[Rule, ...] = ()
 
     @property
@@ -187,17 +166,15 @@ def _parse(kind: type, entries: Mapping[str, Any], where: str, folder: Path = Pa
     known = {option.name: option for option in fields(kind)}
     values = {}
     for name, given in entries.items():
-        if name not in known:
-            likely = difflib.get_close_matches(name, known, n=1) or known
-            raise InputError(where, f"{name} is not an option", f"Use {', '.join(likely)}")
+        require_known(where, name, known, "an option")
         option, parsed = known[name], []
-        takes_list = option.default == ()
+        takes_list, parse = option.default == (), option.metadata["parse"] or partial(from_text, wanted=option.type)
         remedy = f"Write it as {option.metadata['metavar'] or 'true or false'}"
         for text in given if takes_list and isinstance(given, list) and given else [given]:
             if not isinstance(text, str) or not text.strip():
                 raise InputError(where, f"{name} needs {'a' if takes_list else 'one'} value", remedy)
             try:
-                parsed.append(option.metadata["parse"](text.strip()))
+                parsed.append(parse(text.strip()))
             except ValueError as error:
                 raise InputError(where, f"{name} {text!r} {error}", remedy) from error
         value: Any = tuple(parsed) if takes_list else parsed[0]

@@ -13,7 +13,7 @@ def tls_context(settings: Settings, direction: Literal["listen", "forward"]) -> 
     The archive's certificate and host name are always checked: against `tls_ca`, or else the system's
     authorities. Senders must show a certificate only if there is a `tls_ca`.
     """
-    if direction not in (settings.tls or ()):
+    if settings.tls not in (direction, "both"):
         return None
     listening = direction == "listen"
     if listening and settings.tls_certificate is None:

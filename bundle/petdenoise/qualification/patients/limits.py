@@ -1,37 +1,42 @@
 """The limits that a site states beforehand, and the file that holds them."""
 
-import difflib
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from bs4 import UnicodeDammit
+from msgspec import Meta
 
 from petdenoise.errors import InputError
 from petdenoise.tables import normalise
+from petdenoise.validation import from_text, require_known
 
 MAX_BYTES = 100_000
 # An interval from fewer patients rests on too rough a guess of their spread.
 LEAST_PATIENTS = 3
 _LINE = re.compile(r"(?P<name>[^:=]+)[:=]\s*[\"']?(?P<value>.*?)[\"']?")
-_NUMBER = re.compile(r"(?:±|\+/?-|\+|<=?|≤)?\s*(?P<digits>\d*[.,]?\d+)\s*(?P<percent>%)?")
+# What may stand before a number.
+_SIGN = re.compile(r"^(±|\+/?-|\+|<=?|≤)")
 _NO_LIMIT = ("none", "off", "no", "null", "~")
+
+Limit = Annotated[float, Meta(gt=0, le=1e9, description="a number above 0")]
+Patients = Annotated[int, Meta(ge=LEAST_PATIENTS, description=f"a whole number from {LEAST_PATIENTS} up")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     """The most that a dose may differ from full dose. None leaves a measure free."""
 
-    detection_loss_percent: float | None = 10.0
-    false_foci_per_scan: float | None = 1.0
-    suv_peak_bias_percent: float | None = 10.0
-    suv_mean_bias_percent: float | None = 10.0
-    suv_max_bias_percent: float | None = 15.0
-    liver_bias_percent: float | None = 10.0
-    liver_noise_increase_percent: float | None = 25.0
-    liver_noise_percent: float | None = None
-    fewest_patients: int = 5
+    detection_loss_percent: Limit = 10.0
+    false_foci_per_scan: Limit = 1.0
+    suv_peak_bias_percent: Limit | None = 10.0
+    suv_mean_bias_percent: Limit | None = 10.0
+    suv_max_bias_percent: Limit | None = 15.0
+    liver_bias_percent: Limit | None = 10.0
+    liver_noise_increase_percent: Limit | None = 25.0
+    liver_noise_percent: Limit | None = None
+    fewest_patients: Patients = 5
 
     def as_text(self) -> str:
         return "".join(f"{name}: {_written(name, value)}\n" for name, value in asdict(self).items())
@@ -46,7 +51,7 @@ def read_limits(path: Path) -> Limits:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(path, "is not a small text file", "Give a file with one `name: value` on each line")
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    known = asdict(Limits())
+    known = {each.name: each.type for each in fields(Limits)}
     given: dict[str, Any] = {}
     for number, written in enumerate(text.splitlines(), start=1):
         where, line = f"{path}, line {number}", written.partition("#")[0].strip()
@@ -56,31 +61,22 @@ def read_limits(path: Path) -> Limits:
             raise InputError(where, "is not `name: value`", "Write it so, or start a comment with #")
         name = normalise(found["name"])
         name = f"{name}_percent" if f"{name}_percent" in known else name
-        if name not in known:
-            likely = difflib.get_close_matches(name, known, n=1) or known
-            raise InputError(where, f"{name} is not a limit", f"Use {', '.join(likely)}")
+        require_known(where, name, known, "a limit")
         if name in given:
             raise InputError(where, f"gives {name} a second time", "Keep one")
-        given[name] = _value(where, name, found["value"].strip())
+        given[name] = _value(where, name, found["value"].strip(), known[name])
     if not given:
         raise InputError(path, "holds no limits", "Write one `name: value` on each line, or leave out --limits")
-    limits = Limits(**given)
-    if limits.detection_loss_percent is None or limits.false_foci_per_scan is None:
-        raise InputError(path, "sets no limit on lost lesions or on false foci", "Give a number for both")
-    return limits
+    return Limits(**given)
 
 
-def _value(where: str, name: str, text: str) -> float | None:
-    if name == "fewest_patients":
-        if not re.fullmatch(r"\d+([.,]0+)?", text) or (count := int(re.split("[.,]", text)[0])) < LEAST_PATIENTS:
-            raise InputError(where, f"{name} cannot be {text!r}", f"Give a whole number from {LEAST_PATIENTS} up")
-        return count
-    if text.casefold() in _NO_LIMIT:
-        return None
-    found, is_percent = _NUMBER.fullmatch(text), name.endswith("_percent")
-    if not found or (found["percent"] and not is_percent) or not (value := float(found["digits"].replace(",", "."))):
-        example = "10%" if is_percent else "0.5"
-        raise InputError(where, f"{name} cannot be {text!r}", f"Give a number above 0, such as {example}, or none")
-    if is_percent and value < 1 and not found["percent"]:
+def _value(where: str, name: str, text: str, wanted: Any) -> float | None:
+    is_percent = name.endswith("_percent")
+    number = _SIGN.sub("", text.removesuffix("%" if is_percent else "")).replace(",", ".")
+    try:
+        value = from_text("null" if text.casefold() in _NO_LIMIT else number, wanted)
+    except ValueError as error:
+        raise InputError(where, f"{name} {text!r} {error}", "Correct it, or leave it out for the default") from error
+    if is_percent and value and value < 1 and not text.endswith("%"):
         raise InputError(where, f"{text} could be a share or a percentage", f"Write {100 * value:g}% or {value:g}%")
     return value

@@ -1,0 +1,39 @@
+"""Settings that a user typed, checked by msgspec against the types that a dataclass declares.
+
+A type says in its `Meta(description=...)` what it takes, in words that follow "is not".
+"""
+
+import difflib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, get_args
+
+import msgspec
+
+from petdenoise.errors import InputError
+
+_YES_OR_NO = {"yes": True, "on": True, "no": False, "off": False}
+
+
+def require_known(where: object, name: str, known: Iterable[str], kind: str) -> None:
+    """Refuse a misspelt name. `kind` is such as `an option`."""
+    if name not in (names := list(known)):
+        likely = difflib.get_close_matches(name, names, n=1) or names
+        raise InputError(where, f"{name} is not {kind}", f"Use {', '.join(likely)}")
+
+
+def from_text(text: str, wanted: Any) -> Any:
+    """The value of a type that a text stands for. Raises `ValueError` with words that follow the text."""
+    readings: list[object] = [text, _YES_OR_NO.get(text.lower(), text.lower())]
+    with suppress(ValueError):
+        readings.append(float(text))  # msgspec knows only JSON's numbers, and so not `.5`.
+    for reading in readings:
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(reading, wanted, strict=False, dec_hook=lambda kind, value: kind(value))
+    raise ValueError(f"is not {_description(wanted)}")
+
+
+def _description(wanted: Any) -> str:
+    if isinstance(wanted, msgspec.Meta):
+        return wanted.description or ""
+    return next(filter(None, map(_description, get_args(wanted))), "")
