@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pydoc import locate
@@ -9,6 +10,7 @@ from pydoc import locate
 import pytest
 from monai.bundle import ConfigParser
 
+from petdenoise import evaluation
 from petdenoise.denoising.model import load_network
 from petdenoise.migration import MOVED, migrated
 from petdenoise.resources import CONFIGS, MODELS
@@ -31,8 +33,6 @@ def test_the_configs_use_only_short_names():
     "name",
     [
         "errors.InputError",
-        "evaluation.evaluate.evaluate",
-        "evaluation.request.Request",
         "networks.gated.GatedUNet",
         "networks.generator.Generator",
         "networks.pt_wgan.HybridGenerator",
@@ -48,6 +48,23 @@ def test_the_configs_use_only_short_names():
 )
 def test_a_name_that_the_manual_has_shown_stays(name):
     assert locate(f"petdenoise.{name}")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "evaluate.evaluate",
+        "request.Request",
+        "results.pooled.CohortResult",
+        "results.comparisons.compare_methods",
+        "results.comparisons.MethodComparison",
+        "independent.evaluate.evaluate_independent",
+        "dynamic.evaluate.evaluate_series",
+    ],
+)
+def test_the_evaluation_exports_what_the_manual_has_shown_in_its_modules(name):
+    module, _, public = name.rpartition(".")
+    assert getattr(import_module(f"petdenoise.evaluation.{module}"), public) is getattr(evaluation, public)
 
 
 @pytest.mark.parametrize(

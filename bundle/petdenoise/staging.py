@@ -5,6 +5,7 @@ import filecmp
 import hashlib
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -146,3 +147,13 @@ def _publish(workshop: Path, path: Path) -> None:
     for file, target in companions.items():
         file.replace(target)
     (workshop / path.name).replace(path)
+
+
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    """A scheduler's request to stop then removes the unfinished output, as Ctrl-C does."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,6 +1,7 @@
 import re
 import tracemalloc
 from collections import Counter
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from skimage.metrics import peak_signal_noise_ratio
 
 from evaluation.scenes import AFFINE, PLACES, SPACING, masks, organs, rows, save, save_dicom, sphere, torso
 from petdenoise.cli import main
-from petdenoise.evaluation import evaluate as workflow
 from petdenoise.evaluation.inputs.case import load_case
 from petdenoise.evaluation.request import Request, find_cases
 from petdenoise.evaluation.results.per_case import measure_case
@@ -153,6 +153,7 @@ def test_memory_does_not_grow_with_the_cohort(tmp_path, monkeypatch):
         held.append(sum(trace.size for trace in arrays.traces))
         return load_case(*arguments)
 
+    workflow = import_module("petdenoise.evaluation.evaluate")
     monkeypatch.setattr(workflow, "load_case", load_and_watch)
     monkeypatch.setattr(workflow, "_write_report", lambda *_: None)
     monkeypatch.setattr(workflow.Gallery, "add", lambda *_: None)

@@ -127,7 +127,7 @@ def test_a_real_full_dose_patient_has_a_short_list(shared_data):
 
 def test_the_evidence_imports_no_slow_library():
     modules = "petdenoise.evidence.report, petdenoise.evidence.dicom, petdenoise.node.service"
-    modules += ", petdenoise.evaluation.dynamic.report"
+    modules += ", petdenoise.cli.denoise"
     slow = "{'torch', 'monai', 'matplotlib', 'scipy.stats', 'scipy.optimize'}"
     code = f"import sys, {modules}; sys.exit(str({slow} & set(sys.modules)).removeprefix('set()') or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
-from petdenoise.measures.pooling import Sums, paired_difference
+from petdenoise.measures.pooling import Contribution, Sums, paired_difference, pooled_difference, pooled_mean
 from petdenoise.measures.statistics import Proportion
 
 
@@ -77,3 +77,17 @@ def test_the_challenge_s_local_errors():
     errors = local_errors(np.array([2.0, 8.0]), np.array([5.0, 6.0]))
     assert errors == pytest.approx({"suv_mean_error": 10, "suv_max_error": 25, "tlm_error": 10})
     assert np.isnan(list(local_errors(np.zeros(2), np.ones(2)).values())).all()
+
+
+def test_a_long_table_counts_each_patient_once_and_only_the_cases_that_every_image_has():
+    values = {"A": [1, 3, 5, 9, 100], "B": [0, 0, 1, 2, np.nan]}
+    table = {
+        image: [Contribution(patient, case, image, own[case]) for case, patient in enumerate([1, 1, 2, 3, 4])]
+        for image, own in values.items()
+    }
+    found = pooled_difference(table["A"] + table["B"], ["A"], ["B"])
+    assert (found.patients, found.scores) == (3, (4.5, 0.75))
+    expected = stats.ttest_1samp([5, 9, 100], 0).confidence_interval()
+    assert pooled_mean(table["A"][2:]) == pytest.approx((38, *expected))
+    assert pooled_difference(table["A"][4:] + table["B"][4:], ["A"], ["B"]) is None
+    assert np.isnan(pooled_mean([]).value)

@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 
 from petdenoise.errors import InputError
-from petdenoise.qualification.patients.answer import Outcome, Sweep
+from petdenoise.qualification.patients.answer import Conclusion, Sweep
 from petdenoise.qualification.patients.limits import Limits, read_limits
-from petdenoise.qualification.patients.measures import MEASURES, Result
+from petdenoise.qualification.patients.measures import MEASURES, MeasuredScan
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES, RAW, Measurement, Score
-from petdenoise.qualification.protocol import Protocol
 from petdenoise.resources import BUNDLE_ROOT
+from petdenoise.scans.protocol import Protocol
 
 LESIONS = 40
 
@@ -34,7 +34,7 @@ def result(patient, scores, full=None, failure="", weight=None):
         dose: Measurement(scores=dict.fromkeys(IMAGES, each) | {FULL: full or score()}, **common)
         for dose, each in scores.items()
     }
-    return Result(patient, "", patient, Protocol(weight_kg=weight), doses)
+    return MeasuredScan(patient, "", patient, Protocol(weight_kg=weight), doses)
 
 
 def answer(results, image=DENOISED):
@@ -46,16 +46,16 @@ def answer(results, image=DENOISED):
 )
 def test_each_harm_ends_the_way_down_even_if_a_lower_dose_passes(harm):
     scores = {0.75: score(), 0.5: score(), 0.35: score(**harm), 0.25: score()}
-    assert answer([result(each, scores) for each in range(8)]) == (Outcome.REDUCTION, 0.5)
-    assert answer([result(each, {0.5: score(**harm)}) for each in range(8)]) == (Outcome.NO_REDUCTION, None)
+    assert answer([result(each, scores) for each in range(8)]) == (Conclusion.REDUCTION, 0.5)
+    assert answer([result(each, {0.5: score(**harm)}) for each in range(8)]) == (Conclusion.NO_REDUCTION, None)
 
 
 def test_the_whole_interval_must_meet_the_limit():
     def cohort(count):
         return [result(each, {0.5: score(uptake=(0.88, 0.98)[each % 2])}) for each in range(count)]
 
-    assert answer(cohort(6)) == (Outcome.TOO_FEW_PATIENTS, None)
-    assert answer(cohort(30)) == (Outcome.REDUCTION, 0.5)
+    assert answer(cohort(6)) == (Conclusion.TOO_FEW_PATIENTS, None)
+    assert answer(cohort(30)) == (Conclusion.REDUCTION, 0.5)
     expected = stats.ttest_1samp([-12, -2] * 3, 0).confidence_interval()
     assert MEASURES[2].estimate(cohort(6), 0.5, RAW)[1:] == pytest.approx(expected)
 
@@ -65,7 +65,7 @@ def test_no_event_in_few_scans_is_no_proof():
     loss, false = (measure.estimate(results, 0.5, RAW) for measure in MEASURES[:2])
     assert loss.high == pytest.approx(100 * stats.binomtest(0, 25).proportion_ci().high, rel=0.15)
     assert false.high == pytest.approx(stats.chi2.ppf(0.975, 2) / 2 / 5, rel=0.05)
-    assert answer(results) == (Outcome.TOO_FEW_PATIENTS, None)
+    assert answer(results) == (Conclusion.TOO_FEW_PATIENTS, None)
 
 
 def test_the_interval_of_detection_covers_the_truth():
@@ -80,17 +80,17 @@ def test_the_interval_of_detection_covers_the_truth():
 
 def test_answers_that_are_no_dose():
     perfect = {0.5: score()}
-    assert answer([result(each, perfect) for each in range(4)]) == (Outcome.TOO_FEW_PATIENTS, None)
-    assert answer([result(1, perfect) for _ in range(20)]) == (Outcome.TOO_FEW_PATIENTS, None)
+    assert answer([result(each, perfect) for each in range(4)]) == (Conclusion.TOO_FEW_PATIENTS, None)
+    assert answer([result(1, perfect) for _ in range(20)]) == (Conclusion.TOO_FEW_PATIENTS, None)
     blind = [result(each, {0.5: score(found=0)}, full=score(found=0)) for each in range(20)]
-    assert answer(blind) == (Outcome.TOO_FEW_LESIONS, None)
+    assert answer(blind) == (Conclusion.TOO_FEW_LESIONS, None)
     refused = [result(each, perfect, failure="it failed" * (each == 3)) for each in range(20)]
-    assert (answer(refused), answer(refused, RAW)) == ((Outcome.NO_REDUCTION, None), (Outcome.REDUCTION, 0.5))
+    assert (answer(refused), answer(refused, RAW)) == ((Conclusion.NO_REDUCTION, None), (Conclusion.REDUCTION, 0.5))
 
 
 def test_a_dose_that_one_patient_has_is_no_answer():
     results = [result(each, {0.5: score()}) for each in range(8)] + [result(8, {0.6: score(), 0.1: score()})]
-    assert answer(results) == (Outcome.REDUCTION, 0.5)
+    assert answer(results) == (Conclusion.REDUCTION, 0.5)
 
 
 def test_groups_by_weight():

@@ -14,8 +14,8 @@ from petdenoise.errors import InputError
 from petdenoise.qualification.examinations import find_examinations
 from petdenoise.qualification.images import Images
 from petdenoise.qualification.patients import run, store
-from petdenoise.qualification.patients.anatomy import Anatomy
-from petdenoise.qualification.patients.scoring import DENOISED, FULL, RAW, Trial
+from petdenoise.qualification.patients.landmarks import Landmarks
+from petdenoise.qualification.patients.scoring import DENOISED, FULL, RAW, LesionTrial
 from petdenoise.scans import Derivation, Scan, write_scan
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.simulation import LesionKind, body_phantom
@@ -80,7 +80,7 @@ def test_a_run_goes_on_where_it_was_stopped_and_only_with_its_settings(tmp_path,
     for number in range(2):
         save(tmp_path / "scans" / f"p{number}.nii", scan(number))
     scans, out, doses = tmp_path / "scans", tmp_path / "out", ["--doses", "50%", "25%"]
-    measure, calls = Trial.measure, []
+    measure, calls = LesionTrial.measure, []
 
     def stopped_at_the_second(*arguments):
         calls.append(1)
@@ -88,7 +88,7 @@ def test_a_run_goes_on_where_it_was_stopped_and_only_with_its_settings(tmp_path,
             raise KeyboardInterrupt
         return measure(*arguments)
 
-    monkeypatch.setattr(Trial, "measure", stopped_at_the_second)
+    monkeypatch.setattr(LesionTrial, "measure", stopped_at_the_second)
     assert qualify(scans, out, *doses) == 130
     assert qualify(scans, out, *doses) == 0
     assert len(calls) == 5
@@ -185,7 +185,7 @@ def test_a_swept_dose_has_its_noise_whichever_others_are_asked_for():
 def test_the_liver_is_found_where_there_is_one(level_mm, has_liver):
     spacing = (5.0, 5.0, 5.0)
     body = body_phantom(np.random.default_rng(0), shape=(36, 60, 80), spacing=spacing, level_mm=level_mm, lesions=0)
-    anatomy = Anatomy(with_noise(blur(body.activity, spacing, 6), spacing, 0.2), spacing)
+    anatomy = Landmarks(with_noise(blur(body.activity, spacing, 6), spacing, 0.2), spacing)
     assert anatomy.has_liver == has_liver
     assert body.mask("liver")[anatomy.sphere].mean() == has_liver
 
@@ -193,7 +193,9 @@ def test_the_liver_is_found_where_there_is_one(level_mm, has_liver):
 def measured_with(change):
     """At a dose that equals the full one, so that every difference is the model's."""
     full = scan(0)
-    trial = Trial(full, SPACING, Anatomy(full, SPACING), 8, LesionKind(diameter_mm=(10, 12), contrast=(5, 6)), 0)
+    trial = LesionTrial(
+        full, SPACING, Landmarks(full, SPACING), 8, LesionKind(diameter_mm=(10, 12), contrast=(5, 6)), 0
+    )
     return trial.measure(full, lambda low: (change(low.voxels, full), "")).scores
 
 

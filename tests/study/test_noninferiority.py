@@ -8,8 +8,8 @@ from scipy import stats
 
 from evaluation.scenes import PLACES, rows, save, torso
 from petdenoise.cli import main
+from petdenoise.measures.statistics import krippendorff_alpha
 from petdenoise.scans import read_scan
-from petdenoise.study.agreement import krippendorff_alpha
 from petdenoise.study.key import plan, read_key, write_key
 from petdenoise.study.obuchowski_rockette import compare_arms, from_components, roc_area, share
 

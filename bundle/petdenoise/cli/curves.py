@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
-    from petdenoise.evaluation.dynamic.curves import Fit
+    from petdenoise.evaluation.dynamic.curves import Areas, Fit
     from petdenoise.evaluation.request import Request
     from petdenoise.jobs.batch import WriteReport
+    from petdenoise.scans import Scan
 
 
 def add_arguments(parser: argparse.ArgumentParser, with_regions: bool = False) -> None:
@@ -52,26 +53,35 @@ def added_to(report: "WriteReport | None", arguments: argparse.Namespace) -> "Wr
         if option:
             raise InputError(option, "needs --report", "Add that")
         return None
-    from petdenoise.evaluation.dynamic.report import CurvesReport
+    areas = _given_areas(option, arguments) if option else {}
+
+    def with_curves(source: "Scan", denoised: "Scan", folder: Path) -> None:
+        report(source, denoised, folder)
+        if len(source.frames) > 1:  # Static scans need not wait for the evaluation's libraries.
+            from petdenoise.evaluation.dynamic.page import write_own_curves
+
+            write_own_curves(source, denoised, folder / "curves.html", _fit(arguments), areas)
+
+    return with_curves
+
+
+def _given_areas(option: str, arguments: argparse.Namespace) -> "Areas":
+    """Those of `--regions`, if any. The options for curves must suit them and the input."""
+    from petdenoise.evaluation import Request
+    from petdenoise.evaluation.dynamic.curves import labelled_areas
     from petdenoise.scans import find_scans
 
-    if not option:
-        return CurvesReport(report)
-    found = find_scans(arguments.input)
+    found, areas = find_scans(arguments.input), {}
     if found.scans and all(len(scan.shape) < 4 for scan in found.scans):
         raise InputError(option, "is for dynamic and gated scans", "Leave it out")
-    if not arguments.regions:
-        return CurvesReport(report, _fit(arguments))
-    if len(found.scans) > 1:
-        raise InputError("--regions", "fits one patient, and the input is a batch", "Give one scan at a time")
-    from petdenoise.evaluation.dynamic.curves import labelled_areas
-    from petdenoise.evaluation.request import Request
-
-    request = Request(
-        reference=arguments.input, methods={}, regions=arguments.regions, region_names=arguments.region_names
-    )
-    areas = labelled_areas(arguments.regions, request.label_names(), found.only_scan(arguments.input))
-    return CurvesReport(report, _fit(arguments), areas)
+    if arguments.regions:
+        if len(found.scans) > 1:
+            raise InputError("--regions", "fits one patient, and the input is a batch", "Give one scan at a time")
+        given = {"regions": arguments.regions, "region_names": arguments.region_names}
+        names = Request(reference=arguments.input, methods={}, **given).label_names()
+        areas = labelled_areas(arguments.regions, names, found.only_scan(arguments.input))
+    _fit(arguments).input_region(areas)
+    return areas
 
 
 def _fit(arguments: argparse.Namespace) -> "Fit":

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from petdenoise.cli import curves
-from petdenoise.cli.signals import stopping_cleanly
 from petdenoise.errors import InputError
+from petdenoise.staging import stopping_cleanly
 
 if TYPE_CHECKING:
     from petdenoise.jobs.batch import Outcome, Run

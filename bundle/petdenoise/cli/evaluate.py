@@ -75,9 +75,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
     from petdenoise.evaluation.evaluate import evaluate
-    from petdenoise.evaluation.inputs.grids import HasFramesError
     from petdenoise.evaluation.report.findings import in_words
-    from petdenoise.evaluation.request import find_cases
+    from petdenoise.evaluation.request import HasFramesError, find_cases
 
     if arguments.frames:
         raise InputError("--frames", "has no effect alone", "Add --independent")
@@ -102,8 +101,7 @@ def _without_reference(request: "Request", arguments: argparse.Namespace) -> str
 
 def request_from(arguments: argparse.Namespace, **more: Any) -> "Request":
     """From the options that `evaluate` and `study create` share."""
-    from petdenoise.evaluation.request import Request
-    from petdenoise.evaluation.results.runs import name_runs
+    from petdenoise.evaluation.request import Request, name_runs
 
     paths = [(arguments.name, arguments.test)]
     for method in arguments.method:

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from petdenoise.cli.signals import stopping_cleanly
 from petdenoise.errors import InputError
+from petdenoise.staging import stopping_cleanly
 
 if TYPE_CHECKING:
     from petdenoise.denoising.runner import Runner
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _patients(arguments: argparse.Namespace) -> list["Statement"]:
     from petdenoise.qualification.patients.limits import Limits, read_limits
     from petdenoise.qualification.patients.run import Plan, qualify_patients
-    from petdenoise.qualification.protocol import Protocol
+    from petdenoise.scans.protocol import Protocol
     from petdenoise.simulation.lesions import LesionKind
 
     limits, doses = read_limits(arguments.limits) if arguments.limits else Limits(), _doses(arguments.doses)

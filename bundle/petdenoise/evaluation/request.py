@@ -1,8 +1,11 @@
 """What to evaluate, and the files of each case."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from petdenoise.cohorts.anatomy import Anatomy
 from petdenoise.cohorts.case import CaseFiles, with_numbers
@@ -10,14 +13,21 @@ from petdenoise.cohorts.folders import Listing, pair_folders
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, require_volume
 from petdenoise.evaluation.inputs.regions import read_region_names
 from petdenoise.scans import ScanFiles
+from petdenoise.scans.geometry.orientation import axial_geometry
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
+from petdenoise.scans.scan import Affine
 from petdenoise.simulation.freesurfer import FREESURFER_NAMES
 
 REFERENCE, LOW, GAUSSIAN = "Reference", "Low dose", "Best Gaussian"
+
+FEWEST_VOXELS = 8
+# On a finer grid, the sphere of SUVpeak alone would take gigabytes.
+FINEST_VOXEL_MM = 0.1
+
+Source = TypeVar("Source")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +94,23 @@ class Request:
         return {} if self.amyloid_cutoff is None else FREESURFER_NAMES
 
 
+class HasFramesError(InputError):
+    """`evaluation.dynamic` takes such scans."""
+
+
+def require_volume(scan: ScanFiles) -> None:
+    if len(scan.shape) > 3:
+        raise HasFramesError(scan.path, "is dynamic or gated", "Give one frame, or the frames' sum")
+    if min(scan.shape) < FEWEST_VOXELS:
+        raise InputError(scan.path, f"is under {FEWEST_VOXELS} voxels thick", "Give a whole 3D scan")
+
+
+def axial_affine_of(scan: ScanFiles) -> Affine:
+    """The affine that the scan has in axial order."""
+    require_volume(scan)
+    return axial_geometry(scan.shape, scan.affine)[1]
+
+
 def compared_files(case: CaseFiles) -> dict[str, ScanFiles]:
     """The files that are compared with the reference, by their names in the report."""
     return case.results | ({LOW: case.images["low"]} if "low" in case.images else {})
@@ -115,3 +142,31 @@ def paired_cases(
             require_geometry(each.path, each.affine, FINEST_VOXEL_MM)
             require_same_grid(case.full, each)
     return cases
+
+
+def name_runs(methods: Sequence[tuple[str, Source]]) -> dict[str, Source]:
+    """The methods for a `Request`. Those that share a name, such as trainings with different seeds, become `Ours run 1`
+    and `Ours run 2`.
+    """
+    totals = Counter(name for name, _ in methods)
+    runs: dict[str, list[Source]] = defaultdict(list)
+    named = {}
+    for name, source in methods:
+        if isinstance(source, Path) and any(
+            isinstance(r, Path) and r.resolve() == source.resolve() for r in runs[name]
+        ):
+            raise InputError(source, f"is given twice as a run of {name}", "Give each run's own results")
+        runs[name].append(source)
+        label = f"{name} run {len(runs[name])}" if totals[name] > 1 else name
+        if label in named:
+            raise InputError(label, "is the name of two results", "Give every run just its method's name")
+        named[label] = source
+    return named
+
+
+def group_runs(names: Iterable[str]) -> dict[str, list[str]]:
+    """For each method, the names of its runs."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[re.sub(r"(?<=.) run \d+$", "", name)].append(name)
+    return dict(groups)

@@ -1,7 +1,7 @@
 """Pooling a measure over patients: one image's mean, or the difference between two methods with their runs.
 
-Every caller gives the measure as a long table of `Row`s. A patient's cases are not independent, so they count
-together: each interval is a t interval, with the variance from leaving out one patient at a time.
+Every caller gives the measure as a long table of `Contribution`s. A patient's cases are not independent, so they
+count together: each interval is a t interval, with the variance from leaving out one patient at a time.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from petdenoise.measures.statistics import NAN, Estimate
 Grid = NDArray[np.float64]
 
 
-class Row(NamedTuple):
+class Contribution(NamedTuple):
     """One image's part of a measure in one case. The measure is the sum of all amounts over that of all weights.
 
     Attributes:
@@ -55,7 +55,7 @@ class Difference(NamedTuple):
     patients: int
 
 
-def pooled_mean(rows: Sequence[Row]) -> Estimate:
+def pooled_mean(rows: Sequence[Contribution]) -> Estimate:
     """The measure in the rows of one image. NaN if no case has it."""
     sums = _by_patient(rows, list({row.image for row in rows}))
     if not sums.counts.any():
@@ -63,14 +63,14 @@ def pooled_mean(rows: Sequence[Row]) -> Estimate:
     return paired_difference(sums, Sums(np.zeros_like(sums.amounts), sums.counts)).estimate
 
 
-def pooled_difference(rows: Sequence[Row], first: Sequence[str], second: Sequence[str]) -> Difference | None:
+def pooled_difference(rows: Sequence[Contribution], first: Sequence[str], second: Sequence[str]) -> Difference | None:
     """Between two methods, each given as the images of its runs. None if either has the measure in no case."""
     amounts, counts = _by_patient(rows, [*first, *second])
     sides = [Sums(amounts[runs], counts[runs]) for runs in (slice(len(first)), slice(len(first), None))]
     return paired_difference(*sides) if all(side.counts.any() for side in sides) else None
 
 
-def _by_patient(rows: Sequence[Row], images: Sequence[str]) -> Sums:
+def _by_patient(rows: Sequence[Contribution], images: Sequence[str]) -> Sums:
     """A case that lacks the measure in one image is left out of all, or they would not be paired."""
     lacking = {row.case for row in rows if np.isnan(row.amount)}
     columns = {patient: column for column, patient in enumerate(sorted({row.patient for row in rows}))}

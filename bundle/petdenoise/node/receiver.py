@@ -12,10 +12,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from pydicom import Dataset, uid
-from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
+from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
@@ -26,9 +27,9 @@ from petdenoise.node.entries import Image, shown_text
 from petdenoise.node.repeats import change_from
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
-from petdenoise.node.syntaxes import syntaxes_for
 from petdenoise.node.tls import tls_context
-from petdenoise.scans.dicom.file import FileReader
+from petdenoise.scans.dicom.file import PET_CLASSES, FileReader
+from petdenoise.scans.dicom.jpeg import decoder_for
 
 SUCCESS, DUPLICATE, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0111, 0xA700, 0xC000
 MAX_IMAGE_BYTES = 4 * 2**30
@@ -38,6 +39,15 @@ MAX_ASSOCIATIONS = 32
 _UNKNOWN_CALLER, _TOO_MANY = (1, 1, 3), (2, 3, 2)
 _VERIFICATION = uid.UID("1.2.840.10008.1.1")
 _SERVICES = {_VERIFICATION, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
+# Transfer syntaxes, the most wanted first.
+_LOSSLESS = (
+    *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian),
+    *(uid.ExplicitVRBigEndian, uid.RLELossless, uid.JPEGLSLossless, uid.JPEGLosslessSV1, uid.JPEGLossless),
+    *(uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL),
+)
+# These hold images with or without loss, so they come before those that always lose.
+_EITHER = (uid.JPEG2000, uid.HTJ2K, uid.JPEGLSNearLossless)
+_IN_ORDER = list(dict.fromkeys(map(uid.UID, (*_LOSSLESS, *_EITHER, *ALL_TRANSFER_SYNTAXES))))
 
 
 @contextmanager
@@ -210,3 +220,16 @@ class _AssociationHandler:
 def _printable(text: str) -> str:
     """A UID that is safe to show. What is not a UID may be anything, even a name, so a hash stands for it."""
     return text if re.fullmatch(r"[0-9.]+", text) else f"invalid-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+
+
+def syntaxes_for(sop_class: str) -> list[str]:
+    """For PET, only what can be decoded here. Other classes are skipped unread, so any will do."""
+    return [syntax for syntax in _IN_ORDER if sop_class not in PET_CLASSES or can_decode(syntax)]
+
+
+@cache
+def can_decode(syntax: uid.UID) -> bool:
+    try:
+        return decoder_for(syntax).is_available
+    except NotImplementedError:
+        return False

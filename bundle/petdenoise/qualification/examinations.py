@@ -10,12 +10,12 @@ from petdenoise.cohorts.matching import NamedScan
 from petdenoise.cohorts.names import read_dose, read_duration, without_duration
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.grids import FINEST_VOXEL_MM, require_volume
+from petdenoise.evaluation.request import FINEST_VOXEL_MM, require_volume
 from petdenoise.qualification.pages import percent
-from petdenoise.qualification.protocol import Protocol, protocol_of
 from petdenoise.scans import ScanFiles, find_scans
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
+from petdenoise.scans.protocol import Protocol, protocol_of
 
 # Two durations this close are the same one, with other rounding.
 _SAME_DURATION = 0.98

@@ -14,8 +14,7 @@ from petdenoise.study import noninferiority, results
 from petdenoise.study.create import READERS_FOLDER
 from petdenoise.study.key import KEY_NAME, read_key
 from petdenoise.study.results import DIAGNOSTIC, Study
-from petdenoise.study.sheets import read_sheets
-from petdenoise.study.truth import read_truth
+from petdenoise.study.sheets import read_sheets, read_truth
 from petdenoise.tables import normalise, write_table
 from petdenoise.words import plural
 

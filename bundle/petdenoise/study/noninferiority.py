@@ -43,7 +43,7 @@ class Margins:
             raise InputError("--quality-margin", f"cannot be {self.quality:g}", "Give up to 1 point, such as 0.5")
 
 
-class Outcome(NamedTuple):
+class MarginTest(NamedTuple):
     """One figure of merit of one arm.
 
     Attributes:
@@ -87,16 +87,16 @@ class _Crossed:
         rows = [[[of(side, reader, case) for case in self.cases] for reader in self.readers] for side in (0, 1)]
         return np.moveaxis(np.array(rows, float), -1, 0)
 
-    def test_share(self, measure: str, score: _Score, margin: float) -> Outcome:
+    def test_share(self, measure: str, score: _Score, margin: float) -> MarginTest:
         amounts, counts = self.scores(score)
         patients = int(counts.any(axis=(0, 1)).sum())
         return self.test(measure, share(amounts, counts), margin, _is_enough(patients, margin))._replace(
             patients=patients
         )
 
-    def test(self, measure: str, merit: Merit, margin: float, enough: bool) -> Outcome:
+    def test(self, measure: str, merit: Merit, margin: float, enough: bool) -> MarginTest:
         patients = len(self.cases)
-        return Outcome(self.arm, measure, len(self.readers), patients, compare_arms(merit, patients), margin, enough)
+        return MarginTest(self.arm, measure, len(self.readers), patients, compare_arms(merit, patients), margin, enough)
 
 
 def _is_enough(patients: int, margin: float) -> bool:
@@ -104,7 +104,7 @@ def _is_enough(patients: int, margin: float) -> bool:
     return bool((1 - margin) ** patients <= _ONE_SIDED_ALPHA)
 
 
-def outcomes(study: Study, margins: Margins, truth: Mapping[int, bool]) -> Iterator[Outcome]:
+def outcomes(study: Study, margins: Margins, truth: Mapping[int, bool]) -> Iterator[MarginTest]:
     for arm in study.arms:
         yield from _accuracy(study, arm, margins.share, truth)
         if study.has_foci and (read := _Crossed(study, arm, lambda reading: True)):
@@ -122,7 +122,7 @@ def outcomes(study: Study, margins: Margins, truth: Mapping[int, bool]) -> Itera
             )
 
 
-def _foci(read: _Crossed, match_mm: float, margin: float) -> Iterator[Outcome]:
+def _foci(read: _Crossed, match_mm: float, margin: float) -> Iterator[MarginTest]:
     """With no true lesions known, each reader is held to what the others marked in the reference."""
 
     def shared(one: Reading, others: Sequence[Reading]) -> int:
@@ -139,7 +139,7 @@ def _foci(read: _Crossed, match_mm: float, margin: float) -> Iterator[Outcome]:
     )
 
 
-def _accuracy(study: Study, arm: str, margin: float, truth: Mapping[int, bool]) -> Iterator[Outcome]:
+def _accuracy(study: Study, arm: str, margin: float, truth: Mapping[int, bool]) -> Iterator[MarginTest]:
     """Against each patient's true state. A reader's call is the amyloid status, or else whether a focus was marked."""
     by_amyloid = any(reading.amyloid is not None for reading in study.readings)
     by_confidence = any(reading.confidence is not None for reading in study.readings)
@@ -165,7 +165,7 @@ def _accuracy(study: Study, arm: str, margin: float, truth: Mapping[int, bool]) 
         yield read.test_share("Specificity", correct(False), margin)
 
 
-def tables(found: Sequence[Outcome]) -> Iterator[Table]:
+def tables(found: Sequence[MarginTest]) -> Iterator[Table]:
     columns = [
         "Measure",
         "Readers",
@@ -187,7 +187,7 @@ def tables(found: Sequence[Outcome]) -> Iterator[Table]:
         yield Table(f"{arm}: non-inferiority", columns, [_cells(each) for each in found if each.arm == arm], note)
 
 
-def _cells(outcome: Outcome) -> list[object]:
+def _cells(outcome: MarginTest) -> list[object]:
     difference = outcome.difference
     return [
         outcome.measure,
@@ -202,7 +202,7 @@ def _cells(outcome: Outcome) -> list[object]:
     ]
 
 
-def statement(arm: str, found: Sequence[Outcome]) -> Statement:
+def statement(arm: str, found: Sequence[MarginTest]) -> Statement:
     if not (own := [each for each in found if each.arm == arm]):
         detail = "It needs two readers or more, who scored the same patients in both arms."
         return Statement("note", f"{arm} was not tested for non-inferiority.", detail)

@@ -12,17 +12,17 @@ from petdenoise.evaluation.detection.tallies import Counts, Finding
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.report.tally_tables import COUNT_COLUMNS, count_cells, lesion_tables, status_table
 from petdenoise.evaluation.request import REFERENCE
+from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import (
     Proportion,
-    bootstrap,
     confusion,
     kendall_tau_b,
+    krippendorff_alpha,
     mcnemar,
     symmetry,
 )
 from petdenoise.reporting.page import Table, interval, number
 from petdenoise.scans.geometry.coordinates import Position
-from petdenoise.study.agreement import krippendorff_alpha
 from petdenoise.study.key import Entry
 from petdenoise.study.sheets import QUALITY_WORDS, MarkedFocus, Reading
 
@@ -152,11 +152,13 @@ def _quality_change(pairs: Sequence[Pair]) -> list[object]:
     before, after = scores(pairs, "quality")
     if not before:
         return [0, "–", "–"]
-    by_case: dict[int, list[int]] = {}
-    for reference, test in pairs:
-        if reference.quality and test.quality:
-            by_case.setdefault(test.entry.case, []).append(test.quality - reference.quality)
-    change = bootstrap(list(by_case.values()), lambda cases: sum(map(sum, cases)) / sum(map(len, cases)))
+    change = pooled_mean(
+        [
+            Contribution(test.entry.case, test.entry.case, test.entry.arm, test.quality - reference.quality)
+            for reference, test in pairs
+            if reference.quality and test.quality
+        ]
+    )
     p = mcnemar(np.greater_equal(before, DIAGNOSTIC), np.greater_equal(after, DIAGNOSTIC))
     return [len(before), interval(change, 2, True), number(p, 3)]
 

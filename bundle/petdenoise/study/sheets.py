@@ -1,10 +1,11 @@
-"""Score sheets: blank for the readers, and read back as they were filled in."""
+"""Score sheets: blank for the readers, and read back as they were filled in; and the table of who has the disease."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from petdenoise.errors import InputError
 from petdenoise.measures.foci import Certainty
 from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.study.key import Entry
@@ -21,6 +22,8 @@ POSITIVE_OR_NEGATIVE = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), 
 POSITIVE_OR_NEGATIVE |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
 _CERTAINTY: dict[str, Certainty | None] = {"definite": "definite", "c1": "definite", "1": "definite"}
 _CERTAINTY |= {"suspicious": "suspicious", "c0": "suspicious", "0": "suspicious", "none": None}
+_TRUTH_ALIASES = {"truth": "disease", "status": "disease", "diseased": "disease"}
+_ANSWERS = POSITIVE_OR_NEGATIVE | {"true": True, "y": True, "false": False}
 
 
 class MarkedFocus(NamedTuple):
@@ -102,3 +105,19 @@ def _focus(row: Row) -> MarkedFocus | None:
     if x is None or y is None or z is None or certainty is None:
         raise row.error("describes only part of a focus", "Fill in x_mm, y_mm, z_mm and certainty")
     return MarkedFocus((x, y, z), " ".join(row.text("organ").casefold().split()), certainty)
+
+
+def read_truth(path: Path, key: Sequence[Entry]) -> dict[int, bool]:
+    """By case number. A row names its patient as the key's `scan` or `case` does; one with no answer is left out."""
+    by_scan = {normalise(entry.scan): entry.case for entry in key}
+    truth: dict[int, bool] = {}
+    for row in read_table(path, ["disease"], _TRUTH_ALIASES):
+        case = by_scan.get(normalise(row.text("scan"))) if row.given("scan") else row.number("case")
+        if case is None or case not in by_scan.values():
+            raise row.error("names no scan or case of the key", "Copy the column scan or case from key.csv")
+        disease = row.choice("disease", _ANSWERS)
+        if disease is not None and truth.setdefault(int(case), disease) != disease:
+            raise row.error("gives a patient a second, different answer", "Keep one")
+    if not truth:
+        raise InputError(path, "gives no patient's disease", "Write yes or no in the column disease")
+    return truth

@@ -19,8 +19,7 @@ from petdenoise.denoising.model import Model
 from petdenoise.errors import InputError
 from petdenoise.evaluation.evaluate import Evaluation
 from petdenoise.evaluation.report.findings import in_words
-from petdenoise.evaluation.request import LOW, REFERENCE, Request
-from petdenoise.evaluation.results.runs import name_runs
+from petdenoise.evaluation.request import LOW, REFERENCE, Request, name_runs
 from petdenoise.simulation.cohort import Phantoms
 from petdenoise.staging import require_free, reserved, staged
 

@@ -10,7 +10,7 @@ from pydicom.pixels import get_decoder
 
 from pet_files import make_series
 from petdenoise import InputError, read_scan
-from petdenoise.node.syntaxes import can_decode
+from petdenoise.node.receiver import can_decode
 from petdenoise.scans.dicom.jpeg import decoder_for
 
 LOSSLESS = {

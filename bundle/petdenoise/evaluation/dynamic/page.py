@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from petdenoise.evaluation.dynamic.curves import Examination
-from petdenoise.evaluation.dynamic.times import Curve
+from petdenoise.evaluation.dynamic.curves import Areas, Examination, Fit, own_areas
+from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.reporting.page import Table, number, write_page
 from petdenoise.reporting.pictures import data_uri
+from petdenoise.scans import Scan
 from petdenoise.tables import write_table
 
 _CURVE_COLUMNS = ("case", "image", "region", "frame", "start_s", "duration_s", "mean", "units")
@@ -33,6 +34,16 @@ def write_curves(examinations: Sequence[Examination], page: Path) -> None:
     overall = [[image, number(decibels, 1)] for image, decibels in mean_psnr(examinations).items()]
     psnr = Table("PSNR in the body", ("Image", "dB"), overall, "The mean over frames, and then over cases.")
     write_page("dynamic.html", page, cases=shown, count=len(examinations), psnr=psnr, most_regions=_MOST_REGIONS)
+
+
+def write_own_curves(source: Scan, denoised: Scan, page: Path, fit: Fit, areas: Areas) -> None:
+    """What `petdenoise denoise --report` adds for a scan with frames: the result against its input."""
+    areas = own_areas(denoised, with_spots=not areas) | areas
+    examination = Examination("", source.units or "", FrameTimes.of(source), areas)
+    examination.add("Before", source)
+    examination.add("After", denoised)
+    examination.fit(fit)
+    write_curves([examination], page)
 
 
 def mean_psnr(examinations: Sequence[Examination]) -> dict[str, float]:

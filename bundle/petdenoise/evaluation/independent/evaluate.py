@@ -14,9 +14,8 @@ from petdenoise.evaluation.independent.cases import find_independent_cases
 from petdenoise.evaluation.independent.report import write_report
 from petdenoise.evaluation.independent.scores import Judge
 from petdenoise.evaluation.inputs.case import complete_methods, read_images, read_map
-from petdenoise.evaluation.inputs.grids import axial_affine_of
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of
 from petdenoise.evaluation.results.per_case import CaseResult, Result
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pairs import NoisyPair

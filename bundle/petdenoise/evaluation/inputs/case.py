@@ -9,10 +9,9 @@ from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner, Verdict, judge
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.grids import axial_affine_of
 from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, compared_files
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of, compared_files
 from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from petdenoise.evaluation.request import GAUSSIAN, LOW
+from petdenoise.evaluation.request import GAUSSIAN, LOW, group_runs
 from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, LESION_MEASURES
 from petdenoise.evaluation.results.pooled import CohortResult
-from petdenoise.evaluation.results.runs import group_runs
 from petdenoise.measures.pooling import Difference, pooled_difference
 
 ALL_DOSES = "all"

@@ -24,7 +24,8 @@ from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
 from petdenoise.measures.statistics import NAN
 from petdenoise.measures.uptake import liver_sphere
-from petdenoise.scans import DicomSource, Scan
+from petdenoise.scans import Scan
+from petdenoise.scans.protocol import protocol_of
 from petdenoise.threads import in_threads
 
 Metrics = dict[str, float]
@@ -227,15 +228,11 @@ def _measure_amyloid(case: Case, cutoff: float, results: dict[str, Result]) -> N
 
 
 def _traits(case: Case, reference: Result) -> Metrics:
-    dose = weight = None
-    if isinstance(source := case.files.full.source, DicomSource):
-        injections = source.header.items("RadiopharmaceuticalInformationSequence")
-        dose = injections[0].number("RadionuclideTotalDose") if injections else None
-        weight = source.header.number("PatientWeight")
+    _, weight, per_kg = protocol_of(case.files.full)
     traits = {
-        "Injected dose (MBq)": dose and dose / 1e6,
+        "Injected dose (MBq)": per_kg and weight and per_kg * weight,
         "Weight (kg)": weight,
-        "Dose by weight (MBq/kg)": dose and weight and dose / 1e6 / weight,
+        "Dose by weight (MBq/kg)": per_kg,
         f"Liver mean ({case.units})": reference.metrics.get("liver_mean"),
     }
     return {name: value for name, value in traits.items() if value and np.isfinite(value)}

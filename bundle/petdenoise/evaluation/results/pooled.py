@@ -17,7 +17,7 @@ from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.fidelity import joint_histogram
 from petdenoise.evaluation.request import REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult, Result
-from petdenoise.measures.pooling import Row, pooled_mean
+from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import Estimate
 
 Item = TypeVar("Item")
@@ -104,10 +104,10 @@ class CohortResult:
         """A metric in each case that has it."""
         return [row.amount for row in self.rows([name], metric, region) if not np.isnan(row.amount)]
 
-    def rows(self, names: Sequence[str], measure: str, region: str | None = None) -> list[Row]:
+    def rows(self, names: Sequence[str], measure: str, region: str | None = None) -> list[Contribution]:
         """A measure as a long table, with a row for each case and each of these images."""
         return [
-            Row(case.patient, case.number, name, *case.images[name].tally(measure, region))
+            Contribution(case.patient, case.number, name, *case.images[name].tally(measure, region))
             for case in self.cases
             for name in names
         ]
@@ -119,7 +119,7 @@ class CohortResult:
     def bias(self, name: str, measure: str, sizes_mm: tuple[float, float] = (0, np.inf)) -> Estimate:
         """The mean change of `max`, `peak` or `mean` over real lesions, in percent, with an interval over patients."""
         changes = ((case, each) for case in self.cases for each in case.images[name].biases(measure, sizes_mm))
-        return pooled_mean([Row(case.patient, case.number, name, change) for case, change in changes])
+        return pooled_mean([Contribution(case.patient, case.number, name, change) for case, change in changes])
 
     def amyloid(self, name: str) -> StatusAgreement:
         """By the uptake ratio if there are regions, and else by the classifier."""

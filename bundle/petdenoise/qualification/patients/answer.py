@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from petdenoise.measures.statistics import Estimate
 from petdenoise.qualification.patients.limits import Limits
-from petdenoise.qualification.patients.measures import MEASURES, Measure, Result
+from petdenoise.qualification.patients.measures import MEASURES, Measure, MeasuredScan
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES
 
 # With fewer lesions found at full dose, nothing can be said of their loss.
@@ -17,7 +17,7 @@ FEWEST_LESIONS = 20
 WEIGHT_GROUPS_KG = {"Under 65 kg": (0, 65), "65 to 90 kg": (65, 90), "90 kg or more": (90, math.inf)}
 
 
-class Verdict(StrEnum):
+class Compliance(StrEnum):
     """A measure is open if its value is within the limit, and its interval is not."""
 
     MEETS = "meets"
@@ -25,7 +25,7 @@ class Verdict(StrEnum):
     MISSES = "misses"
 
 
-class Outcome(StrEnum):
+class Conclusion(StrEnum):
     REDUCTION = "reduction"
     NO_REDUCTION = "no reduction"
     TOO_FEW_PATIENTS = "too few patients"
@@ -38,11 +38,11 @@ class Check(NamedTuple):
     allowed: tuple[float, float] | None
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Compliance:
         least, most = self.allowed or (-math.inf, math.inf)
         if self.allowed is None or least <= self.estimate.low <= self.estimate.high <= most:
-            return Verdict.MEETS
-        return Verdict.MISSES if self.estimate.value < least or self.estimate.value > most else Verdict.OPEN
+            return Compliance.MEETS
+        return Compliance.MISSES if self.estimate.value < least or self.estimate.value > most else Compliance.OPEN
 
     @property
     def growth(self) -> float:
@@ -68,14 +68,14 @@ class Step:
     failures: dict[int, str]
     enough: bool
 
-    def having(self, verdict: Verdict) -> list[Check]:
+    def having(self, verdict: Compliance) -> list[Check]:
         return [check for check in self.checks if check.verdict == verdict]
 
     @property
-    def verdict(self) -> Verdict:
-        if self.failures or self.having(Verdict.MISSES):
-            return Verdict.MISSES
-        return Verdict.OPEN if self.having(Verdict.OPEN) or not self.enough else Verdict.MEETS
+    def verdict(self) -> Compliance:
+        if self.failures or self.having(Compliance.MISSES):
+            return Compliance.MISSES
+        return Compliance.OPEN if self.having(Compliance.OPEN) or not self.enough else Compliance.MEETS
 
 
 class Answer(NamedTuple):
@@ -86,7 +86,7 @@ class Answer(NamedTuple):
         stop: The step at which the way down ended, if it did.
     """
 
-    outcome: Outcome
+    outcome: Conclusion
     dose: float | None = None
     stop: Step | None = None
 
@@ -99,7 +99,7 @@ class Sweep:
         found: How many of the `inserted` lesions full dose shows.
     """
 
-    def __init__(self, results: Sequence[Result], limits: Limits) -> None:
+    def __init__(self, results: Sequence[MeasuredScan], limits: Limits) -> None:
         self.results, self.limits = results, limits
         self.patients = len({result.patient for result in results})
         found = [each for result in results for each in result.any_dose.scores[FULL].found]
@@ -114,16 +114,16 @@ class Sweep:
         A dose that only a few patients have is passed over, unless it misses.
         """
         if self.patients < self.limits.fewest_patients:
-            return Answer(Outcome.TOO_FEW_PATIENTS)
+            return Answer(Conclusion.TOO_FEW_PATIENTS)
         if self.found < FEWEST_LESIONS:
-            return Answer(Outcome.TOO_FEW_LESIONS)
-        steps = [step for step in self.steps[image] if step.enough or step.verdict == Verdict.MISSES]
-        met = list(takewhile(lambda step: step.verdict == Verdict.MEETS, steps))
+            return Answer(Conclusion.TOO_FEW_LESIONS)
+        steps = [step for step in self.steps[image] if step.enough or step.verdict == Compliance.MISSES]
+        met = list(takewhile(lambda step: step.verdict == Compliance.MEETS, steps))
         stop = next(iter(steps[len(met) :]), None)
         if met:
-            return Answer(Outcome.REDUCTION, met[-1].dose, stop)
-        missed = stop and stop.verdict == Verdict.MISSES
-        return Answer(Outcome.NO_REDUCTION if missed else Outcome.TOO_FEW_PATIENTS, None, stop)
+            return Answer(Conclusion.REDUCTION, met[-1].dose, stop)
+        missed = stop and stop.verdict == Compliance.MISSES
+        return Answer(Conclusion.NO_REDUCTION if missed else Conclusion.TOO_FEW_PATIENTS, None, stop)
 
     def step(self, image: str, dose: float) -> Step | None:
         return next((step for step in self.steps[image] if step.dose == dose), None)

@@ -8,7 +8,7 @@ from typing import Literal
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.qualification.images import Source, source_of
 from petdenoise.qualification.pages import equipment, percent
-from petdenoise.qualification.patients.answer import FEWEST_LESIONS, Answer, Check, Outcome, Step, Sweep, Verdict
+from petdenoise.qualification.patients.answer import FEWEST_LESIONS, Answer, Check, Compliance, Conclusion, Step, Sweep
 from petdenoise.qualification.patients.scoring import DENOISED, GAUSSIAN, RAW
 from petdenoise.reporting.page import Statement, interval, number
 from petdenoise.words import plural
@@ -16,7 +16,7 @@ from petdenoise.words import plural
 WAYS = {DENOISED: "With denoising", RAW: "Without denoising", GAUSSIAN: "With the best Gaussian filter"}
 # An estimate of the patients needed is not given beyond this, as it is then mostly noise.
 _MOST_NEEDED = 200
-_LEVELS: dict[Outcome, Literal["good", "alarm"]] = {Outcome.REDUCTION: "good", Outcome.NO_REDUCTION: "alarm"}
+_LEVELS: dict[Conclusion, Literal["good", "alarm"]] = {Conclusion.REDUCTION: "good", Conclusion.NO_REDUCTION: "alarm"}
 _SOURCES = {
     Source.INSERTED: Statement(
         "caution",
@@ -67,7 +67,7 @@ def amounts(sweep: Sweep, dose: float | None) -> list[float | None]:
 
 
 def _reason(sweep: Sweep, answer: Answer) -> str:
-    if answer.outcome == Outcome.TOO_FEW_LESIONS:
+    if answer.outcome == Conclusion.TOO_FEW_LESIONS:
         return (
             f"Full dose shows {sweep.found} of the {sweep.inserted} inserted lesions, and {FEWEST_LESIONS} are needed. "
             "Add scans, or insert clearer lesions with --diameter and --contrast."
@@ -80,9 +80,9 @@ def _reason(sweep: Sweep, answer: Answer) -> str:
     start = f"At {percent(stop.dose)}{'' if answer.dose else ', the highest dose tested'}"
     if stop.failures:
         return f"{start}, the model's result would be refused or marked."
-    if missed := stop.having(Verdict.MISSES):
+    if missed := stop.having(Compliance.MISSES):
         return f"{start}, it misses the limits. {_figures(missed)}"
-    undecided = stop.having(Verdict.OPEN)
+    undecided = stop.having(Compliance.OPEN)
     needed = stop.patients * max(check.growth for check in undecided)
     hint = f" About {math.ceil(needed)} patients may decide it." if needed <= _MOST_NEEDED else ""
     return f"{start}, the values are within the limits, but their intervals are not. {_figures(undecided)}{hint}"
@@ -109,7 +109,7 @@ def _failure(step: Step) -> str:
 def _warnings_at(sweep: Sweep, dose: float) -> Iterator[Statement]:
     """What the whole cohort's figures could hide at the dose that is the answer."""
     for name, group in sweep.by_weight().items():
-        if (step := group.step(DENOISED, dose)) and (missed := step.having(Verdict.MISSES)):
+        if (step := group.step(DENOISED, dose)) and (missed := step.having(Compliance.MISSES)):
             claim = (
                 f"At {percent(dose)}, the group {name.lower()} ({plural(step.patients, 'patient')}) misses the limits."
             )

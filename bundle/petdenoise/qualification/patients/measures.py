@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petdenoise.measures.pooling import Row, pooled_mean
+from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import NAN, Estimate
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
-from petdenoise.qualification.protocol import Protocol
+from petdenoise.scans.protocol import Protocol
 
 _Z = 1.96
 
 
 @dataclass(frozen=True)
-class Result:
+class MeasuredScan:
     """One examination at each of its doses.
 
     Attributes:
@@ -72,11 +72,14 @@ class Measure:
         most = getattr(limits, self.limit)
         return None if most is None else (-most if self.either_way else -math.inf, most)
 
-    def estimate(self, results: Sequence[Result], dose: float, image: str) -> Estimate:
+    def estimate(self, results: Sequence[MeasuredScan], dose: float, image: str) -> Estimate:
         """With a t interval over patients. A patient's scans count together, since they are not independent."""
         scores = [result.doses[dose].scores for result in results]
         tallies = [self.tally(each[image], each[FULL]) for each in scores]
-        rows = [Row(each.patient, each.number, image, *tally[:2]) for each, tally in zip(results, tallies, strict=True)]
+        rows = [
+            Contribution(each.patient, each.number, image, *tally[:2])
+            for each, tally in zip(results, tallies, strict=True)
+        ]
         value, _, high = pooled_mean(rows)
         below = above = high - value
         if self.event_size and not math.isnan(value):

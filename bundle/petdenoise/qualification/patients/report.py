@@ -9,17 +9,17 @@ from petdenoise.denoising.record import Record
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, write_signed_page
 from petdenoise.qualification.patients import figures
-from petdenoise.qualification.patients.answer import Step, Sweep, Verdict
+from petdenoise.qualification.patients.answer import Compliance, Step, Sweep
 from petdenoise.qualification.patients.findings import WAYS, amounts, figure, limit
-from petdenoise.qualification.patients.measures import DETECTION, MEASURES, Result
+from petdenoise.qualification.patients.measures import DETECTION, MEASURES, MeasuredScan
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES, RAW
 from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.reporting.pictures import data_uri
 from petdenoise.staging import reserved
 from petdenoise.tables import write_table
 
-_MARKS = {Verdict.MEETS: "", Verdict.OPEN: "? ", Verdict.MISSES: "✕ "}
-_RESULTS = {Verdict.MEETS: "✓ Meets", Verdict.OPEN: "? Open", Verdict.MISSES: "✕ Misses"}
+_MARKS = {Compliance.MEETS: "", Compliance.OPEN: "? ", Compliance.MISSES: "✕ "}
+_RESULTS = {Compliance.MEETS: "✓ Meets", Compliance.OPEN: "? Open", Compliance.MISSES: "✕ Misses"}
 
 
 def write_results(
@@ -94,7 +94,7 @@ def _shown_dose(sweep: Sweep) -> float:
 
 def _examples(sweep: Sweep) -> Iterator[tuple[str, str]]:
     """The middle and the worst scan at the answer's dose, and the middle one at the lowest."""
-    chosen: dict[tuple[int, float], tuple[Result, str]] = {}
+    chosen: dict[tuple[int, float], tuple[MeasuredScan, str]] = {}
     for dose, worst in ((_shown_dose(sweep), False), (_shown_dose(sweep), True), (sweep.doses[-1], False)):
         ranked = sorted((each for each in sweep.results if dose in each.doses), key=lambda each: _errors(each, dose))
         result = ranked[-1 if worst else (len(ranked) - 1) // 2]
@@ -104,7 +104,7 @@ def _examples(sweep: Sweep) -> Iterator[tuple[str, str]]:
         yield data_uri(figures.example(result.doses[dose])), caption
 
 
-def _errors(result: Result, dose: float) -> int:
+def _errors(result: MeasuredScan, dose: float) -> int:
     ours, full = (result.doses[dose].scores[image] for image in (DENOISED, FULL))
     lost = sum(before and not after for before, after in zip(full.found, ours.found, strict=True))
     return lost + len(ours.false_foci) + len(ours.own_lost)

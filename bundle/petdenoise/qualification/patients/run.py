@@ -13,15 +13,15 @@ from petdenoise.qualification.examinations import find_examinations, full_dose_p
 from petdenoise.qualification.images import Images, source_of
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.patients import store
-from petdenoise.qualification.patients.anatomy import Anatomy
 from petdenoise.qualification.patients.answer import Sweep
 from petdenoise.qualification.patients.findings import statements
+from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.qualification.patients.limits import Limits
-from petdenoise.qualification.patients.measures import Result
+from petdenoise.qualification.patients.measures import MeasuredScan
 from petdenoise.qualification.patients.report import write_results
-from petdenoise.qualification.patients.scoring import Trial
-from petdenoise.qualification.protocol import Protocol
+from petdenoise.qualification.patients.scoring import LesionTrial
 from petdenoise.reporting.page import Statement
+from petdenoise.scans.protocol import Protocol
 from petdenoise.simulation.lesions import LesionKind
 from petdenoise.staging import reserved
 
@@ -82,7 +82,7 @@ def qualify_patients(
                 _measure(examination, missing, plan, folder, progress)
             measured = {dose: store.load(place) for dose, place in places.items()}
             protocol = full_dose_protocol(examination)._replace(**given)
-            results.append(Result(number, name, examination.patient, protocol, measured))
+            results.append(MeasuredScan(number, name, examination.patient, protocol, measured))
         sweep = Sweep(results, plan.limits)
         found = list(statements(sweep, examinations))
         write_results(out, sweep, found, plan.record, examinations)
@@ -108,12 +108,12 @@ def _measure(
     progress: Callable[[str], None],
 ) -> None:
     images = Images(examination)
-    anatomy = Anatomy(images.full, images.spacing)
-    if not anatomy.sphere.any():
+    landmarks = Landmarks(images.full, images.spacing)
+    if not landmarks.sphere.any():
         raise InputError(examination.full.path, "has no even tissue to measure noise in", "Give a scan of the body")
     # The seed comes from the scan, so that it gets the same lesions and noise in any folder and under any name.
     seed = int(store.fingerprint(examination.full), 16)
-    trial = Trial(images.full, images.spacing, anatomy, plan.lesions, plan.kind, seed)
+    trial = LesionTrial(images.full, images.spacing, landmarks, plan.lesions, plan.kind, seed)
     for (dose, place), low in zip(places.items(), images.at(list(places), seed), strict=True):
         folder.save(place, trial.measure(low, plan.runner))
         progress(f"  {percent(dose)} measured")

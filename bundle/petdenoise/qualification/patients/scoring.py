@@ -11,7 +11,7 @@ from petdenoise.evaluation.detection.froc import threshold_at
 from petdenoise.evaluation.detection.lesions import LesionScorer, ScoredImage
 from petdenoise.evaluation.detection.matching import OUTLINE_MM
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.qualification.patients.anatomy import Anatomy
+from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -66,21 +66,21 @@ class Measurement:
     views: dict[str, tuple[Volume, Volume]]
 
 
-class Trial:
+class LesionTrial:
     """Holds a full-dose scan with lesions inserted, to compare each lower dose with."""
 
     def __init__(
-        self, full: Volume, spacing: Spacing, anatomy: Anatomy, count: int, kind: LesionKind, seed: int
+        self, full: Volume, spacing: Spacing, landmarks: Landmarks, count: int, kind: LesionKind, seed: int
     ) -> None:
-        rng, self._spacing, self._anatomy = np.random.default_rng([seed, 1]), spacing, anatomy
-        count = min(count, anatomy.room)
-        self._healthy, sites = full, anatomy.lesion_sites(rng, _SITES * count)
+        rng, self._spacing, self._landmarks = np.random.default_rng([seed, 1]), spacing, landmarks
+        count = min(count, landmarks.room)
+        self._healthy, sites = full, landmarks.lesion_sites(rng, _SITES * count)
         self._full, labels = insert_lesions(full, spacing, rng, count, kind, sites)
         self._changed = np.nonzero(self._full != full)
-        background = np.maximum(anatomy.background(self._changed), 0.1 * anatomy.tissue)
+        background = np.maximum(landmarks.background(self._changed), 0.1 * landmarks.tissue)
         self._noise_gain = np.sqrt(1 + (self._full[self._changed] - full[self._changed]) / background)
 
-        searched = anatomy.plain.copy()
+        searched = landmarks.plain.copy()
         for box in filter(None, ndimage.find_objects(labels)):
             searched[grow_box(box, spacing, OUTLINE_MM)] = True
         self._scorer = LesionScorer(Scan(self._full, axial_affine(spacing)), labels, searched)
@@ -96,12 +96,12 @@ class Trial:
         filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
         images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
         scores = in_threads(lambda v: self._score_of(v, self._scorer.score(v)), images.values())
-        level, tissue = self._example_slice(), np.float32(self._anatomy.tissue)
+        level, tissue = self._example_slice(), np.float32(self._landmarks.tissue)
         images[FULL] = self._full
         return Measurement(
             scores=dict(zip(images, [*scores, self._score], strict=True)),
             lesions=self._lesions,
-            has_liver=self._anatomy.has_liver,
+            has_liver=self._landmarks.has_liver,
             gaussian_mm=gaussian_mm,
             failure=str(verdict),
             spacing=self._spacing,
@@ -109,7 +109,7 @@ class Trial:
         )
 
     def _score_of(self, voxels: Volume, scored: ScoredImage) -> Score:
-        (masked, others, marks), liver = scored, voxels[self._anatomy.sphere].astype(float)
+        (masked, others, marks), liver = scored, voxels[self._landmarks.sphere].astype(float)
         return Score(
             found=(marks.lesions > threshold_at([marks])).tolist(),
             uptake={name: [getattr(each.test, name) for each in masked] for name in ("max", "peak", "mean")},
@@ -121,12 +121,12 @@ class Trial:
         )
 
     def _about_the_liver(self) -> np.ndarray:
-        body = self._anatomy.body
-        near = abs(np.arange(len(body)) - self._anatomy.centre[0]) * self._spacing[0] <= _FILTER_SLAB_MM
+        body = self._landmarks.body
+        near = abs(np.arange(len(body)) - self._landmarks.centre[0]) * self._spacing[0] <= _FILTER_SLAB_MM
         return np.asarray(body & near[:, None, None])
 
     def _example_slice(self) -> int:
         """Through the lesion nearest to the liver's sphere, among those that full dose shows."""
         levels = [at[0] for at, found in zip(self._lesions, self._score.found, strict=True) if found]
-        middle = self._anatomy.centre[0]
+        middle = self._landmarks.centre[0]
         return round(min(levels, key=lambda level: abs(level - middle), default=middle))

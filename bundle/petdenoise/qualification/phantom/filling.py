@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from petdenoise.errors import InputError
-from petdenoise.qualification.protocol import protocol_of
 from petdenoise.scans import DicomSource, NoSuvError, ScanFiles
 from petdenoise.scans.dicom.decay import decay_of
 from petdenoise.scans.dicom.times import nearest
 from petdenoise.scans.dicom.timing import half_life
+from petdenoise.scans.protocol import protocol_of
 
 # The NEMA phantom holds about this much water. It stands in where the header gives no weight.
 _PHANTOM_KG = 10.0

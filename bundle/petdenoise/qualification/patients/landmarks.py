@@ -27,7 +27,7 @@ _LESIONS_A_LITRE = 6
 _CLEAR_MM = 40.0
 
 
-class Anatomy:
+class Landmarks:
     """A scan in axial order, taken apart.
 
     Attributes:
