@@ -120,6 +120,33 @@ def test_ecat_s_decay_factor_tells_the_moment_of_correction(tmp_path):
     assert suv_factor(read_scan(save_ecat(tmp_path / "a.v", corrected_to=-3600))).single == pytest.approx(2e-4)
 
 
+@pytest.mark.parametrize(("flag", "factor", "units"), [(1, 2.4e7, "BQML"), (2, 1, "BQML"), (0, 1, None)])
+def test_ecat_s_calibration_factor_is_applied_once(flag, factor, units, tmp_path):
+    scan = read_scan(save_ecat(tmp_path / "a.v", STORED[:1], calibration_unitS=flag, ecat_calibration_factor=2.4e7))
+    assert scan.voxels.max() == pytest.approx(factor * STORED[0].max())
+    assert (scan.units, bool(scan.source.notes)) == (units, units is None)
+
+
+@pytest.mark.parametrize(
+    ("factor", "corrected"), [({}, True), ({"decay_corr_fctr": 1}, False), ({"decay_corr_fctr": 0}, False)]
+)
+def test_without_a_processing_code_ecat_s_decay_factor_decides(factor, corrected, tmp_path):
+    fields = read_scan(save_ecat(tmp_path / "a.v", frame={"corrections_applied": 0} | factor)).source.sidecar.fields
+    assert (fields["ImageDecayCorrected"], fields.get("ImageDecayCorrectionTime")) == (
+        corrected,
+        0 if corrected else None,
+    )
+
+
+@pytest.mark.parametrize(("seconds", "injection"), [(-3600, -3600), (30, 30), (6 * 86400, None), (-6 * 86400, None)])
+def test_an_ecat_dose_time_days_from_the_scan_is_not_used(seconds, injection, tmp_path):
+    source = save_ecat(tmp_path / "a.v", dose_start_time=10**9 + seconds)
+    assert main(["convert", str(source), str(tmp_path / "out.nii")]) == 0
+    fields = json.loads((tmp_path / "out.json").read_text())
+    assert (fields["TimeZero"], fields["ScanStart"], fields.get("InjectionStart")) == ("01:46:40", 0, injection)
+    assert any("implausible" in note for note in read_scan(source).source.notes) == (injection is None)
+
+
 @pytest.mark.parametrize(
     "change",
     [

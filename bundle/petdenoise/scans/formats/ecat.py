@@ -14,7 +14,7 @@ import numpy as np
 from nibabel import ecat
 
 from petdenoise.errors import InputError
-from petdenoise.scans.formats.ecat_sidecar import sidecar_of
+from petdenoise.scans.formats.ecat_sidecar import calibration_of, injection_of, sidecar_of
 from petdenoise.scans.formats.nifti import reading, require_room
 from petdenoise.scans.formats.older_files import ECAT, OlderFile
 from petdenoise.scans.formats.sidecar import Sidecar
@@ -89,15 +89,18 @@ def open_ecat(path: Path) -> EcatSource:
     shape = (len(frames), *(int(frames[0].header[f"{axis}_dimension"]) for axis in "zyx"))
     require_size(path, shape)
     require_room(path, max(frame.voxels_at + math.prod(shape[1:]) * frame.dtype.itemsize for frame in frames))
-    calibration = float(main["ecat_calibration_factor"]) or 1.0
+    calibration = calibration_of(main) or 1.0
     if not all(0 <= calibration * float(frame.header["scale_factor"]) < math.inf for frame in frames):
         raise InputError(path, "has a scale that is negative or not a number", COPY_AGAIN)
 
     position = int(main["patient_orientation"])
     steps = _steps_of_nibabel(position)
-    sidecar = Sidecar.beside(path) or sidecar_of(main, [frame.header for frame in frames])
+    headers, own = [frame.header for frame in frames], Sidecar.beside(path)
+    sidecar = own or sidecar_of(main, headers)
     affine = _affine(frames[0].header, position, steps)
-    notes = (*_position_notes(position), *_count_notes(main, len(frames)))
+    notes = (*_position_notes(position), *_count_notes(main, len(frames)), *_calibration_notes(main))
+    if not own and (fault := injection_of(main, headers)[1]):
+        notes += (f"the header's time of injection is not used, as the uptake time is implausible: {fault}",)
     return EcatSource((path,), shape, affine, "", sidecar, frames, calibration, steps, format=ECAT, notes=notes)
 
 
@@ -176,6 +179,15 @@ def _position_notes(position: int) -> list[str]:
     lying, head_first = divmod(position, 2)
     stated = f"{'head' if head_first else 'feet'} first and {list(_ON_THE_TABLE)[lying]}"
     return [f"the patient lay {stated}, which other converters ignore; check left and right"]
+
+
+def _calibration_notes(main: Any) -> list[str]:
+    if calibration_of(main) is not None:
+        return []
+    factor = float(main["ecat_calibration_factor"])
+    return [
+        f"the header does not say whether its calibration factor of {factor:g} applies, so the values are without it"
+    ]
 
 
 def _count_notes(main: Any, found: int) -> list[str]:
