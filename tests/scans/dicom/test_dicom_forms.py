@@ -130,3 +130,13 @@ def test_geometry_comes_from_positions_and_orientation(tmp_path_factory, angles,
     series.slices = [series.slices[index] for index in order]
     (files,) = find_scans(series.save(tmp_path_factory.mktemp("series"))).scans
     np.testing.assert_allclose(FLIP @ files.affine, series.lps, atol=1e-4)
+
+
+@pytest.mark.parametrize("keyword", ["PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"])
+@pytest.mark.parametrize("items", [0, 1])
+def test_an_empty_sequence_of_enhanced_images_does_not_make_a_series_one(keyword, items, tmp_path):
+    source = make_series().set(**{keyword: [pydicom.Dataset() for _ in range(items)]}).save(tmp_path / "in")
+    assert denoise(source, tmp_path / "out") == 0
+    before, after = read_scan(source), read_scan(tmp_path / "out")
+    np.testing.assert_allclose(after.voxels, before.voxels, atol=1e-3 * before.voxels.max())
+    assert all("RescaleSlope" in each and "NumberOfFrames" not in each for each in read_slices(tmp_path / "out"))

@@ -16,7 +16,7 @@ from petdenoise.scans.dicom.derived_frames import DerivedFrames, derived_type, r
 from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.dicom.header import Header, code, new_header
 from petdenoise.scans.dicom.kinds import is_lossy
-from petdenoise.scans.dicom.plane import PER_FRAME, planes_of
+from petdenoise.scans.dicom.plane import has_frame_groups, planes_of
 
 MAKER = "petdenoise"
 _DENOISER = "petdenoise denoiser"
@@ -93,7 +93,7 @@ class DerivedSeries:
         factors_stay = is_philips_counts(planes[0].header)
         if not factors_stay:
             derived = with_philips_factors(derived, old, slope)
-        if PER_FRAME in header:
+        if has_frame_groups(header):
             units = planes[0].header.text("Units")
             return DerivedFrames(header, old, units, slope, self.signed, factors_stay).header(derived)
         return derived.updated(SourceImageSequence=[reference_to(header)], RescaleIntercept="0", RescaleSlope=slope)

@@ -35,9 +35,14 @@ class Plane:
         return 1.0 if slope is None else slope, intercept or 0.0
 
 
+def has_frame_groups(header: Header) -> bool:
+    """Whether it is an enhanced image. Some exporters leave the sequence in a classic one, with nothing in it."""
+    return any(frame.elements for frame in header.items(PER_FRAME))
+
+
 def planes_of(file: DicomFile) -> list[Plane]:
     frames = file.header.items(PER_FRAME)
-    if not frames and file.shape[0] == 1:
+    if not has_frame_groups(file.header) and file.shape[0] == 1:
         return [Plane(file, 0, file.header)]
     if len(frames) != file.shape[0]:
         cause = f"has {file.shape[0]} frames but gives the position of {len(frames)}"
