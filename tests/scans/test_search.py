@@ -2,10 +2,12 @@
 
 import gc
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -78,10 +80,9 @@ def test_archives_in_a_folder_add_only_new_scans(tmp_path):
     make_series("a").save(tmp_path / "a")
     for name, series in {"a.zip": "a", "b.zip": "b", "viewer.zip": ""}.items():
         zipped(tmp_path / name, *series, files={"readme": "x"})
-    (tmp_path / "report.zip").write_text("not an archive")
     found = find_scans(tmp_path)
     assert [scan.place for scan in found.scans] == [tmp_path / "a", tmp_path / "b" / "DICOM" / "b"]
-    assert (found.skipped_kinds, found.refused) == ({"zip": 2, "other": 1, "unreadable zip": 1}, [])
+    assert (found.skipped_kinds, found.refused) == ({"zip": 2, "other": 1}, [])
 
 
 def test_an_archive_is_evaluated_against_its_folder(tmp_path, capsys):
@@ -106,7 +107,7 @@ def with_directory_field(content, offset, value):
         (lambda content: content[:-400], "cut off"),
         (lambda content: content[:900] + bytes(50) + content[950:], "damaged"),
         (lambda content: with_directory_field(content, 8, b"\1"), "password"),
-        (lambda content: with_directory_field(content, 10, b"\x09"), "other than deflate"),
+        (lambda content: with_directory_field(content, 10, b"\x0c"), "other than deflate"),
         (lambda content: with_directory_field(content, 24, (3 * 10**9).to_bytes(4, "little")), "over 100 times"),
         (lambda content: with_directory_field(content, 24, (10).to_bytes(4, "little")), "damaged"),
         (lambda content: content.replace(b"001.dcm", b"002.dcm"), "same name"),
@@ -166,3 +167,41 @@ def test_a_batch_mirrors_an_archive_and_resumes(given, under, tmp_path, capsys):
     assert results == [under + name for name in ("DICOM/a", "DICOM/b", "d.nii", "series-3")]
     assert denoise(export / "d.nii", tmp_path / "one") == 0
     assert (tmp_path / "one" / "d.nii").is_file()
+
+
+@pytest.mark.parametrize("kind", ["cut off", "only holds an archive"])
+def test_an_archive_that_is_not_read_is_named_beside_a_loose_scan(kind, tmp_path, capsys):
+    make_series("a").save(tmp_path / "in" / "a")
+    archive, content = tmp_path / "in" / "b.zip", zipped(tmp_path / "b.zip", "b").read_bytes()
+    archive.write_bytes(content[:-400]) if kind == "cut off" else zipped(archive, files={"inner.zip": content})
+    assert denoise(tmp_path / "in", tmp_path / "out") == 1
+    assert f"{archive}: " in "".join(capsys.readouterr())
+    assert read_scan(tmp_path / "out").derivation.denoised
+
+
+def as_deflate64(files):
+    """Without matches, a stream is the same in deflate and in Deflate64."""
+    entries, directory = b"", b""
+    for name, content in files.items():
+        packer = zlib.compressobj(wbits=-15, strategy=zlib.Z_HUFFMAN_ONLY)
+        packed = packer.compress(content) + packer.flush()
+        sizes = struct.pack("<3I", zlib.crc32(content), len(packed), len(content))
+        shared = struct.pack("<5H", 21, 0, 9, 0, 33) + sizes + struct.pack("<2H", len(name), 0)
+        directory += b"PK\1\2" + bytes([21, 0]) + shared + bytes(10) + struct.pack("<I", len(entries)) + name.encode()
+        entries += b"PK\3\4" + shared + name.encode() + packed
+    end = struct.pack("<4x2H2I2x", len(files), len(files), len(directory), len(entries))
+    return entries + directory + b"PK\5\6" + end
+
+
+def test_deflate64_is_read_and_checked(tmp_path, scratch):
+    folder, archive = make_series().save(tmp_path / "a"), tmp_path / "a.zip"
+    content = as_deflate64({f"../../DICOM/{path.name}": path.read_bytes() for path in folder.iterdir()})
+    archive.write_bytes(content)
+    found = find_scans(archive).only_scan(archive)
+    assert found.path == archive / "DICOM"
+    np.testing.assert_array_equal(read_scan(found).voxels, read_scan(folder).voxels)
+    spoilt = [content[:at] + bytes([value]) * 20 + content[at + 20 :] for at in (48, 52, 70, 300) for value in (0, 255)]
+    for each in (*spoilt, with_directory_field(content, 24, (10).to_bytes(4, "little"))):
+        archive.write_bytes(each)
+        with pytest.raises(InputError, match="damaged"):
+            find_scans(archive)

@@ -149,16 +149,15 @@ def _open_image(path: Path, kind: str) -> ImageFile:
 
 
 def _add_archives(found: Inventory, pet_only: bool) -> None:
-    """Open the archives of a folder. One stays skipped if it holds no scan, or only copies of those found."""
-    has_loose_scans = bool(found.scans)
+    """Open the archives of a folder. One stays skipped only if it was read, and holds no new scan."""
     for listed in [each for each in found.skipped if each.kind == "zip"]:
         try:
             inside = _search_archive(listed.path, Path(), pet_only, written_as(listed.path, ""))
+            if any(file.kind == "zip" for file in inside.skipped):
+                inside.require_any(listed.path)
             inside.scans = [scan for scan in inside.scans if not any(map(scan.is_copy_of, found.scans))]
         except InputError as error:
-            # Beside scans, it is most likely a viewer or a report that came with them.
-            stray = Skipped(listed.path, "unreadable zip")
-            inside = Inventory(skipped=[stray]) if has_loose_scans else Inventory(refused=[error])
+            inside = Inventory(refused=[error])
         else:
             if not (inside.scans or inside.refused):
                 continue

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,9 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+from stream_inflate import stream_inflate64
 
 from petdenoise.errors import InputError
 from petdenoise.scans.limits import (
@@ -21,7 +24,21 @@ from petdenoise.scans.limits import (
 )
 
 _UNPACK = "Unpack it, and give its folder"
-_ENCRYPTED = 1
+_ENCRYPTED, _DEFLATE64 = 1, 9
+# An entry's own header, down to the lengths of the two fields that end it.
+_ENTRY_HEADER = struct.Struct("<26xHH")
+_CHUNK_BYTES = 2**20
+# stream-inflate raises the last two for a table of codes that is damaged.
+_DAMAGED = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    ValueError,
+    NotImplementedError,
+    IndexError,
+    TypeError,
+)
 # Waits for its input to close, as it does however the process that started it ends.
 _REMOVE_AFTERWARDS = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
@@ -83,20 +100,48 @@ def _extract(archive: Path, folder: Path) -> None:
             members = [member for member in packed.infolist() if not member.is_dir()]
             _require_plain(archive, members)
             _require_room(archive, members, folder)
-            packed.extractall(folder, members)
+            for member in members:
+                if member.compress_type == _DEFLATE64:
+                    _extract_deflate64(archive, member, folder)
+                else:
+                    packed.extract(member, folder)
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+    except _DAMAGED as error:
         raise InputError(archive, "is cut off, damaged or not a zip archive", COPY_AGAIN) from error
     except OSError as error:
         raise InputError(archive, f"cannot be unpacked ({error.strerror})", _UNPACK) from error
+
+
+def _extract_deflate64(archive: Path, member: zipfile.ZipInfo, folder: Path) -> None:
+    """Windows packs large archives so, and `zipfile` lacks the method. This keeps to the same limits."""
+    path = folder.joinpath(
+        *(part for part in PurePosixPath(member.filename).parts if part.strip("/") not in ("", ".."))
+    )
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise zipfile.BadZipFile
+    path.parent.mkdir(parents=True, exist_ok=True)
+    checksum = 0
+    with archive.open("rb") as packed, path.open("wb") as file:
+        packed.seek(member.header_offset)
+        end = (
+            packed.seek(sum(_ENTRY_HEADER.unpack(packed.read(_ENTRY_HEADER.size))), os.SEEK_CUR) + member.compress_size
+        )
+        chunks = iter(lambda: packed.read(min(_CHUNK_BYTES, end - packed.tell())), b"")
+        for chunk in stream_inflate64()[0](chunks):
+            if file.tell() + len(chunk) > member.file_size:
+                raise zipfile.BadZipFile
+            file.write(chunk)
+            checksum = zlib.crc32(chunk, checksum)
+        if (file.tell(), checksum) != (member.file_size, member.CRC):
+            raise zipfile.BadZipFile
 
 
 def _require_plain(archive: Path, members: list[zipfile.ZipInfo]) -> None:
     if any(member.flag_bits & _ENCRYPTED for member in members):
         raise InputError(archive, "needs a password", _UNPACK)
     # Python expands the other methods without a bound on memory.
-    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _DEFLATE64) for member in members):
         raise InputError(archive, "is compressed by a method other than deflate", _UNPACK)
     if len({(member.filename, member.CRC) for member in members}) > len({member.filename for member in members}):
         raise InputError(archive, "holds different files of the same name", COPY_AGAIN)
