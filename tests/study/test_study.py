@@ -125,7 +125,7 @@ def table(out, name):
 
 def test_sheets_with_loft_s_counts_give_loft_s_tables(tmp_path):
     key, codes = new_study(tmp_path, 33)
-    lines = [f"A,{entry.series},4" for entry in key]
+    lines = [f"A,{entry.series},4,,,,,,none" for entry in key]
     for index, (organ, *grades) in enumerate(loft_lesions()):
         for arm, grade, slip in zip(ARMS, grades, (0, 6), strict=True):
             if grade:
@@ -142,7 +142,7 @@ def test_a_patient_counts_once_however_many_read(readers, tmp_path):
     key, codes = new_study(tmp_path, 5, repeats=1)
     marks = {(reader, case, arm) for reader in readers for case in range(3) for arm in ARMS}
     marks ^= {("A", 0, "AI"), ("A", 4, "AI")}
-    lines = [f"{reader},{entry.series},4" for reader in readers for entry in key]
+    lines = [f"{reader},{entry.series},4,,,,,,none" for reader in readers for entry in key]
     out = analyse(tmp_path, lines + [f"{who},{codes[case, arm]},,,1,2,3,,definite" for who, case, arm in sorted(marks)])
     assert table(out, "ai_disease_by_patient")["Overall"] == ["3", "67% (9–99)", "2", "50% (1–99)"]
     assert {group: cells[0] for group, cells in table(out, "ai_lesions_by_the_patient").items()} == {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -31,6 +31,10 @@ class Statement:
     level: Literal["alarm", "caution", "good", "note"]
     claim: str
     detail: str = ""
+
+    def without_pass(self) -> "Statement":
+        """For a report whose inputs are partly missing or failed: good news is only a note."""
+        return replace(self, level="note") if self.level == "good" else self
 
 
 def number(value: float | None, digits: int | None = None, signed: bool = False) -> str:

@@ -8,11 +8,12 @@ from petdenoise.errors import InputError
 from petdenoise.evaluation.report.tally_tables import lesion_statement
 from petdenoise.measures.statistics import mcnemar
 from petdenoise.reporting.page import Statement, Table, write_page
-from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS
+from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, position_cells
 from petdenoise.staging import staged
 from petdenoise.study import noninferiority, results
-from petdenoise.study.create import READERS_FOLDER
+from petdenoise.study.create import READERS_FOLDER, sheets_issued
 from petdenoise.study.key import KEY_NAME, read_key
+from petdenoise.study.marks import require_marks_on_uptake, require_shared_coordinates
 from petdenoise.study.results import DIAGNOSTIC, Study
 from petdenoise.study.sheets import read_sheets, read_truth
 from petdenoise.tables import normalise, write_table
@@ -48,8 +49,15 @@ def analyse_study(
     if not any(found.pairs(arm) for arm in found.arms):
         cause = "has no case that one reader scored in both the reference and another arm"
         raise InputError(places[0], cause, "Give the filled sheets of both rounds, saved as CSV")
+    unchecked = require_marks_on_uptake(found, key_path.parent)
+    require_shared_coordinates(found)
     tested = list(noninferiority.outcomes(found, margins or noninferiority.Margins(), diseased))
     findings = [*_statements(found), *(noninferiority.statement(arm, tested) for arm in found.arms)]
+    if gaps := list(_gaps(found, sheets_issued(key_path.parent))):
+        findings = [*gaps, *map(Statement.without_pass, findings)]
+    if unchecked:
+        claim = f"The marks in {unchecked} series were not checked against the images."
+        findings.append(Statement("note", claim, f"The folder {READERS_FOLDER} beside the key does not hold them."))
     sections = {
         "Image quality": list(results.quality(found)),
         "Amyloid status": list(results.amyloid(found)),
@@ -68,8 +76,12 @@ def analyse_study(
 
 def _statements(study: Study) -> Iterator[Statement]:
     for arm in study.arms:
-        if study.has_foci and (pairs := study.pairs(arm)):
-            patients = len(study.cases(arm))
+        if study.has_foci and not results.searched(study.pairs(arm)):
+            detail = "No reader filled in the foci of a case in both. Write none where a series has no focus."
+            yield Statement("caution", f"The lesions of {arm} could not be compared with the reference's.", detail)
+        elif study.has_foci:
+            pairs = results.searched(study.pairs(arm))
+            patients = len({reading.entry.patient for reading, _ in pairs})
             extent = f"{plural(len(pairs), 'paired reading')} of {plural(patients, 'patient')}"
             # Two readers who mark one lesion do not make it two.
             yield lesion_statement(
@@ -90,10 +102,18 @@ def _statements(study: Study) -> Iterator[Statement]:
                 f"{arm} was of diagnostic quality in {sum(after)} of {plural(len(after), 'reading')}.",
                 f"The reference was in {sum(before)}. Good looks do not show that lesions are kept.",
             )
+
+
+def _gaps(study: Study, issued: int) -> Iterator[Statement]:
+    if issued > len(study.readers):
+        claim = f"Sheets were written for {issued} readers, and those of {len(study.readers)} were given."
+        yield Statement("caution", claim, "The others are left out.")
     for reader in study.readers:
-        if unread := study.unread(reader):
+        for tasks, unread in study.unread(reader).items():
             codes = ", ".join(unread[:10]) + (", …" if len(unread) > 10 else "")
-            yield Statement("caution", f"{reader} left {len(unread)} series unread.", f"They are left out: {codes}")
+            claim = f"{reader} left {len(unread)} series unread{' for ' * bool(tasks)}{' and '.join(tasks)}."
+            hint = ". Write none where a series has no focus." if "foci" in tasks else ""
+            yield Statement("caution", claim, f"They are left out: {codes}{hint}")
 
 
 def _sheets_in(place: Path) -> list[Path]:
@@ -106,19 +126,29 @@ def _sheets_in(place: Path) -> list[Path]:
 def _write_readings(study: Study, folder: Path) -> None:
     readings = (
         vars(each.entry)
-        | {"reader": each.reader, "quality": each.quality, "confidence": each.confidence, "foci": len(each.foci)}
+        | {"reader": each.reader, "quality": each.quality, "confidence": each.confidence}
+        | {"foci": len(each.foci) if each.searched else None}
         | {"amyloid": {True: "positive", False: "negative", None: None}[each.amyloid]}
         for each in study.readings
+        if each.tasks
     )
     columns = [*_IDENTITY, "series", "round", "repeat", "quality", "amyloid", "foci", "confidence"]
     write_table(folder / "readings.csv", readings, columns)
     lesions = (
-        vars(finding) | vars(pair[1].entry) | dict(zip(POSITION_COLUMNS, at, strict=True))
+        vars(finding) | vars(pair[1].entry) | position_cells(at)
         for arm in study.arms
         for pair in study.pairs(arm)
         for finding, at in study.compare(*pair)
     )
-    columns = [*_IDENTITY, "outcome", "organ", *POSITION_COLUMNS, "certainty_reference", "certainty_test"]
+    columns = [
+        *_IDENTITY,
+        "outcome",
+        "organ",
+        *POSITION_COLUMNS,
+        "certainty_reference",
+        "certainty_test",
+        "coordinates",
+    ]
     write_table(folder / "lesions.csv", lesions, columns)
 
 

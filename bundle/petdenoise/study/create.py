@@ -52,16 +52,25 @@ def create_study(
     patients = _arms_by_patient(cases, request)
     if dicom is None:
         dicom = all(isinstance(case.full.source, DicomSource) for case in cases)
-    names = [arms[REFERENCE].case.name for arms in patients]
-    entries = plan(names, list(patients[0]), repeats, random.Random(seed))
+    names, owners = zip(*((arms[REFERENCE].case.name, arms[REFERENCE].case.patient) for arms in patients), strict=True)
+    entries = plan(names, list(patients[0]), repeats, random.Random(seed), owners)
     with staged(out) as folder:
         # In reading order, so that the files' times say nothing of the arm either.
         for entry in entries:
-            place = folder / READERS_FOLDER / f"round-{entry.round}" / entry.series
+            place = series_folder(folder, entry)
             _write_series(*patients[entry.case - 1][entry.arm], entry, place, request.match_scale, dicom)
         _write_papers(entries, readers, folder / READERS_FOLDER)
         write_key(entries, folder / KEY_NAME)
     return entries
+
+
+def series_folder(study: Path, entry: Entry) -> Path:
+    return study / READERS_FOLDER / f"round-{entry.round}" / entry.series
+
+
+def sheets_issued(study: Path) -> int:
+    """For how many readers the study's folder holds sheets."""
+    return len(list((study / READERS_FOLDER).glob("round-1/reader-*-round-1.csv")))
 
 
 def _arms_by_patient(cases: Sequence[CaseFiles], request: Request) -> list[dict[str, _Image]]:

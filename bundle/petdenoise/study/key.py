@@ -24,6 +24,7 @@ class Entry:
         series: Its code: the study's letters, the round and its place in the reading order.
         scan: The name of the case's reference scan.
         repeat: Whether it shows an image of the first round again.
+        same_patient_as: The first case of the same patient, if this is a further one.
     """
 
     series: str
@@ -32,14 +33,22 @@ class Entry:
     scan: str
     arm: str
     repeat: bool
+    same_patient_as: int | None = None
+
+    @property
+    def patient(self) -> int:
+        return self.same_patient_as or self.case
 
 
-def plan(scans: Sequence[str], arms: Sequence[str], repeats: float, rng: random.Random) -> list[Entry]:
+def plan(
+    scans: Sequence[str], arms: Sequence[str], repeats: float, rng: random.Random, patients: Sequence[int] = ()
+) -> list[Entry]:
     """A crossover in reading order: each case's arms are split over two rounds, evenly for each arm.
 
     Args:
         repeats: The share of the first round that is shown again. These come last, so that they cannot
             colour a first reading.
+        patients: A number for each scan's patient; by default all differ.
     """
     cases, arms = rng.sample(range(len(scans)), len(scans)), rng.sample(list(arms), len(arms))
     # Each block shows every case once, which keeps the images of one case apart.
@@ -49,6 +58,7 @@ def plan(scans: Sequence[str], arms: Sequence[str], repeats: float, rng: random.
     firsts = [image for block in blocks[::2] for image in block]
     again = firsts[: math.ceil(repeats * len(firsts))]
     letters = "".join(rng.choices(_LETTERS, k=4))
+    earlier = {case: first + 1 for case, patient in enumerate(patients) if (first := patients.index(patient)) < case}
     entries = []
     for number, groups in ((1, blocks[::2]), (2, [*blocks[1::2], again])):
         order = [(image, group is again) for group in groups for image in rng.sample(group, len(group))]
@@ -60,6 +70,7 @@ def plan(scans: Sequence[str], arms: Sequence[str], repeats: float, rng: random.
                 scan=scans[case],
                 arm=arm,
                 repeat=repeat,
+                same_patient_as=earlier.get(case),
             )
             for place, ((case, arm), repeat) in enumerate(order, start=1)
         ]
@@ -68,7 +79,7 @@ def plan(scans: Sequence[str], arms: Sequence[str], repeats: float, rng: random.
 
 def write_key(entries: Sequence[Entry], path: Path) -> None:
     rows = (asdict(entry) | {"repeat": "yes" if entry.repeat else "no", "format": FORMAT} for entry in entries)
-    write_table(path, rows, _COLUMNS)
+    write_table(path, rows, (*_COLUMNS, "same_patient_as"))
 
 
 def read_key(path: Path) -> list[Entry]:
@@ -86,6 +97,7 @@ def read_key(path: Path) -> list[Entry]:
                 scan=row.text("scan"),
                 arm=row.text("arm"),
                 repeat=repeat,
+                same_patient_as=int(row.number("same_patient_as") or 0) or None,
             )
         )
     return entries

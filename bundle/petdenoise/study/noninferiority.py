@@ -1,11 +1,12 @@
 """Whether an arm is read no worse than the reference, by each figure of merit that the sheets allow."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from petdenoise.errors import InputError
 from petdenoise.evaluation.detection.matching import match_points
@@ -17,6 +18,7 @@ from petdenoise.study.sheets import Reading
 from petdenoise.words import plural
 
 SHOWN, WORSE, NOT_SHOWN, TOO_FEW = "Non-inferior", "Inferior", "Not shown", "Too few patients"
+UNREAD, NOTHING_TO_LOSE = "Too many unread", "Reference too low"
 _ONE_SIDED_ALPHA = 0.025
 _RATINGS = {"suspicious": 1, "definite": 2}
 
@@ -48,6 +50,8 @@ class MarginTest(NamedTuple):
 
     Attributes:
         enough: Whether the study had enough patients to meet a harm of the margin's size at all.
+        unread: The share of the patients that were left out, as a reading of theirs is blank.
+        scale: What a useless arm would score, and a perfect one.
     """
 
     arm: str
@@ -57,28 +61,54 @@ class MarginTest(NamedTuple):
     difference: ArmDifference
     margin: float
     enough: bool
+    unread: float = 0.0
+    scale: tuple[float, float] = (0, 1)
 
     @property
     def verdict(self) -> str:
         _, low, high = self.difference.estimate
-        if math.isnan(low) or (not self.enough and high >= -self.margin):
+        worst, best = self.scale
+        if high < -self.margin:
+            return WORSE
+        if self.difference.means[0] - worst <= self.margin:
+            return NOTHING_TO_LOSE
+        if math.isnan(low) or not self.enough:
             return TOO_FEW
-        return SHOWN if low > -self.margin else WORSE if high < -self.margin else NOT_SHOWN
+        if low <= -self.margin:
+            return NOT_SHOWN
+        # A reader may leave blank just the series that fail, so those could have lost everything.
+        return SHOWN if (1 - self.unread) * low - self.unread * (best - worst) > -self.margin else UNREAD
 
 
 class _Crossed:
-    """The readers who did a task, and the patients for whom they all did it in both the arm and the reference."""
+    """The readers who did a task, and the cases for which they all did it in both the arm and the reference.
 
-    def __init__(self, study: Study, arm: str, did: Callable[[Reading], bool]) -> None:
-        pairs = {(pair[0].reader, pair[0].entry.case): pair for pair in study.pairs(arm) if all(map(did, pair))}
+    Args:
+        among: The cases that count, if not all do.
+    """
+
+    def __init__(
+        self, study: Study, arm: str, did: Callable[[Reading], bool], among: Container[int] | None = None
+    ) -> None:
+        patients = {entry.case: entry.patient for entry in study.key if among is None or entry.case in among}
+        pairs = {
+            (pair[0].reader, pair[0].entry.case): pair
+            for pair in study.pairs(arm)
+            if pair[0].entry.case in patients and all(map(did, pair))
+        }
         self.arm, self.readers, self._pairs = arm, sorted({reader for reader, _ in pairs}), pairs
-        self.cases = [case for case in study.cases(arm) if all((reader, case) in pairs for reader in self.readers)]
+        self.cases = [case for case in sorted(patients) if all((reader, case) in pairs for reader in self.readers)]
+        self._patients = np.array([patients[case] for case in self.cases], int)
+        self._unread = len({patient for case, patient in patients.items() if case not in self.cases})
 
     def __bool__(self) -> bool:
-        return len(self.readers) > 1 and len(self.cases) > 1
+        return len(self.readers) > 1 and len(set(self._patients)) > 1
+
+    def patients(self, cases: NDArray[np.bool_]) -> int:
+        return len(set(self._patients[cases]))
 
     def scores(self, score: _Score) -> Values:
-        """The amounts and the counts, each by arm, reader and patient."""
+        """The amounts and the counts, each by arm, reader and case."""
 
         def of(side: int, reader: str, case: int) -> tuple[float, float]:
             others = [self._pairs[other, case][0] for other in self.readers if other != reader]
@@ -87,16 +117,21 @@ class _Crossed:
         rows = [[[of(side, reader, case) for case in self.cases] for reader in self.readers] for side in (0, 1)]
         return np.moveaxis(np.array(rows, float), -1, 0)
 
-    def test_share(self, measure: str, score: _Score, margin: float) -> MarginTest:
+    def test_share(self, measure: str, score: _Score, margin: float, scale: tuple[float, float] = (0, 1)) -> MarginTest:
         amounts, counts = self.scores(score)
-        patients = int(counts.any(axis=(0, 1)).sum())
-        return self.test(measure, share(amounts, counts), margin, _is_enough(patients, margin))._replace(
-            patients=patients
-        )
+        patients = self.patients(np.asarray(counts.any(axis=(0, 1))))
+        return self.test(measure, share(amounts, counts), margin, patients, _is_enough(patients, margin), scale)
 
-    def test(self, measure: str, merit: Merit, margin: float, enough: bool) -> MarginTest:
-        patients = len(self.cases)
-        return MarginTest(self.arm, measure, len(self.readers), patients, compare_arms(merit, patients), margin, enough)
+    def test(
+        self, measure: str, merit: Merit, margin: float, patients: int, enough: bool, scale: tuple[float, float]
+    ) -> MarginTest:
+        """A patient's cases are left out together, as they are not independent."""
+        everyone = np.unique(self._patients)
+        difference = compare_arms(
+            lambda kept: merit(np.flatnonzero(np.isin(self._patients, everyone[kept]))), len(everyone)
+        )
+        unread = self._unread / max(self._unread + patients, 1)
+        return MarginTest(self.arm, measure, len(self.readers), patients, difference, margin, enough, unread, scale)
 
 
 def _is_enough(patients: int, margin: float) -> bool:
@@ -107,7 +142,7 @@ def _is_enough(patients: int, margin: float) -> bool:
 def outcomes(study: Study, margins: Margins, truth: Mapping[int, bool]) -> Iterator[MarginTest]:
     for arm in study.arms:
         yield from _accuracy(study, arm, margins.share, truth)
-        if study.has_foci and (read := _Crossed(study, arm, lambda reading: True)):
+        if study.has_foci and (read := _Crossed(study, arm, lambda reading: reading.searched)):
             yield from _foci(read, study.match_mm, margins.share)
         if read := _Crossed(study, arm, lambda reading: reading.amyloid is not None):
             yield read.test_share(
@@ -116,7 +151,7 @@ def outcomes(study: Study, margins: Margins, truth: Mapping[int, bool]) -> Itera
                 margins.share,
             )
         if read := _Crossed(study, arm, lambda reading: reading.quality is not None):
-            yield read.test_share("Mean quality score", lambda one, _: (one.quality or 0, 1), margins.quality)
+            yield read.test_share("Mean quality score", lambda one, _: (one.quality or 0, 1), margins.quality, (1, 5))
             yield read.test_share(
                 "Share of diagnostic quality", lambda one, _: ((one.quality or 0) >= DIAGNOSTIC, 1), margins.share
             )
@@ -147,7 +182,7 @@ def _accuracy(study: Study, arm: str, margin: float, truth: Mapping[int, bool]) 
     def call(reading: Reading) -> int | None:
         if by_amyloid or not study.has_foci:
             return reading.amyloid
-        return max((_RATINGS[focus.certainty] for focus in reading.foci), default=0)
+        return max((_RATINGS[focus.certainty] for focus in reading.foci), default=0 if reading.searched else None)
 
     def rating(reading: Reading) -> float | None:
         return reading.confidence if by_confidence else call(reading)
@@ -155,12 +190,13 @@ def _accuracy(study: Study, arm: str, margin: float, truth: Mapping[int, bool]) 
     def correct(state: bool) -> _Score:
         return lambda one, _: (bool(call(one)) == state, 1) if truth[one.entry.case] == state else (0, 0)
 
-    if read := _Crossed(study, arm, lambda reading: reading.entry.case in truth and rating(reading) is not None):
+    if read := _Crossed(study, arm, lambda reading: rating(reading) is not None, truth):
         ratings, _ = read.scores(lambda one, _: (rating(one) or 0, 1))
         diseased = np.array([truth[case] for case in read.cases])
-        enough = _is_enough(min(diseased.sum(), (~diseased).sum()), margin)
-        yield read.test("ROC area", roc_area(ratings, diseased), margin / 2, enough)
-    if read := _Crossed(study, arm, lambda reading: reading.entry.case in truth and call(reading) is not None):
+        enough = _is_enough(min(read.patients(diseased), read.patients(~diseased)), margin)
+        patients = read.patients(np.ones_like(diseased))
+        yield read.test("ROC area", roc_area(ratings, diseased), margin / 2, patients, enough, (0.5, 1))
+    if read := _Crossed(study, arm, lambda reading: call(reading) is not None, truth):
         yield read.test_share("Sensitivity", correct(True), margin)
         yield read.test_share("Specificity", correct(False), margin)
 

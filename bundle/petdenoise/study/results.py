@@ -1,5 +1,6 @@
 """The unblinded readings, and the tables made from them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -39,7 +40,7 @@ _TASKS: dict[Task, tuple[str, dict[Any, str]]] = {
 
 @dataclass(frozen=True)
 class Study:
-    """Repeated series count only towards agreement within a reader."""
+    """Repeated series count only towards agreement within a reader. A task that is blank was not read."""
 
     key: Sequence[Entry]
     readings: Sequence[Reading]
@@ -58,13 +59,23 @@ class Study:
     def has_foci(self) -> bool:
         return any(reading.foci for reading in self.readings)
 
-    def unread(self, reader: str) -> list[str]:
-        read = {reading.entry for reading in self.readings if reading.reader == reader}
-        return [entry.series for entry in self.key if entry not in read]
+    def unread(self, reader: str) -> dict[tuple[str, ...], list[str]]:
+        """The codes of the series, by the tasks that are blank in them; no task stands for all.
+
+        A task counts if anyone did it anywhere.
+        """
+        asked = {task for reading in self.readings for task in reading.tasks}
+        done = {reading.entry: reading.tasks for reading in self.readings if reading.reader == reader}
+        codes = defaultdict(list)
+        for entry in self.key:
+            if blank := asked - done.get(entry, set()):
+                codes[() if blank == asked else tuple(sorted(blank))].append(entry.series)
+        return codes
 
     def firsts(self) -> dict[tuple[str, int, str], Reading]:
         """First readings, by reader, case and arm."""
-        return {(each.reader, each.entry.case, each.entry.arm): each for each in self.readings if not each.entry.repeat}
+        firsts = (each for each in self.readings if each.tasks and not each.entry.repeat)
+        return {(each.reader, each.entry.case, each.entry.arm): each for each in firsts}
 
     def pairs(self, arm: str) -> list[Pair]:
         """Each reading of an arm, after the same reader's of the reference."""
@@ -75,9 +86,9 @@ class Study:
             if shown == arm and (reader, case, REFERENCE) in firsts
         ]
 
-    def cases(self, arm: str) -> list[int]:
-        """The patients that any reader scored in both this arm and the reference."""
-        return sorted({reading.entry.case for reading, _ in self.pairs(arm)})
+    def searched_cases(self, arm: str) -> list[int]:
+        """Those that any reader searched for foci in both this arm and the reference."""
+        return sorted({reading.entry.case for reading, _ in searched(self.pairs(arm))})
 
     def comparisons(self) -> dict[str, list[Pair]]:
         """Two readings of the same image: by each pair of readers, and by each reader twice."""
@@ -103,7 +114,9 @@ class Study:
         return [finding for pair in pairs for finding, _ in self.compare(*pair)]
 
     def compare(self, reference: Reading, test: Reading) -> list[tuple[Finding, Position]]:
-        """The foci of two readings, matched one to one."""
+        """The foci of two readings, matched one to one. None is lost or invented against a blank."""
+        if not (reference.searched and test.searched):
+            return []
         places = ([focus.position_mm for focus in reading.foci] for reading in (reference, test))
         partners = dict(match_points(next(places), next(places), self.match_mm))
 
@@ -122,6 +135,11 @@ class Study:
             found("TP", focus, test.foci[partners[index]]) if index in partners else found("FN", focus)
             for index, focus in enumerate(reference.foci)
         ] + [found("FP", focus) for index, focus in enumerate(test.foci) if index not in partners.values()]
+
+
+def searched(pairs: Sequence[Pair]) -> list[Pair]:
+    """Those in which both readings give their foci, or say that there are none."""
+    return [pair for pair in pairs if all(reading.searched for reading in pair)]
 
 
 def scores(pairs: Sequence[Pair], task: Task) -> tuple[list[Any], list[Any]]:
@@ -144,7 +162,7 @@ def quality(study: Study) -> Iterator[Table]:
             "Quality against the reference",
             ["Arm", "Pairs", "Change in score", "McNemar's p"],
             [[arm, *_quality_change(study.pairs(arm))] for arm in study.arms],
-            "The interval resamples whole patients. McNemar's test compares the shares that are diagnostic.",
+            "The interval is a t interval over patients. McNemar's test compares the shares that are diagnostic.",
         )
 
 
@@ -154,7 +172,7 @@ def _quality_change(pairs: Sequence[Pair]) -> list[object]:
         return [0, "–", "–"]
     change = pooled_mean(
         [
-            Contribution(test.entry.case, test.entry.case, test.entry.arm, test.quality - reference.quality)
+            Contribution(test.entry.patient, test.entry.case, test.entry.arm, test.quality - reference.quality)
             for reference, test in pairs
             if reference.quality and test.quality
         ]
@@ -170,15 +188,17 @@ def amyloid(study: Study) -> Iterator[Table]:
 def lesions(study: Study) -> Iterator[Table]:
     if study.has_foci:
         rows = [
-            [arm, who, *count_cells(Counts.of(study.findings(arm, who)))] for arm in study.arms for who in study.readers
+            [arm, who, *count_cells(Counts.of(study.findings(arm, who)))]
+            for arm in study.arms
+            for who in sorted({reading.reader for reading, _ in searched(study.pairs(arm))})
         ]
         note = (
             "Against the same reader's foci in the reference. The tables below pool all readers: a lesion counts "
             "once for each reader who marked it, and a patient once."
         )
         yield Table("Lesions by reader", ["Arm", "Reader", *COUNT_COLUMNS], rows, note)
-        for arm in study.arms:
-            yield from lesion_tables(study.findings(arm), study.cases(arm), arm)
+        for arm in filter(study.searched_cases, study.arms):
+            yield from lesion_tables(study.findings(arm), study.searched_cases(arm), arm)
 
 
 def agreement(study: Study) -> Iterator[Table]:
@@ -194,7 +214,9 @@ def agreement(study: Study) -> Iterator[Table]:
                 f"{name}: {title}", ["First ↓, second →", *levels.values()], [[level, *row] for level, row in rows]
             )
     counts = {
-        name: Counts.of(f for pair in pairs for f, _ in study.compare(*pair)) for name, pairs in groups.items() if pairs
+        name: Counts.of(f for pair in pairs for f, _ in study.compare(*pair))
+        for name, pairs in groups.items()
+        if searched(pairs)
     }
     if study.has_foci and counts:
         yield Table(

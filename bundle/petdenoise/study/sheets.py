@@ -13,7 +13,7 @@ from petdenoise.tables import Row, normalise, read_table, write_table
 
 QUALITY_WORDS = {1: "very poor", 2: "poor", 3: "moderate", 4: "good", 5: "excellent"}
 _AXES = ("x_mm", "y_mm", "z_mm")
-COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "confidence", "notes")
+COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "confidence", "coordinates", "notes")
 
 _ALIASES = {"code": "series", "image_quality": "quality", "quality_1_5": "quality", "amyloid_status": "amyloid"}
 _ALIASES |= {"x": "x_mm", "y": "y_mm", "z": "z_mm"}
@@ -22,11 +22,15 @@ POSITIVE_OR_NEGATIVE = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), 
 POSITIVE_OR_NEGATIVE |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
 _CERTAINTY: dict[str, Certainty | None] = {"definite": "definite", "c1": "definite", "1": "definite"}
 _CERTAINTY |= {"suspicious": "suspicious", "c0": "suspicious", "0": "suspicious", "none": None}
+# What turns each convention into DICOM's.
+_SIGNS = {"lps": (1, 1, 1), "ras": (-1, -1, 1)}
 _TRUTH_ALIASES = {"truth": "disease", "status": "disease", "diseased": "disease"}
 _ANSWERS = POSITIVE_OR_NEGATIVE | {"true": True, "y": True, "false": False}
 
 
 class MarkedFocus(NamedTuple):
+    """Its position is in DICOM's patient coordinates."""
+
     position_mm: Position
     organ: str
     certainty: Certainty
@@ -34,7 +38,12 @@ class MarkedFocus(NamedTuple):
 
 @dataclass
 class Reading:
-    """What one reader recorded for one series; None where nothing was."""
+    """What one reader recorded for one series; None where nothing was.
+
+    Attributes:
+        searched: Whether the sheet gives its foci, or says that it has none. A blank says neither.
+        rows: Where each of `foci` was written.
+    """
 
     reader: str
     entry: Entry
@@ -42,6 +51,14 @@ class Reading:
     amyloid: bool | None = None
     confidence: float | None = None
     foci: list[MarkedFocus] = field(default_factory=list)
+    searched: bool = False
+    rows: list[Row] = field(default_factory=list, repr=False)
+
+    @property
+    def tasks(self) -> set[str]:
+        """Those that are filled in."""
+        given = {"quality": self.quality, "amyloid status": self.amyloid, "confidence": self.confidence}
+        return {task for task, score in (given | {"foci": self.searched or None}).items() if score is not None}
 
 
 def write_sheet(reader: str, entries: Iterable[Entry], path: Path) -> None:
@@ -49,7 +66,10 @@ def write_sheet(reader: str, entries: Iterable[Entry], path: Path) -> None:
 
 
 def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
-    """The series that have been read. A focus without a reader or a code belongs to the row above."""
+    """One for each reader and series that the sheets name, even if it is blank.
+
+    A focus without a reader or a code belongs to the row above.
+    """
     entries = {normalise(entry.series): entry for entry in key}
     readings: dict[tuple[str, Entry], Reading] = {}
     sheet_of: dict[tuple[str, Entry], Path] = {}
@@ -57,16 +77,18 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
         rows = read_table(path, ["series"], _ALIASES)
         # A dash is a negative status only beside plus signs; elsewhere it is an empty cell.
         dashes = dict.fromkeys("-−–", False) if any(row.text("amyloid") == "+" for row in rows) else {}
-        reader, code = path.stem, ""
+        reader, code, signs = path.stem, "", _signs(path, rows)
         for row in rows:
             scores = {
                 "quality": row.choice("quality", _QUALITY),
                 "amyloid": row.choice("amyloid", POSITIVE_OR_NEGATIVE | dashes),
                 "confidence": row.number("confidence"),
             }
-            focus = _focus(row)
+            focus = _focus(row, signs)
             reader, code = row.text("reader") or reader, normalise(row.text("series")) or (code if focus else "")
             if set(scores.values()) == {None} and not row.given("certainty"):
+                if code in entries:
+                    readings.setdefault((normalise(reader), entries[code]), Reading(normalise(reader), entries[code]))
                 continue
             if code not in entries:
                 raise row.error(
@@ -82,17 +104,27 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
     return list(readings.values())
 
 
+def _signs(path: Path, rows: Sequence[Row]) -> tuple[int, int, int]:
+    """One cell of `coordinates` speaks for the whole sheet."""
+    stated = {row.choice("coordinates", _SIGNS) for row in rows}
+    if stated >= set(_SIGNS.values()):
+        raise InputError(path, "has both LPS and RAS in 'coordinates'", "Give each convention a sheet of its own")
+    return next(filter(None, stated), _SIGNS["lps"])
+
+
 def _add(reading: Reading, row: Row, scores: Mapping[str, object], focus: MarkedFocus | None) -> None:
     for column, score in scores.items():
         if score is not None:
             if getattr(reading, column) not in (None, score):
                 raise row.error(f"gives {reading.entry.series} a second, different '{column}'", "Keep one")
             setattr(reading, column, score)
+    reading.searched |= row.given("certainty")
     if focus and focus not in reading.foci:
         reading.foci.append(focus)
+        reading.rows.append(row)
 
 
-def _focus(row: Row) -> MarkedFocus | None:
+def _focus(row: Row, signs: tuple[int, int, int]) -> MarkedFocus | None:
     (x, y, z), certainty = map(row.number, _AXES), row.choice("certainty", _CERTAINTY)
     if (
         x is None
@@ -104,7 +136,9 @@ def _focus(row: Row) -> MarkedFocus | None:
         return None
     if x is None or y is None or z is None or certainty is None:
         raise row.error("describes only part of a focus", "Fill in x_mm, y_mm, z_mm and certainty")
-    return MarkedFocus((x, y, z), " ".join(row.text("organ").casefold().split()), certainty)
+    return MarkedFocus(
+        (signs[0] * x, signs[1] * y, signs[2] * z), " ".join(row.text("organ").casefold().split()), certainty
+    )
 
 
 def read_truth(path: Path, key: Sequence[Entry]) -> dict[int, bool]:
