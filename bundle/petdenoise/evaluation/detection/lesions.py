@@ -9,7 +9,14 @@ from scipy import ndimage
 
 from petdenoise.evaluation.detection.froc import Marks, mark
 from petdenoise.evaluation.detection.masses import with_masses
-from petdenoise.evaluation.detection.matching import KEPT_SHARE, Match, Outcome, compare_foci, lesions_hit
+from petdenoise.evaluation.detection.matching import (
+    KEPT_SHARE,
+    Match,
+    Outcome,
+    compare_foci,
+    lesions_hit,
+    with_same_lesions,
+)
 from petdenoise.evaluation.detection.tallies import Finding
 from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.measures.foci import CHANGE, GRADES, Certainty, Focus, Observation
@@ -20,6 +27,7 @@ from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to
 from petdenoise.scans.geometry.coordinates import Position, patient_position
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Scan, Spacing, Volume
+from petdenoise.threads import in_threads
 
 SMALLEST_OUTLINE_MM = 8.0
 # The least contrast at which an image can be said to show an outlined lesion.
@@ -103,15 +111,27 @@ class LesionScorer:
         # With masks, the reference's faint peaks are false as any image's are; without, they are all that is known.
         self._normal = self._ranked(self._reference) if masks is None else _by_clarity(self.foci)
 
-    def score(self, voxels: Volume) -> ScoredImage:
+    def score(self, images: Sequence[Volume], at_once: bool = False) -> list[ScoredImage]:
+        """Images that are scored together have the same lesions to lose. `at_once` trades memory for time."""
+        observed = in_threads(self._observe, images) if at_once else list(map(self._observe, images))
+        shared = with_same_lesions([matches for _, matches, _ in observed], self.foci, self._spacing)
+        return [
+            ScoredImage(masked, [self._found(voxels, each) for each in self._off_masks(matches)], marks)
+            for voxels, (masked, _, marks), matches in zip(images, observed, shared, strict=True)
+        ]
+
+    def _off_masks(self, matches: Sequence[Match]) -> Sequence[Match]:
+        if self._masks is None:
+            return matches
+        hits = lesions_hit([match.focus for match in matches], self._masks, self._spacing)
+        return [match for match, hit in zip(matches, hits, strict=True) if not hit]
+
+    def _observe(self, voxels: Volume) -> tuple[list[Lesion], list[Match], Marks]:
         reference, spacing = self._reference, self._spacing
         test = reference if voxels is self._scan.voxels else Observation(voxels, spacing, reference)
         matches = with_masses(compare_foci(reference, test, spacing), reference, test)
-        if self._masks is not None:
-            hits = lesions_hit([match.focus for match in matches], self._masks, spacing)
-            matches = [match for match, hit in zip(matches, hits, strict=True) if not hit]
         marks = mark(self._ranked(test), self.truth, spacing, self._normal)
-        return ScoredImage(list(self._masked(voxels, test)), [self._found(voxels, each) for each in matches], marks)
+        return list(self._masked(voxels, test)), matches, marks
 
     def _ranked(self, image: Observation) -> list[Focus]:
         """The graded foci, and enough of the clearest other peaks to hold every mask and some false ones."""

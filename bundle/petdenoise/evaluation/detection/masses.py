@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import compress
 
 import numpy as np
 from scipy import ndimage
@@ -28,8 +29,9 @@ def with_masses(matches: Sequence[Match], reference: Observation, test: Observat
             corner = [side.start for side in box]
             places = np.reshape([match.focus.position for match in matches], (-1, 3)) / home.stride - corner
             inside = ndimage.map_coordinates(extent, places.T, order=0)
+            parts = tuple(compress(matches, inside))
             matches = [match for match, absorbed in zip(matches, inside, strict=True) if not absorbed]
-            masses.append(Match(outcome, mass))
+            masses.append(Match(outcome, mass, parts=parts))
     return [*masses, *matches]
 
 

@@ -30,11 +30,13 @@ class Match:
     Attributes:
         focus: As the reference shows it; for an invented one, as the test image does.
         partner: The graded focus of the test image that was matched to the reference's, if any.
+        parts: For a mass, the matches of the foci in it.
     """
 
     outcome: Outcome
     focus: Focus
     partner: Focus | None = None
+    parts: tuple["Match", ...] = ()
 
 
 def match_points(first_mm: ArrayLike, second_mm: ArrayLike, reach_mm: ArrayLike = MATCH_MM) -> list[tuple[int, int]]:
@@ -77,6 +79,38 @@ def compare_foci(reference: Observation, test: Observation, spacing: Spacing) ->
         if not any(overlap(change.focus, match.focus, spacing) for match in matches):
             matches.append(change)
     return matches
+
+
+def with_same_lesions(
+    images: Sequence[Sequence[Match]], graded: Sequence[Focus], spacing: Spacing
+) -> list[list[Match]]:
+    """Several images' matches, so that all count the same lesions of the reference.
+
+    A mass or a focal change shows only when an image loses it. It is then a lesion for the others too, which keep it
+    unless they lose a focus in it.
+
+    Args:
+        graded: The reference's graded foci.
+    """
+    real = [[match for match in own if match.outcome != "FP"] for own in images]
+    lesion_of, lost_in = {focus: focus for focus in graded}, dict[Focus, int]()
+    further = [(index, match) for index, own in enumerate(real) for match in own if match.focus not in lesion_of]
+    for index, match in sorted(further, key=lambda each: -each[1].focus.volume_ml):
+        known = (each for each, other in lost_in.items() if other != index and overlap(match.focus, each, spacing))
+        lesion = lesion_of.get(match.focus) or next(known, match.focus)
+        lost_in.setdefault(lesion, index)
+        lesion_of |= dict.fromkeys((match.focus, *(part.focus for part in match.parts)), lesion)
+    lesions = list(dict.fromkeys(lesion_of.values()))
+
+    def outcomes(own: Sequence[Match]) -> list[Match]:
+        lost = {lesion_of[match.focus] for match in own if match.outcome == "FN"}
+        partners = {lesion_of[match.focus]: match.partner for match in own if match.partner}
+        return [Match("FN", each) if each in lost else Match("TP", each, partners.get(each)) for each in lesions]
+
+    return [
+        [*outcomes(own), *(match for match in every if match.outcome == "FP")]
+        for own, every in zip(real, images, strict=True)
+    ]
 
 
 def persists(focus: Focus, home: Observation, other: Observation) -> bool:

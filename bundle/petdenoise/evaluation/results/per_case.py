@@ -136,10 +136,12 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
 
 def _measure_lesions(case: Case, scorer: LesionScorer, results: dict[str, Result]) -> None:
     sites = choose_sites(case.images[REFERENCE], scorer.truth, case.body, case.spacing)
+    names = [name for name in results if name != REFERENCE or case.lesions is not None]
+    scored = dict(zip(names, scorer.score([case.images[name] for name in names]), strict=True))
     for name, result in results.items():
         result.channels = channel_outputs(case.images[name], sites, case.spacing, scorer.tissue)
         if name != REFERENCE:
-            masked, others, result.marks = scorer.score(case.images[name])
+            masked, others, result.marks = scored[name]
             # With masks, the reference's other foci are normal uptake.
             others = [each for each in others if case.lesions is None or each.outcome == "FP"]
             result.lesions = [each for each in masked if each.certainty_reference] + others
@@ -149,7 +151,7 @@ def _measure_lesions(case: Case, scorer: LesionScorer, results: dict[str, Result
             if case.lesions is not None:
                 result.metrics |= {"unseen": len(result.unseen), "unseen_found": Counts.of(result.unseen).tp}
         elif case.lesions is not None:
-            result.marks = scorer.score(case.images[name]).marks
+            result.marks = scored[name].marks
 
 
 def _measure_fidelity(case: Case, results: dict[str, Result]) -> None:

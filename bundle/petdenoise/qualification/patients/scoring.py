@@ -17,7 +17,6 @@ from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.scan import Scan, Spacing, Volume
 from petdenoise.simulation.lesions import LesionKind, insert_lesions
-from petdenoise.threads import in_threads
 
 FULL, RAW, GAUSSIAN, DENOISED = "Full dose", "Raw", "Best Gaussian", "Denoised"
 IMAGES = (DENOISED, RAW, GAUSSIAN)
@@ -84,7 +83,7 @@ class LesionTrial:
         for box in filter(None, ndimage.find_objects(labels)):
             searched[grow_box(box, spacing, OUTLINE_MM)] = True
         self._scorer = LesionScorer(Scan(self._full, axial_affine(spacing)), labels, searched)
-        scored = self._scorer.score(self._full)
+        (scored,) = self._scorer.score([self._full])
         self._lesions = [lesion.position for lesion in scored.masked]
         self._score = self._score_of(self._full, scored)
 
@@ -95,7 +94,7 @@ class LesionTrial:
         denoised, verdict = runner(Scan(low, axial_affine(self._spacing)))
         filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
         images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
-        scores = in_threads(lambda v: self._score_of(v, self._scorer.score(v)), images.values())
+        scores = list(map(self._score_of, images.values(), self._scorer.score(list(images.values()), at_once=True)))
         level, tissue = self._example_slice(), np.float32(self._landmarks.tissue)
         images[FULL] = self._full
         return Measurement(
