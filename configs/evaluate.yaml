@@ -3,8 +3,8 @@
 bundle_root: .
 model: "@bundle_root"
 device: auto
-# Run the network alone, without the model's guard and grain.
-bare: false
+# Run each network alone, without its model's guard and grain. By default, if there are methods to compare.
+bare: $bool(@methods)
 output_dir: $@bundle_root + '/runs/evaluation'
 
 # Each folder holds one scan for each case. With no dataset_dir, the scans are simulated.
@@ -60,7 +60,8 @@ validate:
   additional_metrics:
     lesions_lost: {_target_: ignite.metrics.Average, output_transform: "$lambda case: case['measures']['fn']"}
     lesions_invented: {_target_: ignite.metrics.Average, output_transform: "$lambda case: case['measures']['fp']"}
-    psnr: {_target_: PSNRMetric, max_val: 1}  # Images are divided by the reference's peak.
+    psnr_independent: {_target_: ignite.metrics.Average, output_transform: "$lambda case: case['measures']['psnr_independent']"}
+    psnr: {_target_: PSNRMetric, max_val: 1}  # Against the reference, by whose peak the images are divided.
   handlers:
     - _target_: petdenoise.ReportSaver
     - _target_: MetricsSaver

@@ -193,7 +193,7 @@ held_out:
   cohort: "@cohort"
   run_dir: "@run_dir"
   folder: "@held_out_dir"
-  bare: false  # Without the guard and the grain.
+  bare: true  # Without the guard and the grain, so that networks are compared alike.
 clean_up:
   _target_: petdenoise.close_run
   run_dir: "@run_dir"

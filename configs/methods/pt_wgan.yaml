@@ -31,7 +31,6 @@ schedule:
 generator#max_gradient_norm: null
 # The paper's network as it is, without grain. Held-out scans are denoised without the guard too.
 export#grain: 0
-held_out#bare: true
 
 network_def:
   _target_: petdenoise.HybridGenerator

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from html import unescape
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ from monai.metrics import SSIMMetric
 from evaluation.scenes import PLACES, masks, rows, save, torso
 from petdenoise.cli import main
 from petdenoise.denoising import model
+from petdenoise.denoising.description import Domain
+from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS
+from petdenoise.scans import Mark, read_scan
 
 
 def run(**overrides):
@@ -88,3 +92,24 @@ def test_further_methods_and_runs_are_compared(tmp_path):
 def test_a_misspelt_setting_is_refused(tmp_path):
     with pytest.raises(InputError, match="dataset_dir"):
         run(model="identity", datset_dir=str(tmp_path))
+
+
+def test_networks_are_compared_bare(tmp_path, monkeypatch):
+    monkeypatch.setattr(model, "load_model", lambda bare=False, **_: replace(model.IDENTITY, bare=bare))
+    for folder in ("full", "low"):
+        save(tmp_path / folder / "case.nii", torso()[:8])
+    other = {"_target_": "petdenoise.load_model", "name_or_folder": "other"}
+    run(dataset_dir=str(tmp_path), output_dir=str(tmp_path / "out"), methods={"Other": other})
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "Denoised is the network alone" in page and "Other is the network alone" in page
+
+
+def test_a_scan_out_of_the_model_s_range_is_marked_as_denoise_marks_it(tmp_path, monkeypatch):
+    narrow = replace(model.IDENTITY.description, domain=Domain(voxel_mm=(0.5, 1.0), noise=1e3))
+    monkeypatch.setattr(model, "load_model", lambda **_: replace(model.IDENTITY, description=narrow))
+    for folder in ("full", "low"):
+        save(tmp_path / folder / "case.nii", torso()[:8])
+    run(dataset_dir=str(tmp_path), output_dir=str(tmp_path / "out"))
+    marked = denoise_scan(read_scan(tmp_path / "low"), model.load_model()).scan.derivation
+    assert rows(tmp_path / "out" / "metrics.csv")[0]["out_of_range"] == "1"
+    assert dict(marked.marks)[Mark.OUT_OF_RANGE] in unescape((tmp_path / "out" / "report.html").read_text("utf-8"))

@@ -130,6 +130,11 @@ def without_duration(name: str) -> str:
     return normalise(_DURATION.sub("", name))
 
 
+def share_of(dose: str) -> float | None:
+    """0.25 for `25pct`; None for a dose of unknown size."""
+    return float(dose.removesuffix("pct")) / 100 if dose.endswith("pct") else None
+
+
 def dose_in_words(dose: str) -> str:
     return dose.replace("pct", "%").replace("dose", "dose ") or "not named"
 

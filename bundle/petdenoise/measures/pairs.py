@@ -57,6 +57,15 @@ class NoisyPair:
         difference = one - other
         return float(np.sum(one * difference) / (np.sum(difference**2) or np.nan))
 
+    @property
+    def shared_noise(self) -> float:
+        """How much of the image's noise is in its partner: f if the image has the share f of the partner's events.
+
+        It is the slope of the partner's finest detail on the image's. Fine anatomy raises it a little.
+        """
+        one, other = self._details
+        return float(np.sum(one * other) / (np.sum(one**2) or np.nan))
+
     @cached_property
     def coarser(self) -> Self:
         """The pair in voxels of twice the size."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.matching import NamedScan
-from petdenoise.cohorts.names import read_dose, read_duration, without_duration
+from petdenoise.cohorts.names import read_dose, read_duration, share_of, without_duration
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError
 from petdenoise.evaluation.request import FINEST_VOXEL_MM, require_volume
@@ -117,7 +117,7 @@ def _dose_of(low: ScanFiles, case: CaseFiles, doses: Sequence[float]) -> float:
 
 
 def _named_share(dose: str) -> float | None:
-    return rounded(float(dose.removesuffix("pct")) / 100) if dose.endswith("pct") else None
+    return (share := share_of(dose)) and rounded(share)
 
 
 def _share_of_time(short: ScanFiles, short_name: str, full: ScanFiles, full_name: str) -> float | None:

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -74,13 +74,16 @@ class Trial:
         )
 
     def _runs(self) -> dict[str, Path | Model]:
-        """`model` comes first."""
+        """`model` comes first. If it is bare, so are the others."""
         if not isinstance(self.methods or {}, Mapping):
             raise InputError("methods", "does not name its methods", "Write it as {Ours: [seed1, seed2], U-Net: unet}")
         runs: list[tuple[str, Path | Model]] = [(METHOD, self.model)]
         for name, given in (self.methods or {}).items():
             for run in given if isinstance(given, list) else [given]:
-                runs.append((str(name), run if isinstance(run, Model) else Path(str(run)).expanduser()))
+                if isinstance(run, Model):
+                    runs.append((str(name), replace(run, bare=run.bare or self.model.bare)))
+                else:
+                    runs.append((str(name), Path(str(run)).expanduser()))
         return name_runs(runs)
 
 

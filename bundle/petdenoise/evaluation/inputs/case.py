@@ -6,6 +6,7 @@ import numpy as np
 from skimage.measure import label
 
 from petdenoise.cohorts.case import CaseFiles
+from petdenoise.cohorts.names import share_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner, Verdict, judge
 from petdenoise.errors import InputError
@@ -15,6 +16,7 @@ from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axi
 from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
+from petdenoise.measures.pairs import NoisyPair
 from petdenoise.measures.roi import Labels, Mask, body_mask, bounding_box
 from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan, resample
 from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing
@@ -22,8 +24,11 @@ from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import SharedUnits
+from petdenoise.training.data.independent import other_events
 
 BODY_HU = -900
+# Above this, too few of the reference's events are left to judge by.
+_MOST_SHARED = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +40,8 @@ class Case:
         images: The reference, each method, and any baselines.
         whole: The same images with their whole field of view.
         lesions: One label for each lesion, from 1 without gaps.
+        independent: The reference without the noise that it shares with the low dose, which is `shared_noise` of that
+            image's. None without a low dose, or if the two have next to the same noise.
         notes: What a reader of the results must know about these images.
         verdicts: For each method, whether `petdenoise denoise` would refuse or mark its result. Empty with no low dose.
     """
@@ -49,6 +56,8 @@ class Case:
     lesions: Labels | None
     regions: Regions | None
     gaussian_mm: float | None
+    independent: Volume | None = None
+    shared_noise: float | None = None
     notes: list[str]
     verdicts: dict[str, Verdict]
 
@@ -67,9 +76,15 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
         *(bounding_box(mask > 0) for mask in (lesions, regions, inside_ct) if mask is not None and mask.any()),
     )
     body = body_mask(whole[REFERENCE][box], spacing) if inside_ct is None else inside_ct[box]
-    gaussian_mm = None
+    gaussian_mm = independent = shared = None
     if request.low:
-        whole[GAUSSIAN], gaussian_mm = best_gaussian(whole[LOW], whole[REFERENCE], spacing, _uncrop(body, box, grid))
+        target = whole[REFERENCE]
+        if (shared := _shared_noise(NoisyPair(whole[LOW][box], target[box], spacing, body, 1.0), files.dose)) is None:
+            notes.append("The low dose has next to no noise that the reference lacks, so there is no independent PSNR.")
+        else:
+            target = other_events(whole[LOW], target, shared)
+            independent = np.ascontiguousarray(target[box])
+        whole[GAUSSIAN], gaussian_mm = best_gaussian(whole[LOW], target, spacing, _uncrop(body, box, grid))
     return Case(
         files=files,
         affine=affine_of(box, grid.affine),
@@ -81,9 +96,20 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
         lesions=None if lesions is None else label(lesions[box]).astype(np.int32),
         regions=None if regions is None else Regions(regions[box].copy(), region_names),
         gaussian_mm=gaussian_mm,
+        independent=independent,
+        shared_noise=shared,
         notes=notes,
         verdicts=verdicts,
     )
+
+
+def _shared_noise(pair: NoisyPair, dose: str) -> float | None:
+    """It is measured, since a name does not tell a part of the reference's events from a scan of its own.
+
+    A low dose cannot share more than its part of the events.
+    """
+    shared = float(np.clip(pair.shared_noise, 0, share_of(dose) or 1))
+    return shared if shared < _MOST_SHARED else None
 
 
 def complete_methods(

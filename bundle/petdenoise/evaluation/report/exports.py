@@ -9,7 +9,7 @@ from petdenoise.cohorts.names import dose_in_words
 from petdenoise.evaluation.detection.lesions import Lesion
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.evaluation.results.comparisons import MethodComparison
-from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, CaseResult, Metrics, Result
+from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, PSNR, CaseResult, Metrics, Result
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, position_cells
 from petdenoise.tables import write_table
@@ -82,7 +82,9 @@ def write_doses(cohort: CohortResult, path: Path) -> None:
             row: dict[str, object] = {"dose": dose, "method": name, "cases": len(part.cases)}
             row |= {"tp": counts.tp, "fp": counts.fp, "fn": counts.fn}
             means = {metric: part.mean(name, metric) for metric in ("psnr_loft", "ssim_loft", "nrmse_loft")}
-            means |= {metric: part.mean(name, metric) for metric in CHALLENGE_COLUMNS if cohort.values(name, metric)}
+            means |= {
+                metric: part.mean(name, metric) for metric in (PSNR, *CHALLENGE_COLUMNS) if cohort.values(name, metric)
+            }
             for column, estimate in (means | {"suv_peak_bias_percent": part.bias(name, "peak")}).items():
                 row |= dict(zip((column, f"{column}_low", f"{column}_high"), estimate, strict=True))
             rows.append(row)

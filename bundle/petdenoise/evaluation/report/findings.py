@@ -9,6 +9,7 @@ from petdenoise.denoising.model import Model
 from petdenoise.evaluation.detection.tallies import Counts, patient_rates
 from petdenoise.evaluation.report.tally_tables import lesion_statement
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
+from petdenoise.evaluation.results.per_case import PSNR
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.reporting.page import Statement, interval, number
 from petdenoise.words import plural
@@ -20,7 +21,9 @@ FEW_LESIONS = 30
 
 def statements(cohort: CohortResult, method: str) -> list[Statement]:
     parts = (verdicts, _amyloid, _phantoms, _lesions, _doses, _unseen, _patients, _scale, _uptake, _baselines)
-    return [statement for part in parts for statement in part(cohort, method)]
+    found = [statement for part in parts for statement in part(cohort, method)]
+    failed = any(case.verdicts[method].refused for case in cohort.cases if method in case.verdicts)
+    return list(map(Statement.without_pass, found)) if failed else found
 
 
 def in_words(cohort: CohortResult) -> str:
@@ -39,6 +42,10 @@ def caveats(cohort: CohortResult) -> list[str]:
     texts = ["A program found and graded the lesions, not a physician. It cannot replace a reader study."]
     if cohort.request.lesions is None:
         texts.append("No lesion masks were given, so every focus of the reference counts, normal uptake included.")
+    if cohort.request.low is None:
+        texts.append(
+            "Without the low-dose scans (--low), fidelity cannot rank methods: it rewards the noise they keep."
+        )
     for name, source in cohort.request.methods.items():
         if isinstance(source, Model) and source.bare:
             texts.append(f"{name} is the network alone, without the guard and grain that `petdenoise denoise` adds.")
@@ -66,9 +73,15 @@ def _lesions(cohort: CohortResult, method: str) -> Iterator[Statement]:
 
 def _doses(cohort: CohortResult, method: str) -> Iterator[Statement]:
     for dose, part in cohort.by_dose().items():
-        counts, psnr = part.counts(method), number(part.mean(method, "psnr_loft").value, 1)
+        counts, (title, (psnr,)) = part.counts(method), _psnr(part, method)
         lesions = f"lost {counts.fn} of {plural(counts.tp + counts.fn, 'lesion')} and invented {counts.fp}"
-        yield Statement("note", f"Dose {dose.removeprefix('dose ')}: {lesions}; PSNR is {psnr} dB.")
+        yield Statement("note", f"Dose {dose.removeprefix('dose ')}: {lesions}; {title} is {psnr} dB.")
+
+
+def _psnr(cohort: CohortResult, *names: str) -> tuple[str, list[str]]:
+    """Which PSNR the cohort has, and that of each image."""
+    title, metric = ("independent PSNR", PSNR) if cohort.values(names[0], PSNR) else ("Loft's PSNR", "psnr_loft")
+    return title, [number(cohort.mean(name, metric).value, 1) for name in names]
 
 
 def verdicts(cohort: CohortResult, method: str) -> Iterator[Statement]:
@@ -147,10 +160,11 @@ def _uptake(cohort: CohortResult, method: str) -> Iterator[Statement]:
 
 
 def _baselines(cohort: CohortResult, method: str) -> Iterator[Statement]:
-    psnr = cohort.mean(method, "psnr_loft").value
     if cohort.request.low is None:
-        yield Statement("note", f"PSNR is {number(psnr, 1)} dB.", "A high PSNR does not show that lesions are kept.")
+        title, psnr = _psnr(cohort, method)
+        yield Statement("note", f"{title} is {psnr[0]} dB.", "A high PSNR does not show that lesions are kept.")
         return
+    title, psnr = _psnr(cohort, method, GAUSSIAN, LOW)
     ours, filtered, low = (cohort.counts(name) for name in (method, GAUSSIAN, LOW))
     lost, invented = (
         "more" if count > rival else "fewer" if count < rival else "as many"
@@ -160,8 +174,7 @@ def _baselines(cohort: CohortResult, method: str) -> Iterator[Statement]:
         "caution" if "more" in (lost, invented) else "good" if "fewer" in (lost, invented) else "note",
         f"Against the best Gaussian filter, it loses {lost} lesions and invents {invented}.",
         f"The filter loses {filtered.fn} and invents {filtered.fp}; the low-dose input loses {low.fn} and shows "
-        f"{low.fp} false. PSNR is {number(psnr, 1)} dB, against {number(cohort.mean(GAUSSIAN, 'psnr_loft').value, 1)} "
-        f"for the filter and {number(cohort.mean(LOW, 'psnr_loft').value, 1)} for the input.",
+        f"{low.fp} false. In {title}, it has {psnr[0]} dB, the filter {psnr[1]} and the input {psnr[2]}.",
     )
 
 

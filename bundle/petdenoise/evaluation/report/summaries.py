@@ -14,6 +14,7 @@ from petdenoise.evaluation.detection.tallies import counts_by_case
 from petdenoise.evaluation.report.tally_tables import COUNT_COLUMNS, count_cells, status_table
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE
 from petdenoise.evaluation.results.comparisons import ALL_DOSES, MethodComparison
+from petdenoise.evaluation.results.per_case import PSNR
 from petdenoise.evaluation.results.pooled import SIZE_GROUPS_MM, CohortResult
 from petdenoise.measures.statistics import NAN, Estimate, bootstrap, limits_of_agreement, mann_whitney
 from petdenoise.reporting.page import Table, interval, number
@@ -29,6 +30,9 @@ FALSE_PER_SCAN = (1, 4)
 
 # A metric's heading and decimals.
 Columns = Mapping[str, tuple[str, int | None]]
+_INDEPENDENT: Columns = {PSNR: ("Independent PSNR (dB)", 2)}
+_BY_DOSE: Columns = {**_INDEPENDENT, "mean_bias_percent": ("Change in mean (%)", 1)}
+_SHARED = "These measures favour an image that keeps the noise which the reference shares with the low dose."
 _LOFT: Columns = {
     "psnr_loft": ("PSNR (dB)", 1),
     "ssim_loft": ("SSIM", 3),
@@ -55,8 +59,7 @@ _COMPARED: Columns = {
     "sensitivity_percent": ("Sensitivity (points)", 0),
     "invented_per_scan": ("Invented per scan", 1),
     "suv_peak_bias_percent": ("SUVpeak (points)", 1),
-    "psnr_loft": ("PSNR (dB)", 2),
-    "ssim_loft": ("SSIM", 3),
+    **_INDEPENDENT,
 }
 _REGION: Columns = {
     "psnr_loft": ("PSNR (dB)", 1),
@@ -83,11 +86,11 @@ def by_dose(cohort: CohortResult) -> Iterator[Table]:
         means = [
             [
                 *(dose, name, len(part.cases), interval(part.bias(name, "peak"), 1, True)),
-                *(interval(part.mean(name, metric), digits) for metric, (_, digits) in _REGION.items()),
+                *(interval(part.mean(name, metric), digits) for metric, (_, digits) in _BY_DOSE.items()),
             ]
             for dose, name, part in parts
         ]
-        columns = ["Dose", "Image", "Cases", "Change in SUVpeak (%)", *(heading for heading, _ in _REGION.values())]
+        columns = ["Dose", "Image", "Cases", "Change in SUVpeak (%)", *(heading for heading, _ in _BY_DOSE.values())]
         yield Table("Uptake and fidelity at each dose", columns, means, "In 3D, within the body.")
 
 
@@ -195,12 +198,17 @@ def fidelity(cohort: CohortResult) -> Iterator[Table]:
     note = f"In 3D, within the body ({body}), in {cohort.units}. The peak is the reference's maximum."
     if cohort.request.low:
         width = number(np.median(cohort.values(GAUSSIAN, "gaussian_fwhm_mm")), 1)
-        note += f" The Gaussian filter is each case's best for this PSNR; its median FWHM is {width} mm."
-    yield from _means(cohort, "Fidelity, in Loft's convention", _LOFT, note)
+        how = (
+            "Against the reference without the low dose's own events, so images rank as they do against the truth. "
+            "That target is noisy, which makes every value lower and every difference smaller. "
+            f"The Gaussian filter is each case's best for this PSNR; its median FWHM is {width} mm."
+        )
+        yield from _means(cohort, "Fidelity, for ranking", _INDEPENDENT, how)
+    yield from _means(cohort, "Fidelity, in Loft's convention", _LOFT, f"{note} {_SHARED}")
     note = (
         "Slice by slice, each volume over its own mean. FBM and EBM measure sharpness: nearest the reference is best."
     )
-    yield from _means(cohort, "Fidelity, in Ouyang's convention", _OUYANG, note)
+    yield from _means(cohort, "Fidelity, in Ouyang's convention", _OUYANG, f"{note} {_SHARED}")
     yield from _challenge(cohort, "The Ultra-low Dose PET challenge's measures")
     for dose, part in cohort.by_dose().items():
         yield from _challenge(part, f"The challenge's measures at {dose}")
@@ -211,7 +219,7 @@ def _challenge(cohort: CohortResult, title: str) -> Iterator[Table]:
     note = "Over the whole field of view, air included."
     if "tlm_error_udpet" in columns:
         note += " The errors are absolute, and averaged over the regions. TLM is total lesion metabolism."
-    yield from _means(cohort, title, columns, note)
+    yield from _means(cohort, title, columns, f"{note} {_SHARED}")
 
 
 def by_region(cohort: CohortResult) -> Iterator[Table]:
@@ -228,7 +236,10 @@ def by_region(cohort: CohortResult) -> Iterator[Table]:
     if rows:
         columns = ["Region", "Image", *(heading for heading, _ in _REGION.values())]
         yield Table(
-            "Fidelity by region", columns, rows, "Means over cases, in 3D. PSNR's peak is the region's maximum."
+            "Fidelity by region, in Loft's convention",
+            columns,
+            rows,
+            "Means over cases, in 3D. PSNR's peak is the region's maximum.",
         )
 
 

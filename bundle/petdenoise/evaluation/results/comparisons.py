@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import combinations, product
 
 from petdenoise.evaluation.request import GAUSSIAN, LOW, group_runs
-from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, LESION_MEASURES
+from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, LESION_MEASURES, PSNR
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pooling import Difference, pooled_difference
 
 ALL_DOSES = "all"
 MEASURES = (
     *LESION_MEASURES,
+    PSNR,
     *("psnr_loft", "ssim_loft", "nrmse_loft", "psnr_ouyang", "ssim_ouyang", "rmse_ouyang"),
     *CHALLENGE_COLUMNS,
     *("liver_noise_percent", "suvr", "suvr_slice_error"),
@@ -39,7 +40,7 @@ def compare_methods(cohort: CohortResult, measures: Sequence[str] = MEASURES) ->
     """Over all cases, and then at each dose. Empty for one method without baselines.
 
     Examples:
-        >>> compare_methods(evaluate(request, "results"))[0].differences["psnr_loft"].estimate
+        >>> compare_methods(evaluate(request, "results"))[0].differences["psnr_independent"].estimate
         Estimate(value=0.41, low=0.12, high=0.70)
     """
     methods = list(group_runs(cohort.request.methods).items())

@@ -17,7 +17,7 @@ from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics import amyloid
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
-from petdenoise.evaluation.metrics.fidelity import slice_metrics, ssim_map, volume_metrics
+from petdenoise.evaluation.metrics.fidelity import psnr, slice_metrics, ssim_map, volume_metrics
 from petdenoise.evaluation.nema import Quality, find_phantom, measure_phantom, require_ratio
 from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
 from petdenoise.measures.brain import Brain, vote
@@ -29,6 +29,8 @@ from petdenoise.scans.protocol import protocol_of
 from petdenoise.threads import in_threads
 
 Metrics = dict[str, float]
+PSNR = "psnr_independent"
+"""The measure of fidelity that methods are ranked by. The others reward the noise that the reference shares."""
 CHALLENGE_COLUMNS = tuple(
     f"{name}_udpet" for name in ("nrmse", "psnr", "ssim", "suv_mean_error", "suv_max_error", "tlm_error")
 )
@@ -128,6 +130,7 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
             _measure_amyloid(case, request.amyloid_cutoff, results)
     if case.gaussian_mm is not None:
         results[GAUSSIAN].metrics["gaussian_fwhm_mm"] = case.gaussian_mm
+        _measure_independent(case, results)
     traits = _traits(case, results[REFERENCE])
     return CaseResult.of(
         case.files, case.units, results, case.verdicts, notes=case.notes, tissue=scorer.tissue, traits=traits
@@ -171,6 +174,14 @@ def _measure_fidelity(case: Case, results: dict[str, Result]) -> None:
         )
         for region, box, mask in regions:
             result.regions[region] = named(volume_metrics(reference[box], test[box], mask, similarity[box]), "loft")
+
+
+def _measure_independent(case: Case, results: dict[str, Result]) -> None:
+    """The target's noise adds the same to every image's squared error, so they rank as they do against the truth."""
+    peak, target = float(case.images[REFERENCE][case.body].max()), case.independent
+    results[REFERENCE].metrics["shared_noise"] = NAN if case.shared_noise is None else case.shared_noise
+    for name in results.keys() - {REFERENCE}:
+        results[name].metrics[PSNR] = NAN if target is None else psnr(target, case.images[name], case.body, peak)
 
 
 def _measure_challenge(case: Case, results: dict[str, Result]) -> None:

@@ -48,7 +48,7 @@ class Cases(Sequence[CaseFiles]):
         return f"{len(self)} cases"
 
 
-def denoise_held_out(*, cohort: Cohort | None, run_dir: Path, folder: Path | str, bare: bool = False) -> None:
+def denoise_held_out(*, cohort: Cohort | None, run_dir: Path, folder: Path | str, bare: bool = True) -> None:
     """Denoise each held-out case with the run's model, in the format of its low-dose scan.
 
     The denoiser's checks do not apply: a poor result is one that an evaluation has to see. A low dose that
@@ -61,7 +61,8 @@ def denoise_held_out(*, cohort: Cohort | None, run_dir: Path, folder: Path | str
         return
     model, folder = load_model(run_dir, bare=bare), Path(folder)
     run = "a run" if cohort.fold is None else f"fold {cohort.fold}"
-    details = f"Denoised for evaluation by the model of {run} (SHA-256 {model.sha256[:16]}). Not checked."
+    method = "bare network" if bare else "model"
+    details = f"Denoised for evaluation by the {method} of {run} (SHA-256 {model.sha256[:16]}). Not checked."
     for sample in cohort.held_out():
         images = sample.case.images
         name = sample.case.name + image_suffix(images.get("low", images["full"]).place)
