@@ -37,3 +37,32 @@ def test_a_dose_has_one_name(text):
 @pytest.mark.parametrize("text", ["", "0", "inf", "250", "250 MBq", "100%"])
 def test_what_is_no_low_dose(text):
     assert read_dose(text) is None
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "p02_visit1",
+        "P02 Visit 2",
+        "p02visit3",
+        "visit1/p02",
+        "p02_baseline",
+        "p02_follow-up2",
+        "p02_ses-2",
+        "p02_scan2",
+        "p02_v1",
+        "p02_post",
+        "p02_week12_25pct",
+        "p02_2024-03-05",
+        "low/p02_20240305_tp1",
+    ],
+)
+def test_a_visit_is_no_patient(path):
+    assert Name.of(path.split("/")).patient == "p02"
+
+
+@pytest.mark.parametrize(
+    "name", ["scan1", "study_02", "site_scan_1", "davis1", "holiday2", "20240305", "anon_20240305", "v2"]
+)
+def test_a_number_that_may_be_the_patient_s_stays(name):
+    assert Name.of([name]).patient == name

@@ -14,11 +14,12 @@ from petdenoise.qualification.examinations import find_examinations
     ("ids", "expected"),
     [
         ({"p1/first": None, "p1/second": None, "p2/first": None}, [1, 1, 2]),
+        ({"p02_visit1": None, "p02_visit2": None, "p03_visit1": None}, [1, 1, 2]),
         ({"a": "X", "b": "Y", "c": "X"}, [1, 2, 1]),
         ({"p1/first": "X", "p1/second": "Y", "p2/first": "Z"}, [1, 1, 2]),
         ({"export/a": "X", "export/b": "Y", "export/c": "Z"}, [1, 2, 3]),
     ],
-    ids=["by folder", "by ID", "by folder though the IDs differ", "one folder for all"],
+    ids=["by folder", "visits", "by ID", "by folder though the IDs differ", "one folder for all"],
 )
 def test_one_rule_for_the_same_patient(ids, expected, tmp_path):
     for seed, (name, patient) in enumerate(ids.items()):

@@ -129,7 +129,7 @@ def require_same_patient(scan: NamedScan, partner: NamedScan) -> None:
 
 
 def _same_patient(one: Name, other: Name) -> bool:
-    short, long = sorted((f"{one.patient}_", f"{other.patient}_"), key=len)
+    short, long = sorted((f"{one.owner}_", f"{other.owner}_"), key=len)
     return long.startswith(short)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -43,6 +43,14 @@ _DOSE = whole_word(
     rf"|(?P<share>{'|'.join(_SHARES)})(?:[\s_-]?dose)?|dose(?P<number>\d+)|ld|(?P<full>fd|normal[\s_-]?dose)"
 )
 _DURATION = whole_word(r"(\d+(?:\.\d+)?)[\s_-]?(s|sec|seconds|min|minutes)")
+_VISIT = re.compile(
+    r"(?<![^\W\d_])(?:(?:visit|vis|session|ses|timepoint|time_point|tp|cycle|day|week|month|year)_?\d+|visit_?[a-z]"
+    r"|baseline|follow_?up(?:_?\d+)?|interim|retest|(?:pre|post)_?(?:treatment|therapy|op))(?![^\W_])"
+)
+# These may number the patients too, so they mean a visit only after another number.
+_LIKELY_VISIT = re.compile(
+    r"(?<=\d)_(?:(?:scan|study|exam|pet|v|t|fu)_?\d{1,2}|bl|fu|pre|post|test|(?:19|20)\d\d_?[01]\d_?[0-3]\d)(?![^\W_])"
+)
 _NUMBERED_RECONSTRUCTION = whole_word(r"((?:rec|acq)-[a-z]+)(100|\d\d?)")
 # The Ultra-low Dose PET challenge packs several patients into one folder, and names a series after its matrix.
 _CHALLENGE_BATCH = re.compile(r"subject_\d+-\d+|part\d+|uexplorer|siemens ?vision ?quadra", re.IGNORECASE)
@@ -100,9 +108,17 @@ class Name:
 
     @property
     def patient(self) -> str:
+        """As `owner`, without words for a visit, as in `p02_visit1` or `baseline/p02`."""
+        return self._first_name(lambda name: normalise(_LIKELY_VISIT.sub("", normalise(_VISIT.sub("", name)))))
+
+    @property
+    def owner(self) -> str:
         """A BIDS subject, or else the first part of the path that names more than a split or a duration."""
+        return self._first_name(str)
+
+    def _first_name(self, shortened: Callable[[str], str]) -> str:
         subject = re.search(r"\bsub-[^\W_]+", "/".join(self.parts))
-        names = (without_duration(part) for part in self.parts if part.lower() not in SPLITS)
+        names = (shortened(without_duration(part)) for part in self.parts if part.lower() not in SPLITS)
         own = next(filter(None, names), self.parts[-1])
         return normalise(subject[0] if subject else own)
 
