@@ -35,9 +35,9 @@ def taking(kind):
     return replace(model.IDENTITY, description=description, predict=lambda tile, _: tile[0] + 0.01 * (tile[1] < 0))
 
 
-def whose(result):
-    """The number of the image that a result was made with."""
-    return int(read_scan(result).voxels.mean(axis=(1, 2)).argmax())
+def whose(result, first=0):
+    """The number of the image that a result was made with. Slices before `first` lie beyond that image."""
+    return first + int(read_scan(result).voxels[first:].mean(axis=(1, 2)).argmax())
 
 
 def cohort(folder, pets, images):
@@ -135,7 +135,7 @@ def test_a_changed_ct_is_not_already_done(voxels, shift, pairs, capsys):
     save(pairs / "ct" / "p2.nii", voxels, AFFINE @ (np.eye(4) + shift * np.eye(4, k=3)))
     assert main(command) == 0
     assert "1 denoised, 1 already done" in capsys.readouterr().out
-    assert whose("out/p2.nii") == 5
+    assert whose("out/p2.nii", first=shift) == 5
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,9 @@ from petdenoise.denoising.record import (
 )
 from petdenoise.denoising.volume import denoise_volume, require_extras, require_settings
 from petdenoise.errors import InputError
-from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, resample, suv_factor
+from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, suv_factor
 from petdenoise.scans.dicom.identity import identified
+from petdenoise.scans.geometry.resampling import anatomy_on_grid, empty_value
 from petdenoise.scans.large import copy_of
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location, notes_on
@@ -140,9 +141,9 @@ def further_channels(scan: Scan, model: Model, extras: Mapping[str, Scan]) -> li
     """The model's further channels, in its order and on the scan's grid."""
     require_extras(model, extras)
     wanted = model.description.channels[1:]
-    channels = [np.nan_to_num(resample(extras[name], scan).voxels) for name in wanted]
+    channels = [anatomy_on_grid(name, extras[name], scan) for name in wanted]
     for name, channel in zip(wanted, channels, strict=True):
-        if channel.ndim != 3 or not channel.any():
+        if channel.ndim != 3 or (channel == empty_value(name)).all():
             cause = "is not one volume that overlaps the PET"
             raise InputError(location(extras[name]), cause, "Register it to the PET first")
     return channels

@@ -19,8 +19,9 @@ from petdenoise.denoising.volume import denoise_volume
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import positive_mean
 from petdenoise.measures.pairs import NoisyPair, grain_mm
-from petdenoise.scans import Scan, read_labels, read_scan, resample
+from petdenoise.scans import Scan, read_labels, read_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
+from petdenoise.scans.geometry.resampling import anatomy_on_grid
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.simulation.lower_dose import with_lower_dose
@@ -32,7 +33,7 @@ _DETECTOR_MM = 5.0
 """A scanner's usual blur. With the blur that its noise shows, it is how sharp an inserted lesion may be."""
 _COARSEST_MM = 15.0
 """No scanner is more blurred. A pair that seems so differs by more than noise."""
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 """Raise this when the same files come to give other tensors."""
 _shipped_model = cache(load_model)
 
@@ -143,7 +144,7 @@ class Sample:
         return np.asarray(measure.label(read_labels(self.case.images["lesions"], onto)), np.int16)
 
     def _on_grid(self, kind: str, onto: Scan) -> Volume:
-        return np.nan_to_num(resample(read_scan(self.case.images[kind]), onto).voxels)
+        return anatomy_on_grid(kind, read_scan(self.case.images[kind]), onto)
 
     def _lower_dose(self, full: Scan) -> Scan:
         if self.dose is None or self.dose == 1:

@@ -18,10 +18,10 @@ from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.measures.roi import Labels, Mask, body_mask, bounding_box
-from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan, resample
+from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan
 from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.geometry.resampling import require_same_grid
+from petdenoise.scans.geometry.resampling import anatomy_on_grid, require_same_grid
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.training.data.independent import other_events
@@ -184,8 +184,7 @@ def read_map(case: CaseFiles, kind: str, grid: Scan) -> Labels | None:
 
 def _read_ct(files: ScanFiles, grid: Scan) -> Mask:
     ct = read_scan(files, pet_only=False)
-    # Resampling fills what the CT does not cover with 0, which must count as air.
-    inside = resample(ct.with_voxels(ct.voxels - BODY_HU), grid).voxels > 0
+    inside = anatomy_on_grid("ct", ct, grid) > BODY_HU
     if np.nanmin(ct.voxels) > BODY_HU or not inside.any():
         raise InputError(files.path, "is not a CT of this scan in Hounsfield units", "Give the matching CT, or none")
     return inside

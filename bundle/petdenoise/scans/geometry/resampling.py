@@ -10,7 +10,9 @@ from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.geometry.interpolation import interpolate
 from petdenoise.scans.geometry.orientation import axial_geometry
 from petdenoise.scans.inventory import ScanFiles
-from petdenoise.scans.scan import Affine, Scan
+from petdenoise.scans.scan import Affine, Scan, Volume
+
+AIR_HU = -1000.0
 
 
 def same_grid(one: Scan, other: Scan) -> bool:
@@ -58,3 +60,16 @@ def resample(scan: Scan, onto: Scan, *, interpolation: Literal["linear", "neares
     for frame, result in zip(scan.frames, frames, strict=True):
         result[:] = interpolate(np.asarray(frame, np.float32), to_source, shape, linear=interpolation == "linear")
     return Scan(frames.reshape(*scan.voxels.shape[:-3], *shape), onto.affine, scan.units, derivation=scan.derivation)
+
+
+def empty_value(kind: str) -> float:
+    """What an image of this kind, such as `ct` or `t1`, shows where there is nothing. In CT, 0 would be water."""
+    return AIR_HU if kind == "ct" else 0.0
+
+
+def anatomy_on_grid(kind: str, image: Scan, onto: Scan) -> Volume:
+    """A CT or MR image at the voxels of `onto`. It is empty wherever it has no value."""
+    empty = empty_value(kind)
+    if same_grid(image, onto):
+        return np.nan_to_num(image.voxels, nan=empty)
+    return np.asarray(np.nan_to_num(resample(image.with_voxels(image.voxels - empty), onto).voxels) + empty)
