@@ -303,8 +303,10 @@ initialize:
   - $monai.utils.set_determinism(@seed)
 training:
   - _target_: petdenoise.try_network
+  - {_target_: petdenoise.require_unseen, cases: "@site_cases", started_from: "@finetune", held_out: false}
   - "@run_dir"
   - $@cohort and @cohort.record(@run_dir)
+  - {_target_: petdenoise.record_patients, cohort: "@cohort", run_dir: "@run_dir", started_from: "@finetune"}
   - $@train#trainer.run()
   - "@export"
   - "@held_out"
@@ -312,6 +314,7 @@ training:
   - "@card"
 cross_validation:
   - _target_: petdenoise.try_network
+  - {_target_: petdenoise.require_unseen, cases: "@site_cases", started_from: "@finetune", held_out: true}
   - _target_: petdenoise.cross_validate
     cases: "@cases"
     folds: "@folds"

@@ -40,7 +40,7 @@ _NAMES_IN = {
     "training.patches": "RandomPatch",
     "training.run.classifier": "classifier_for load_classifier save_classifier write_votes",
     "training.run.folder": "close_run open_run",
-    "training.run.folds": "cross_validate denoise_held_out",
+    "training.run.folds": "cross_validate denoise_held_out record_patients require_unseen",
     "training.run.generators": "as_generator try_network",
     "training.run.settings": "check_settings declaration one_of require_cohort",
     "training.saving.export": "measure_domain replace_model start_from",

@@ -30,7 +30,7 @@ def find_paired_cases(
     """
     if not source.exists():
         raise InputError(source, "does not exist", "Give a folder of scans, a CSV table or a JSON list")
-    listed = next((path for path in (source / "cohort.csv", source / "dataset.json") if path.is_file()), source)
+    listed = _list_in(source) or source
     cases = list(_pair_by_name(source, problems, frames)) if listed.is_dir() else listed_cases(listed, problems)
     # A scan with one low dose keeps its own name.
     uses = Counter(case.scan for case in cases)
@@ -39,6 +39,25 @@ def find_paired_cases(
     if (source / "split.csv").is_file() and not problems:
         return with_listed_split(cases, source / "split.csv")
     return cases
+
+
+def with_split_of(cases: Sequence[CaseFiles], folder: Path) -> list[CaseFiles]:
+    """Cases that were paired by their folders, with the patients and the split that training would read in `folder`."""
+    if listed := _list_in(folder):
+        problems: list[InputError] = []
+        rows = {row.full.source.fingerprint: row for row in listed_cases(listed, problems)}
+        if problems:
+            raise problems[0]
+        cases = [
+            replace(case, split=row.split, identifiers=row.identifiers, listed_patient=row.listed_patient)
+            for case in cases
+            for row in [rows.get(case.full.source.fingerprint, case)]
+        ]
+    return with_listed_split(cases, folder / "split.csv") if (folder / "split.csv").is_file() else list(cases)
+
+
+def _list_in(folder: Path) -> Path | None:
+    return next((path for path in (folder / "cohort.csv", folder / "dataset.json") if path.is_file()), None)
 
 
 def _pair_by_name(folder: Path, problems: list[InputError], frames: Sequence[int] | None) -> Iterator[CaseFiles]:

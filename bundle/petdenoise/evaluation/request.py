@@ -3,13 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from petdenoise.cohorts.anatomy import Anatomy
 from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.folders import Listing, pair_folders
+from petdenoise.cohorts.names import TEST
+from petdenoise.cohorts.seen import SeenPatients
+from petdenoise.cohorts.sources import with_split_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
@@ -20,6 +23,7 @@ from petdenoise.scans.geometry.resampling import require_same_grid
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.scan import Affine
 from petdenoise.simulation.freesurfer import FREESURFER_NAMES
+from petdenoise.training.split import fixed_by_patient
 
 REFERENCE, LOW, GAUSSIAN = "Reference", "Low dose", "Best Gaussian"
 
@@ -50,6 +54,7 @@ class Request:
         nema_ratio: The filling ratio of a NEMA phantom's spheres to its background, if known.
         match_scale: Scale each image to the reference's mean, for images in arbitrary units.
         subset: Leave out the references that no method has a result for, such as those that were trained on.
+        cohort: The folder that training takes. If it fixes a test split, the other patients are left out.
     """
 
     reference: Path
@@ -64,6 +69,7 @@ class Request:
     nema_ratio: float | None = None
     match_scale: bool = False
     subset: bool = False
+    cohort: Path | None = None
 
     def __post_init__(self) -> None:
         if taken := {REFERENCE, LOW, GAUSSIAN} & set(self.methods):
@@ -121,7 +127,21 @@ def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
     methods = {name: Listing.beside(references, at) for name, at in request.methods.items() if isinstance(at, Path)}
-    return with_numbers(paired_cases(request, references, low, methods, require))
+    cases = paired_cases(request, references, low, methods, require)
+    if request.cohort:
+        cases = with_split_of(cases, request.cohort)
+    if request.cohort and any(case.split == TEST for case in cases):
+        splits = zip(cases, fixed_by_patient(cases, "split"), strict=True)
+        cases = [replace(case, split=TEST) for case, split in splits if split == TEST]
+    require_unseen_by_models(request, cases)
+    return with_numbers(cases)
+
+
+def require_unseen_by_models(request: Request, cases: Sequence[CaseFiles]) -> None:
+    for name, method in request.methods.items():
+        if isinstance(method, Model):
+            remedy = f"Try {name} on other patients, or evaluate its run's held_out or out_of_fold"
+            SeenPatients.by_model(method.folder).require_none(cases, cases, remedy)
 
 
 def paired_cases(

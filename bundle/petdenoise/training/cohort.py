@@ -9,6 +9,7 @@ import ignite.distributed as idist
 
 from petdenoise.cohorts.case import CaseFiles, group_by_patient, numbered
 from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION, dose_in_words
+from petdenoise.cohorts.seen import SPLIT
 from petdenoise.errors import InputError
 from petdenoise.tables import read_table, write_table
 from petdenoise.training.data.datasets import CachedScans
@@ -16,8 +17,6 @@ from petdenoise.training.engine.handlers import CHECKPOINT
 from petdenoise.training.loading import Sample
 from petdenoise.training.objective import Objective
 from petdenoise.training.split import HELD_OUT, assign_roles
-
-SPLIT = "split.csv"
 
 logger = logging.getLogger(__name__)
 

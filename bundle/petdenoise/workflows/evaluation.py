@@ -71,6 +71,7 @@ class Trial:
             extras={kind: present[kind] for kind in further},
             amyloid_cutoff=self.amyloid_cutoff,
             nema_ratio=self.nema_ratio,
+            cohort=root,
         )
 
     def _runs(self) -> dict[str, Path | Model]:

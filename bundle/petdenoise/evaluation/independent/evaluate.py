@@ -15,7 +15,7 @@ from petdenoise.evaluation.independent.report import write_report
 from petdenoise.evaluation.independent.scores import Judge
 from petdenoise.evaluation.inputs.case import complete_methods, read_images, read_map
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of
+from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of, require_unseen_by_models
 from petdenoise.evaluation.results.per_case import CaseResult, Result
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pairs import NoisyPair
@@ -44,10 +44,11 @@ def evaluate_independent(request: Request, out: Path | str, *, frames: Sequence[
         if value is not None:
             raise InputError(option, "needs a full-dose reference", "Leave out it or --independent")
     with staged(Path(out)) as folder:
-        cases = tqdm(find_independent_cases(request, frames), unit="case", disable=None, leave=False)
+        cases = find_independent_cases(request, frames)
+        require_unseen_by_models(request, cases)
         # The inputs are always known, so they are compared with each method.
         cohort = CohortResult(replace(request, low=request.low or request.reference))
-        cohort.cases += (_score(files, request) for files in cases)
+        cohort.cases += (_score(files, request) for files in tqdm(cases, unit="case", disable=None, leave=False))
         folder.mkdir()
         write_report(cohort, folder)
     return cohort

@@ -6,7 +6,7 @@ import numpy as np
 from skimage.measure import label
 
 from petdenoise.cohorts.case import CaseFiles
-from petdenoise.cohorts.names import share_of
+from petdenoise.cohorts.names import TEST, share_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner, Verdict, judge
 from petdenoise.errors import InputError
@@ -69,6 +69,8 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     verdicts = complete_methods(whole, grid.affine, request, files) if request.low else {}
     if request.low and relative_noise(whole[LOW], grid.affine) < 0.9 * relative_noise(grid.voxels, grid.affine):
         notes.append("The reference is noisier than the low dose. Check that they are not swapped.")
+    if request.cohort and files.split == TEST:
+        notes.append("In the cohort's test split. Its other patients are left out.")
     lesions, regions = (read_map(files, kind, grid) for kind in ("lesions", "regions"))
     inside_ct = _read_ct(files.images["ct"], grid) if request.ct else None
     box = enclosing(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from petdenoise import __version__
 from petdenoise.cohorts.case import CaseFiles
+from petdenoise.cohorts.seen import SeenPatients
 from petdenoise.denoising.record import Record
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
@@ -69,6 +70,8 @@ def qualify_patients(
         routine: The site's time and activity at full dose, in place of what the headers say.
     """
     examinations = find_examinations(scans, doses)
+    remedy = "Qualify the model on other patients"
+    SeenPatients.by_model(plan.runner.model.folder).require_none(examinations, examinations, remedy)
     wanted = _doses_of(examinations, doses)
     given = {name: value for name, value in (routine or Protocol())._asdict().items() if value}
     with reserved(out):

@@ -8,7 +8,9 @@ from pathlib import Path
 import ignite.distributed as idist
 
 from petdenoise.cohorts.case import CaseFiles
-from petdenoise.denoising.model import load_model
+from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION
+from petdenoise.cohorts.seen import SeenPatients
+from petdenoise.denoising.model import load_model, model_folder
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, write_scan
@@ -16,8 +18,40 @@ from petdenoise.scans.formats.names import image_suffix
 from petdenoise.training.cohort import Cohort
 from petdenoise.training.run.folder import discard
 from petdenoise.training.run.settings import run_config, running_config
+from petdenoise.training.split import fixed_by_patient
+
+_START_AFRESH = "Start from a model that has not seen them, or hold out other patients"
 
 logger = logging.getLogger(__name__)
+
+
+def require_unseen(
+    *, cases: Sequence[CaseFiles] | None, started_from: Path | str | bool | None, held_out: bool
+) -> None:
+    """Refuse to test on patients that the model to be fine-tuned has seen.
+
+    Args:
+        held_out: Whether every patient in a fold is tested, and not only those of the test split.
+    """
+    if cases:
+        roles = (TEST, TRAINING, None) if held_out else (TEST,)
+        tested = (case for case, split in zip(cases, fixed_by_patient(cases, "split"), strict=True) if split in roles)
+        _seen_by(started_from).require_none(cases, tested, _START_AFRESH)
+
+
+def record_patients(*, cohort: Cohort | None, run_dir: Path, started_from: Path | str | bool | None) -> None:
+    """Write down whom the run and its parents have seen. None of them may be held out."""
+    seen = _seen_by(started_from)
+    if cohort:
+        seen.require_none(cohort.cases, (sample.case for sample in cohort.held_out()), _START_AFRESH)
+        roles = zip(cohort.cases, cohort.roles, strict=True)
+        seen = seen.with_cases(case for case, role in roles if role in (TRAINING, VALIDATION))
+    if idist.get_rank() == 0 and seen.hashes:
+        seen.save(run_dir)
+
+
+def _seen_by(model: Path | str | bool | None) -> SeenPatients:
+    return SeenPatients.by_model(model_folder(str(model)) if model and model is not True else None)
 
 
 def cross_validate(*, cases: Sequence[CaseFiles] | None, folds: int, run_dir: Path, cache_dir: Path | str) -> None:
