@@ -10,7 +10,9 @@ import pytest
 from evaluation.scenes import AFFINE, SPACING, organs, rows, save, save_dicom, sphere, torso, with_noise
 from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY
+from petdenoise.denoising.runner import Runner, Verdict
 from petdenoise.errors import InputError
+from petdenoise.qualification import images as image_sources
 from petdenoise.qualification.examinations import find_examinations
 from petdenoise.qualification.images import Images
 from petdenoise.qualification.patients import run, store
@@ -196,7 +198,7 @@ def measured_with(change):
     trial = LesionTrial(
         full, SPACING, Landmarks(full, SPACING), 8, LesionKind(diameter_mm=(10, 12), contrast=(5, 6)), 0
     )
-    return trial.measure(full, lambda low: (change(low.voxels, full), "")).scores
+    return trial.measure(full, lambda low: (change(low.voxels, full), Verdict())).scores
 
 
 def test_erasing_and_inventing_are_both_seen():
@@ -206,3 +208,41 @@ def test_erasing_and_inventing_are_both_seen():
     assert sum(scores[DENOISED].found) == 0
     scores = measured_with(lambda voxels, _: voxels + 6 * blur(sphere((45, 80, 68), 12).astype("f"), SPACING, 5))
     assert np.multiply(scores[DENOISED].false_foci, SPACING) == pytest.approx(np.array([(45, 80, 68)]), abs=3)
+
+
+def test_a_scan_whose_noise_cannot_be_inserted_is_named_and_in_no_arm(tmp_path, monkeypatch, capsys):
+    def checked(voxels, spacing, doses, rng):
+        if voxels.max() > 100:
+            raise InputError("the scan", "got too much noise", "Leave it out")
+        return [with_noise(voxels, spacing, NOISE).clip(0) for _ in doses]
+
+    monkeypatch.setattr(image_sources, "sweep_doses", checked)
+    save(tmp_path / "scans" / "bad.nii", 1000 * scan(0))
+    assert qualify(tmp_path / "scans", tmp_path / "out", "--doses", "50%") == 1
+    assert "bad.nii: got too much noise" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+    save(tmp_path / "scans" / "good.nii", scan(1))
+    assert qualify(tmp_path / "scans", tmp_path / "out", "--doses", "50%") == 0
+    assert "Scan 1 is left out of every figure" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert {row["patients"] for row in rows(tmp_path / "out" / "doses.csv")} == {"1"}
+    (row,) = (row for row in rows(tmp_path / "out" / "scans.csv") if row["name"] == "bad")
+    assert (row["image"], row["failure"]) == ("", "left out, as the scan got too much noise")
+
+
+@pytest.mark.parametrize("good", [0, 1])
+def test_a_refused_result_is_a_failure_and_lends_no_figures(good, tmp_path, monkeypatch):
+    def halved(_, low):
+        return (low.voxels, Verdict(refused="failed")) if low.voxels.max() > 100 else (low.voxels / 2, Verdict())
+
+    monkeypatch.setattr(Runner, "__call__", halved)
+    for number, gain in enumerate([1000] + [1] * good):
+        save(tmp_path / "scans" / f"p{number}_full.nii", gain * scan(number))
+        save(tmp_path / "scans" / f"p{number}_50pct.nii", gain * scan(number, 0.5))
+    assert qualify(tmp_path / "scans", tmp_path / "out") == 0
+    ours = {row["measure"]: row for row in rows(tmp_path / "out" / "doses.csv") if row["image"] == DENOISED}
+    assert float(ours["liver_bias_percent"]["value"] or "nan") == pytest.approx(
+        -50 if good else np.nan, abs=2, nan_ok=True
+    )
+    assert [ours["results_refused_or_marked"][column] for column in ("value", "verdict")] == ["1", "misses"]
+    row = rows(tmp_path / "out" / "scans.csv")[0]
+    assert (row["image"], row["found"], row["failure"]) == (DENOISED, "", "the scan failed")

@@ -33,6 +33,10 @@ class Source(StrEnum):
     HALVES = "two halves"
 
 
+class NoiseInsertionError(InputError):
+    """No true lower dose can be made of this scan."""
+
+
 def source_of(examination: CaseFiles) -> Source:
     if examination.part:
         return Source.HALVES
@@ -81,7 +85,7 @@ def with_inserted_noise(
         for start in range(0, len(doses), _DOSES_AT_ONCE):
             yield from sweep_doses(full, spacing, doses[start : start + _DOSES_AT_ONCE], np.random.default_rng(seed))
     except InputError as error:
-        raise InputError(files.path, error.cause, error.remedy) from error
+        raise NoiseInsertionError(files.path, error.cause, error.remedy) from error
 
 
 def require_noisier(files: ScanFiles, low: Volume, full: Volume, spacing: Spacing, dose: float) -> None:

@@ -58,7 +58,7 @@ class Step:
     """One image at one dose.
 
     Attributes:
-        failures: By scan number, why the denoiser's result would be refused or marked.
+        failures: By scan number, why the denoiser's result would be refused or marked. A refused one is in no check.
         enough: Whether as many patients have this dose as the limits ask for.
     """
 
@@ -91,6 +91,14 @@ class Answer(NamedTuple):
     stop: Step | None = None
 
 
+class LeftOut(NamedTuple):
+    """A scan that is in no figure, as its noise could not be inserted."""
+
+    number: int
+    name: str
+    cause: str
+
+
 class Sweep:
     """Some patients' results against the limits.
 
@@ -99,8 +107,8 @@ class Sweep:
         found: How many of the `inserted` lesions full dose shows.
     """
 
-    def __init__(self, results: Sequence[MeasuredScan], limits: Limits) -> None:
-        self.results, self.limits = results, limits
+    def __init__(self, results: Sequence[MeasuredScan], limits: Limits, left_out: Sequence[LeftOut] = ()) -> None:
+        self.results, self.limits, self.left_out = results, limits, left_out
         self.patients = len({result.patient for result in results})
         found = [each for result in results for each in result.any_dose.scores[FULL].found]
         self.inserted, self.found = len(found), sum(found)
@@ -140,6 +148,7 @@ class Sweep:
     def _step(self, dose: float, image: str) -> Step:
         results = [result for result in self.results if dose in result.doses]
         patients = len({result.patient for result in results})
-        checks = [Check(each, each.estimate(results, dose, image), each.allowed(self.limits)) for each in MEASURES]
+        passed = [result for result in results if result.doses[dose].has(image)]
+        checks = [Check(each, each.estimate(passed, dose, image), each.allowed(self.limits)) for each in MEASURES]
         failures = {each.number: why for each in results if image == DENOISED and (why := each.doses[dose].failure)}
         return Step(dose, patients, checks, failures, patients >= self.limits.fewest_patients)

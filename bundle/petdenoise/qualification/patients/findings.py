@@ -43,6 +43,9 @@ def statements(sweep: Sweep, examinations: Sequence[CaseFiles]) -> Iterator[Stat
     if raw.dose and (ours.dose or 1) >= raw.dose:
         yield Statement("caution", "Denoising allows no lower dose than doing without it.")
     yield _SOURCES[source_of(examinations[0])]
+    for scan, _, cause in sweep.left_out:
+        detail = f"It {cause}. The answer may not hold for scans like it. scans.csv has its name."
+        yield Statement("caution", f"Scan {scan} is left out of every figure, as noise could not be inserted.", detail)
     if failed := [step for step in sweep.steps[DENOISED] if step.failures]:
         doses = ", ".join(percent(step.dose) for step in failed)
         yield Statement("alarm", f"The model's result would be refused or marked at {doses}.", _failure(failed[0]))

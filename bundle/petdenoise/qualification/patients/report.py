@@ -116,9 +116,10 @@ def _scans(sweep: Sweep) -> Table:
         (seconds, weight, activity), full = result.protocol, result.any_dose.scores[FULL]
         cells = [result.number, number(weight, 0), number(seconds, 0), number(activity, 2)]
         cells += [f"{number(full.liver_noise, 1)}%", len(full.found), sum(full.found)]
-        ours = result.doses[dose].scores[DENOISED] if dose in result.doses else None
+        at_dose = result.doses.get(dose)
+        ours = at_dose.scores[DENOISED] if at_dose and at_dose.has(DENOISED) else None
         own = [sum(ours.found), len(ours.false_foci), f"{len(ours.own_lost)} of {ours.own_foci}"] if ours else ["–"] * 3
-        rows.append(cells + own)
+        rows.append(cells + (["Refused"] * 3 if at_dose and at_dose.refused else own))
     columns = ["Scan", "kg", "Seconds", "MBq/kg", "Liver noise", "Lesions inserted", "Found at full dose"]
     columns += [f"Found at {percent(dose)}", "False foci", "Own foci lost"]
     return Table("Each scan", columns, rows, f"The last three columns are at {percent(dose)}, with denoising.")
@@ -135,10 +136,18 @@ def _answer_rows(sweep: Sweep) -> Iterator[Record]:
 
 def _dose_rows(sweep: Sweep) -> Iterator[Record]:
     for weight, group in ({"All": sweep} | sweep.by_weight()).items():
-        for image, step, check in ((i, s, c) for i in IMAGES for s in group.steps[i] for c in s.checks):
+        for image, step in ((i, s) for i in IMAGES for s in group.steps[i]):
             row = {"weight": weight, "image": image, "dose": step.dose, "patients": step.patients}
-            row |= {"measure": check.measure.limit, **check.estimate._asdict()}
-            yield row | {"limit": check.allowed and check.allowed[1], "verdict": check.allowed and check.verdict.value}
+            for check in step.checks:
+                judged = {"limit": check.allowed[1], "verdict": check.verdict.value} if check.allowed else {}
+                yield (
+                    row
+                    | {"measure": check.measure.limit, **check.estimate._asdict(), "limit": None, "verdict": None}
+                    | judged
+                )
+            if step.failures:
+                row |= {"measure": "results_refused_or_marked", "value": len(step.failures)}
+                yield row | {"limit": 0, "verdict": Compliance.MISSES.value}
 
 
 def _scan_rows(sweep: Sweep) -> Iterator[Record]:
@@ -147,7 +156,10 @@ def _scan_rows(sweep: Sweep) -> Iterator[Record]:
             score, full = found.scores[image], found.scores[FULL]
             row = {"scan": result.number, "name": result.name, "patient": result.patient, **result.protocol._asdict()}
             row |= {"dose": dose, "image": image, "lesions": len(full.found), "found_at_full_dose": sum(full.found)}
-            row |= {"found": sum(score.found), "own_foci": score.own_foci, "own_foci_lost": len(score.own_lost)}
+            own: Record = {"found": sum(score.found), "own_foci": score.own_foci, "own_foci_lost": len(score.own_lost)}
             tallies = {each.limit: each.tally(score, full) for each in MEASURES if each is not DETECTION}
-            row |= {name: tally.amount / tally.weight if tally.weight else None for name, tally in tallies.items()}
+            own |= {name: tally.amount / tally.weight if tally.weight else None for name, tally in tallies.items()}
+            row |= own if found.has(image) else dict.fromkeys(own)
             yield row | {"gaussian_fwhm_mm": found.gaussian_mm, "failure": found.failure if image == DENOISED else ""}
+    for scan, name, cause in sweep.left_out:
+        yield {"scan": scan, "name": name, "failure": f"left out, as the scan {cause}"}

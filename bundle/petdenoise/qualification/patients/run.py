@@ -11,10 +11,10 @@ from petdenoise.denoising.record import Record
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
 from petdenoise.qualification.examinations import find_examinations, full_dose_protocol
-from petdenoise.qualification.images import Images, source_of
+from petdenoise.qualification.images import Images, NoiseInsertionError, source_of
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.patients import store
-from petdenoise.qualification.patients.answer import Sweep
+from petdenoise.qualification.patients.answer import LeftOut, Sweep
 from petdenoise.qualification.patients.findings import statements
 from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.qualification.patients.limits import Limits
@@ -75,18 +75,29 @@ def qualify_patients(
     wanted = _doses_of(examinations, doses)
     given = {name: value for name, value in (routine or Protocol())._asdict().items() if value}
     with reserved(out):
-        folder, results = store.Store(out, plan.record | asdict(plan.limits)), []
+        folder, results, errors = store.Store(out, plan.record | asdict(plan.limits)), [], {}
         for examination, its_doses in zip(examinations, wanted, strict=True):
             number, name = examination.number, examination.name
             places = {dose: folder.place(examination, dose) for dose in its_doses}
             missing = {dose: place for dose, place in places.items() if not place.exists()}
             progress(f"[{number}/{len(examinations)}] {name}{'' if missing else ': already measured'}")
-            if missing:
-                _measure(examination, missing, plan, folder, progress)
+            try:
+                if missing:
+                    _measure(examination, missing, plan, folder, progress)
+            except NoiseInsertionError as error:
+                progress(f"  left out, as it {error.cause}")
+                errors[number] = error
+                continue
             measured = {dose: store.load(place) for dose, place in places.items()}
             protocol = full_dose_protocol(examination)._replace(**given)
             results.append(MeasuredScan(number, name, examination.patient, protocol, measured))
-        sweep = Sweep(results, plan.limits)
+        if not results:
+            raise errors[examinations[0].number]
+        left_out = [
+            LeftOut(each.number, each.name, errors[each.number].cause) for each in examinations if each.number in errors
+        ]
+        examinations = [each for each in examinations if each.number not in errors]
+        sweep = Sweep(results, plan.limits, left_out)
         found = list(statements(sweep, examinations))
         write_results(out, sweep, found, plan.record, examinations)
     return sweep, found

@@ -53,6 +53,7 @@ class Measurement:
     Attributes:
         lesions: Where the inserted ones are, in the cropped scan's voxels.
         failure: Why `petdenoise denoise` would refuse or mark the denoised image; empty if it would not.
+        refused: Whether it would write no image at all.
         views: Each image's coronal projection and one axial slice, in tissue levels.
     """
 
@@ -63,6 +64,11 @@ class Measurement:
     failure: str
     spacing: Spacing
     views: dict[str, tuple[Volume, Volume]]
+    refused: bool = False
+
+    def has(self, image: str) -> bool:
+        """Whether a site would get this image. One that it would not is a failure, and has no figures."""
+        return not (self.refused and image == DENOISED)
 
 
 class LesionTrial:
@@ -103,6 +109,7 @@ class LesionTrial:
             has_liver=self._landmarks.has_liver,
             gaussian_mm=gaussian_mm,
             failure=str(verdict),
+            refused=bool(verdict.refused),
             spacing=self._spacing,
             views={name: (voxels.max(axis=1) / tissue, voxels[level] / tissue) for name, voxels in images.items()},
         )
