@@ -17,12 +17,18 @@ from petdenoise.denoising.model import CODE, FILES, model_folder
 from petdenoise.errors import InputError
 from petdenoise.evaluation.safety.card import CARD, battery_section, card_text
 from petdenoise.staging import require_free, staged
+from petdenoise.training.run.settings import RUN_RECORD, read_config, recorded_config
 from petdenoise.training.saving.own_code import imports_of
 from petdenoise.workflows.network import network_definition
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHIPPED_NAME = "pet_denoising"
 TAGS = ("PET", "denoising", "low-dose", "DICOM", "MONAI")
+# Where a run's files lay, its fold and its hardware.
+_OF_ONE_RUN = (
+    *("bundle_root", "output_dir", "dataset_dir", "cache_dir", "held_out_dir"),
+    *("site_cases", "cases", "fold", "device", "initialize"),
+)
 _LITTER = shutil.ignore_patterns("__pycache__", ".*")
 
 _CARD = """\
@@ -44,11 +50,11 @@ Install the packages that `configs/metadata.json` lists, and run these in the bu
 
 ```sh
 python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir IN --output_dir OUT
-python -m monai.bundle run training --config_file configs/train.yaml
+python -m monai.bundle run training --config_file {training}
 python -m petdenoise --help
 ```
 
-[distribution.md](distribution.md) covers MONAI Label and `monai.bundle.load`.
+{about_training}[distribution.md](distribution.md) covers MONAI Label and `monai.bundle.load`.
 
 ## References
 
@@ -82,11 +88,13 @@ def pack(arguments: argparse.Namespace) -> Path:
             shutil.copytree(CHECKOUT / part, root / Path(part).name, ignore=_LITTER)
         for part in ("LICENSE", "CITATION.cff"):
             shutil.copy(CHECKOUT / part, root)
+        training = {"training": "configs/train.yaml", "about_training": ""}
         if arguments.model:
             _add_own_model(root, metadata, arguments)
+            training = _add_training(root, model_folder(arguments.model))
         else:
             shutil.copytree(CHECKOUT / "models", root / "models", ignore=_LITTER)
-        _write_cards(root, metadata)
+        _write_cards(root, metadata, training)
         shutil.make_archive(str(draft.with_suffix("")), "zip", draft.parent, name)
     return archive
 
@@ -122,6 +130,34 @@ def _add_own_model(root: Path, metadata: dict[str, Any], arguments: argparse.Nam
     credits.write_text(f"The model {arguments.name}\n\n{terms}\n{inherited}", encoding="utf-8")
 
 
+def _add_training(root: Path, source: Path) -> dict[str, str]:
+    """Write configs/train.json, which trains this model. `train.yaml` stays, as the methods' overlays build on it.
+
+    Returns:
+        What the card says of it.
+    """
+    stock, record = read_config(), source.resolve().parent / RUN_RECORD
+    if record.is_file():
+        config, about = recorded_config(record), "`train.json` has the settings of the run that made this model. "
+    else:
+        model = Description.load(source / "model.json")
+        config = stock | {
+            "name": model.name,
+            "network_def": model.network,
+            "residual": (model.adapter or {}).get("residual"),
+        }
+        about = "`train.json` trains this model's network with the default settings, as its own are not known. "
+    data = " --dataset_dir SCANS" if config.get("dataset_dir") else ""
+    if config["finetune"]:
+        config["finetune"] = True
+        about += "The model was fine-tuned, so training starts from the weights in this bundle. "
+    paths = [name for name, value in config.items() if isinstance(value, str) and value.startswith(("/", "~"))]
+    config |= {name: stock.get(name) for name in (*paths, *_OF_ONE_RUN)}
+    config = {name: value for name, value in config.items() if name not in ("_meta_", "finalize")}
+    (root / "configs" / "train.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    return {"training": f"configs/train.json{data}", "about_training": f"{about.strip()}\n\n"}
+
+
 def _add_code(root: Path, code: Path, required: dict[str, str], declaration: str) -> None:
     """Put a network's own source where MONAI imports from, and list the installed packages that it needs."""
     targets = {name.partition(".")[0] for name in re.findall(r'"_target_": "([\w.]+)"', declaration)}
@@ -139,7 +175,7 @@ def _add_code(root: Path, code: Path, required: dict[str, str], declaration: str
             shutil.copytree(code, place, ignore=_LITTER, dirs_exist_ok=True)
 
 
-def _write_cards(root: Path, metadata: dict[str, Any]) -> None:
+def _write_cards(root: Path, metadata: dict[str, Any], training: dict[str, str]) -> None:
     """The zoo's docs/README.md, made from docs/model.md, and the same for Hugging Face at the root."""
     card = _CARD.format(
         name=metadata["name"],
@@ -147,6 +183,7 @@ def _write_cards(root: Path, metadata: dict[str, Any]) -> None:
         tags=", ".join(TAGS),
         body=re.sub(r"\A# .*", "", _read(root / "docs" / "model.md")).strip(),
         references="\n".join(f"{number}. {text}" for number, text in enumerate(metadata["references"], start=1)),
+        **training,
     )
     (root / "docs" / "README.md").write_text(card, encoding="utf-8")
     front_matter = f"---\nlicense: apache-2.0\nlibrary_name: monai\ntags: [{', '.join(TAGS)}]\n---\n"

@@ -1,7 +1,9 @@
 """MONAI's networks, and a user's own, as generators from config alone."""
 
 import json
+import os
 import runpy
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -189,6 +191,22 @@ def test_a_packed_bundle_holds_the_code_that_its_network_needs(own_run, tmp_path
     assert sorted(path.name for path in (root / "site_nets").iterdir()) == ["__init__.py", "parts.py", "wrapper.py"]
     load = "from monai import bundle; bundle.load('site', workflow_type='inference', bundle_dir='..', device='cpu')"
     subprocess.run([sys.executable, "-c", load], cwd=root, check=True)
+
+
+@pytest.mark.parametrize("with_run", [True, False])
+def test_a_packed_bundle_trains_its_own_model_again(with_run, own_run, toy_cohort, tmp_path):
+    run = own_run / "fold_0"
+    root = pack(run if with_run else shutil.copytree(run / "models", tmp_path / "copy"), tmp_path / "dist")
+    (line,) = (line for line in (root / "README.md").read_text().splitlines() if "run training" in line)
+    assert str(toy_cohort.parent) not in (root / "configs" / "train.json").read_text()
+    words = line.replace("SCANS", str(toy_cohort)).split()[1:]
+    if not with_run:
+        words += ["--dataset_dir", toy_cohort, "--max_epochs", "1", "--steps_per_epoch", "1", "--battery", "false"]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    subprocess.run([sys.executable, *words], cwd=root, env=environment, check=True)
+    (again,) = (root / "runs").glob("*/models/model.json")
+    before, after = (json.loads(path.read_bytes()) for path in (run / "models" / "model.json", again))
+    assert (after["network"], after["adapter"]) == (before["network"], before["adapter"])
 
 
 def test_a_model_cannot_start_a_download(own_run, tmp_path):
