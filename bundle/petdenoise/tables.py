@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,12 @@ _NOT_GIVEN = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null"}
 
 def normalise(name: str) -> str:
     """One spelling for `Low dose`, `low-dose` and `LOW_DOSE`."""
-    return "_".join(re.findall(r"[^\W_]+", name.casefold()))
+    return "_".join(re.findall(r"[^\W_]+", _folded(name)))
+
+
+def _folded(text: str) -> str:
+    """A Mac may store `ü` as two characters, and Asian keyboards have wide ones."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Row:
         """The cell as a number, with a decimal point or comma; None if not given."""
         if not self.given(column):
             return None
-        text = self.text(column).replace("−", "-")
+        text = _folded(self.text(column)).replace("−", "-")
         if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
             raise self.error(f"the comma in '{column}' could mark decimals or thousands", "Use a decimal point")
         try:
@@ -65,10 +71,13 @@ class Row:
             )
         return value
 
+    def word(self, column: str) -> str:
+        """The cell in lower case, with single spaces and no full stop."""
+        return " ".join(_folded(self.text(column)).removesuffix(".").split())
+
     def choice(self, column: str, meanings: Mapping[str, Meaning]) -> Meaning | None:
         """What the cell's word means, in any letter case; None if it is not given. The words are lower case."""
-        word = " ".join(self.text(column).casefold().removesuffix(".").split())
-        word = re.sub(r"^(\d+)[.,]0+$", r"\1", word)
+        word = re.sub(r"^(\d+)[.,]0+$", r"\1", self.word(column))
         if word in meanings:
             return meanings[word]
         if not self.given(column):

@@ -11,6 +11,7 @@ from petdenoise.errors import InputError
 from petdenoise.scans.geometry.coordinates import patient_position
 from petdenoise.study.analyse import analyse_study
 from petdenoise.study.key import plan, read_key, write_key
+from petdenoise.study.sheets import read_sheets
 
 HEADER = "reader,series,quality,x,y,z,certainty,coordinates,confidence"
 
@@ -113,3 +114,20 @@ def test_a_patient_s_scans_are_not_independent(tmp_path):
         "10",
         "Too few patients",
     ]
+
+
+def test_a_reader_and_an_organ_are_one_however_they_are_typed(tmp_path):
+    key = plan(["s"], ["Reference", "AI"], 0, random.Random(0))
+    typed = [("Mu\u0308ller", "\uff14", "\uff2civer"), ("M\u00fcller", "4", "liver.")]
+    lines = [
+        f"{who},{entry.series},{score},1,2,3,{organ},definite"
+        for entry, (who, score, organ) in zip(key, typed, strict=True)
+    ]
+    (tmp_path / "a.csv").write_text(
+        "\n".join(["reader,series,quality,x,y,z,organ,certainty", *lines]), encoding="utf-8"
+    )
+    found = {(each.reader, each.quality, each.foci[0].organ) for each in read_sheets([tmp_path / "a.csv"], key)}
+    assert found == {("m\u00fcller", 4, "liver")}
+    (tmp_path / "a.csv").write_text(HEADER)
+    with pytest.raises(InputError, match="has no rows"):
+        read_sheets([tmp_path / "a.csv"], key)

@@ -75,6 +75,8 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
     sheet_of: dict[tuple[str, Entry], Path] = {}
     for path in paths:
         rows = read_table(path, ["series"], _ALIASES)
+        if not rows:
+            raise InputError(path, "has no rows", "Ask its reader for the filled sheet, or leave it out")
         # A dash is a negative status only beside plus signs; elsewhere it is an empty cell.
         dashes = dict.fromkeys("-−–", False) if any(row.text("amyloid") == "+" for row in rows) else {}
         reader, code, signs = path.stem, "", _signs(path, rows)
@@ -136,9 +138,7 @@ def _focus(row: Row, signs: tuple[int, int, int]) -> MarkedFocus | None:
         return None
     if x is None or y is None or z is None or certainty is None:
         raise row.error("describes only part of a focus", "Fill in x_mm, y_mm, z_mm and certainty")
-    return MarkedFocus(
-        (signs[0] * x, signs[1] * y, signs[2] * z), " ".join(row.text("organ").casefold().split()), certainty
-    )
+    return MarkedFocus((signs[0] * x, signs[1] * y, signs[2] * z), row.word("organ"), certainty)
 
 
 def read_truth(path: Path, key: Sequence[Entry]) -> dict[int, bool]:
