@@ -58,6 +58,13 @@ def test_a_low_dose_that_is_the_reference_gives_no_independent_psnr(tmp_path):
 def test_a_missing_result_does_not_pass_on_its_input(tmp_path):
     for seed, name in enumerate(("p1", "p2")):
         for folder in ("full", "low", "ai")[: 3 - seed]:
-            save(tmp_path / folder / f"{name}.nii", torso(PLACES[:2], seed=seed))
+            save(tmp_path / folder / f"{name}.nii", torso(PLACES[:2], 0.1 + 0.01 * len(folder), seed))
     request = Request(reference=tmp_path / "full", low=tmp_path / "low", methods={"A": tmp_path / "ai"})
     assert {each.level for each in statements(evaluate(request, tmp_path / "out"), "A")} == {"alarm", "note"}
+
+
+def test_a_copy_of_the_reference_does_not_pass(tmp_path):
+    path = save(tmp_path / "p1.nii", torso(PLACES[:2]))
+    found = statements(evaluate(Request(reference=path, methods={"A": path}), tmp_path / "out"), "A")
+    assert found[0].claim == "A is the reference itself in 1 of 1 scan."
+    assert {each.level for each in found} == {"alarm", "note"}

@@ -23,7 +23,10 @@ def statements(cohort: CohortResult, method: str) -> list[Statement]:
     parts = (verdicts, _amyloid, _phantoms, _lesions, _doses, _unseen, _patients, _scale, _uptake, _baselines)
     found = [statement for part in parts for statement in part(cohort, method)]
     failed = any(case.verdicts[method].refused for case in cohort.cases if method in case.verdicts)
-    return list(map(Statement.without_pass, found)) if failed else found
+    if copies := [case.number for case in cohort.cases if case.images[method].metrics["mse_loft"] == 0]:
+        claim = f"{method} is the reference itself in {len(copies)} of {plural(len(cohort.cases), 'scan')}."
+        found.insert(0, Statement("alarm", claim, f"{_cases(copies)}. Give results that were made from the low dose."))
+    return list(map(Statement.without_pass, found)) if failed or copies else found
 
 
 def in_words(cohort: CohortResult) -> str:
