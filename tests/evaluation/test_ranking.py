@@ -5,9 +5,12 @@ import pytest
 
 from evaluation.scenes import PLACES, rows, save, torso
 from petdenoise.evaluation import Request, compare_methods, evaluate
+from petdenoise.evaluation.inputs.case import load_case
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.report.findings import statements
+from petdenoise.evaluation.request import find_cases
 from petdenoise.measures.roi import body_mask
+from petdenoise.scans import Derivation, Scan, new_dicom_source, write_scan
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.simulation import body_phantom
@@ -68,3 +71,23 @@ def test_a_copy_of_the_reference_does_not_pass(tmp_path):
     found = statements(evaluate(Request(reference=path, methods={"A": path}), tmp_path / "out"), "A")
     assert found[0].claim == "A is the reference itself in 1 of 1 scan."
     assert {each.level for each in found} == {"alarm", "note"}
+
+
+@pytest.mark.parametrize("stated_by", ["name", "simulation", "duration"])
+@pytest.mark.parametrize("thinned", [True, False])
+def test_a_stated_dose_counts_only_if_the_noise_is_shared(stated_by, thinned, scans, tmp_path):
+    full, low, affine = scans[0].reconstruct(), scans[not thinned].reconstruct(0.25), axial_affine(SPACING)
+    paths = [tmp_path / "p1.nii", tmp_path / ("p1_25pct.nii" if stated_by == "name" else "p1_low.nii")]
+    derivation = Derivation.of_simulation(0.25, "inserted") if stated_by == "simulation" else None
+    pair = [Scan(full, affine), Scan(low, affine, derivation=derivation)]
+    if stated_by == "duration":
+        paths = [path.with_suffix("") for path in paths]
+        sources = [
+            new_dicom_source(full.shape, affine, patient="A", description=f"{s} s", duration_s=s) for s in (120, 30)
+        ]
+        pair = [Scan(1000 * scan.voxels, affine, "BQML", source) for scan, source in zip(pair, sources, strict=True)]
+    for scan, path in zip(pair, paths, strict=True):
+        write_scan(scan, path)
+    request = Request(reference=paths[0], low=paths[1], methods={"A": paths[1]})
+    shared = load_case(find_cases(request)[0], request, {}).shared_noise
+    assert shared == 0.25 if thinned else shared < 0.03

@@ -165,7 +165,7 @@ def test_cross_validation_leaves_an_image_for_every_patient(tmp_path):
         assert len(held_out) == 2
         for name in held_out:
             low, result = (read_scan(tmp_path / "run" / kind / name) for kind in ("out_of_fold_low", "out_of_fold"))
-            expected = denoise_volume(low.voxels, low.affine, load_model(folder))
+            expected = denoise_volume(low.voxels, low.affine, load_model(folder, bare=True))
             np.testing.assert_allclose(result.voxels, expected, atol=1e-3 * expected.max())
     assert sorted(path.name for path in (tmp_path / "run" / "out_of_fold").iterdir()) == ["s0", "s1", "s2", "s3"]
 

@@ -22,6 +22,7 @@ from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan
 from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.resampling import anatomy_on_grid, require_same_grid
+from petdenoise.scans.protocol import protocol_of
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.training.data.independent import other_events
@@ -81,7 +82,7 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     gaussian_mm = independent = shared = None
     if request.low:
         target = whole[REFERENCE]
-        if (shared := _shared_noise(NoisyPair(whole[LOW][box], target[box], spacing, body, 1.0), files.dose)) is None:
+        if (shared := _shared_noise(NoisyPair(whole[LOW][box], target[box], spacing, body, 1.0), files)) is None:
             notes.append("The low dose has next to no noise that the reference lacks, so there is no independent PSNR.")
         else:
             target = other_events(whole[LOW], target, shared)
@@ -105,13 +106,23 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
     )
 
 
-def _shared_noise(pair: NoisyPair, dose: str) -> float | None:
-    """It is measured, since a name does not tell a part of the reference's events from a scan of its own.
+def _shared_noise(pair: NoisyPair, files: CaseFiles) -> float | None:
+    """The dose, if the low dose is a part of the reference's events. Only the noise tells that from a separate scan.
 
-    A low dose cannot share more than its part of the events.
+    Where no dose is stated, the measured share has to do, though fine anatomy raises it.
     """
-    shared = float(np.clip(pair.shared_noise, 0, share_of(dose) or 1))
+    shared, dose = max(pair.shared_noise, 0), _stated_dose(files)
+    if dose and shared > dose / 2:
+        shared = dose
     return shared if shared < _MOST_SHARED else None
+
+
+def _stated_dose(files: CaseFiles) -> float | None:
+    low = files.images["low"]
+    if dose := share_of(files.dose) or (low.derivation and low.derivation.simulated_dose):
+        return dose
+    part, whole = (protocol_of(each).seconds for each in (low, files.full))
+    return part / whole if part and whole and part < _MOST_SHARED * whole else None
 
 
 def complete_methods(
