@@ -6,6 +6,7 @@ import pytest
 from evaluation.scenes import save, save_dicom, torso
 from petdenoise.cohorts.case import with_numbers
 from petdenoise.cohorts.sources import find_paired_cases
+from petdenoise.errors import InputError
 from petdenoise.evaluation.request import Request, find_cases
 from petdenoise.qualification.examinations import find_examinations
 
@@ -35,3 +36,10 @@ def test_one_rule_for_the_same_patient(ids, expected, tmp_path):
     evaluated = find_cases(Request(reference=tmp_path, methods={"A": tmp_path}))
     for cases in (trained, evaluated, find_examinations(tmp_path)):
         assert [case.patient for case in sorted(cases, key=lambda case: case.full.path)] == expected
+
+
+def test_a_blank_split_is_not_taken_for_none(tmp_path):
+    save(tmp_path / "p1.nii", torso()[:8])
+    (tmp_path / "split.csv").write_text("patient,split\np1,")
+    with pytest.raises(InputError, match="gives no patient a split"):
+        find_paired_cases(tmp_path, [])

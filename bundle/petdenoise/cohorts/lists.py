@@ -62,6 +62,8 @@ def with_listed_split(cases: Sequence[CaseFiles], path: Path) -> list[CaseFiles]
     column = "case" if any(row.given("case") for row in rows) else _patient_column(rows)
     if not column:
         raise InputError(path, "names no patient", "Give it the columns patient and split")
+    if not any(row.given("split") for row in rows):
+        raise InputError(path, "gives no patient a split", "Write train, val or test in each row, or remove the file")
     keys = [{*map(_key, (case.name, case.scan, *_patient_names(case)))} for case in cases]
     result = list(cases)
     for row in _unmerged(rows, column):
