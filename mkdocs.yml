@@ -51,6 +51,7 @@ nav:
       - The evidence: evidence.md
       - Dynamic and gated scans: dynamic.md
       - The default model: model.md
+      - The noise map: noise.md
   - At a site:
       - Acceptance tests: qualification.md
       - The DICOM node: site.md

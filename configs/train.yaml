@@ -98,15 +98,17 @@ patch:
   _target_: petdenoise.RandomPatch
   size: "@patch_size"
   flips: [0, 1, 2]
-  keys: [image, label, lesions, spacing, resolution, noise_free]
+  keys: [image, repeat, label, lesions, spacing, resolution, noise_free]
 augmentations:
   - _target_: petdenoise.VaryNoise
   - _target_: petdenoise.InsertLesions
+  - _target_: petdenoise.InsertTexture
+  - _target_: petdenoise.InsertCrowd
   - _target_: petdenoise.MaskPatch
 
 # The generator: one of petdenoise's, any image-to-image network of MONAI, or a module of your own.
 network_def:
-  _target_: petdenoise.GatedUNet
+  _target_: petdenoise.NoiseAwareUNet
   in_channels: $len(@channels)
 tiling: {}  # Any of multiple, least, halo, window and voxels, in place of what probing finds.
 residual: null  # Whether its output is added to the PET. By default, only for MONAI's networks.
@@ -122,19 +124,20 @@ network:
     residual: "@residual"
   model: "@finetune"
   channels: "@channels"
+  shipped_estimator: true
 
 # The objective. A term's inputs are keys of the batch, `pred`, or the features of either, such as
 # `discriminator.pred` and `perception.label`.
 losses:
   error:
     _target_: petdenoise.Term
-    loss: {_target_: petdenoise.UptakeLoss, lesion_weight: 6, overshoot_weight: 2}
+    loss:
+      _target_: petdenoise.UptakeLoss
+      lesion_weight: 65
+      overshoot_weight: 45
+      repeat_weight: 35  # These two act only on patches that were scanned twice.
+      repeat_voxel_weight: 3
     inputs: [pred, label, lesions]
-  detection:
-    _target_: petdenoise.Term
-    loss: {_target_: petdenoise.DetectionLoss}
-    inputs: [odds, foci]
-    optional: true  # Only a gated network gives odds.
 objective:
   _target_: petdenoise.Objective
   terms: "@losses"

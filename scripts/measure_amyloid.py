@@ -17,8 +17,8 @@ from scipy import ndimage
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.evaluation.metrics.amyloid import slice_error, slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics
+from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.real import RealScan, read_real
-from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume

@@ -17,7 +17,7 @@ from petdenoise.denoising.volume import denoise_volume
 from petdenoise.evaluation.dynamic.graphical import Input, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
-from petdenoise.evaluation.safety.invention import LENGTH_MM, count_false_foci
+from petdenoise.evaluation.safety.false_positives import LENGTH_MM, count_false_foci
 from petdenoise.measures.roi import Mask
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.orientation import axial_affine

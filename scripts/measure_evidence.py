@@ -15,10 +15,10 @@ import numpy as np
 from petdenoise import load_model
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.safety.battery import cached
+from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.extremes import spot
-from petdenoise.evaluation.safety.invention import LENGTH_MM, false_peaks
+from petdenoise.evaluation.safety.false_positives import LENGTH_MM, false_peaks
 from petdenoise.evaluation.safety.real import read_real
-from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.evaluation.safety.subjects import Group, Subject, torso
 from petdenoise.evidence.rules import Listed, Verdict, list_foci
 from petdenoise.measures.foci import find_foci

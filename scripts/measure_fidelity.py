@@ -16,12 +16,12 @@ from petdenoise.denoising.model import Model
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.nema import find_phantom, measure_phantom
 from petdenoise.evaluation.safety.battery import SPLITS, cached
-from petdenoise.evaluation.safety.real import read_real
-from petdenoise.evaluation.safety.rows import denoised
+from petdenoise.evaluation.safety.criteria import denoised
+from petdenoise.evaluation.safety.real import as_smooth, read_real
 from petdenoise.evaluation.safety.support import weigh_foci
-from petdenoise.measures.statistics import bootstrap
+from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.uptake import measure_uptake
-from petdenoise.reporting.page import interval
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation import Scanner, body_phantom, brain_phantom, insert_noise
 from petdenoise.simulation.fields import Triple
@@ -44,21 +44,33 @@ def noisier(voxels: Volume, spacing: Triple, dose: float, seed: int) -> tuple[Vo
 
 
 def tumours(data: Path, split: str, model: Model) -> None:
-    changes, gains = {"peak": [], "mean": [], "max": []}, {0.25: [], 0.1: []}
-    for number in SPLITS[split].sarcomas:
+    """Beside each change is that of the Gaussian which leaves the same noise. The test has a row for all 36 too."""
+    rows, own = {}, SPLITS[split].sarcomas
+    for number in range(1, 37) if split == "test" else own:
         folder = data / "sarcoma" / f"STS_{number:03d}"
         full, spacing, mask = read_real(folder / "PET_image.nii.gz", folder / "PET_mask.nii.gz")
-        before, after = (measure_uptake(each, mask, spacing) for each in (full, denoised(full, spacing, model)))
-        for name, values in changes.items():
-            values.append(100 * (getattr(after, name) / getattr(before, name) - 1))
-        for dose, values in gains.items():
+        image = denoised(full, spacing, model)
+        before, *after = (
+            measure_uptake(each, mask, spacing) for each in (full, image, as_smooth(full, image, spacing))
+        )
+        rows[number] = {
+            f"SUV{name}, {method}, %": 100 * (getattr(uptake, name) / getattr(before, name) - 1)
+            for name in ("mean", "peak", "max")
+            for method, uptake in zip(("model", "Gaussian"), after, strict=True)
+        }
+        left, raw = (relative_noise(each, axial_affine(spacing)) for each in (image, full))
+        rows[number]["Noise left, %"] = 100 * left / raw
+        for dose in (0.25, 0.1):
             low, gaussian = noisier(full, spacing, dose, number)
-            values.append(psnr(full, denoised(low, spacing, model)) - gaussian)
-    for name, values in changes.items():
-        print(f"Real tumours, SUV{name}: median {np.median(values):+.1f}%, worst {max(values, key=abs):+.1f}%")
-    for dose, values in gains.items():
-        gain = interval(bootstrap(values, np.mean), 2, signed=True, unit=" dB")
-        print(f"Real anatomy at {dose:.0%} dose: {gain} over the best Gaussian, least {min(values):+.2f}")
+            rows[number][f"PSNR over the best Gaussian at {dose:.0%}"] = (
+                psnr(full, denoised(low, spacing, model)) - gaussian
+            )
+    for numbers in dict.fromkeys([tuple(rows), tuple(own)]):
+        print(f"Real tumours {numbers[0]} to {numbers[-1]}: median, lowest, highest")
+        for name in rows[numbers[0]]:
+            print(
+                f"  {name}:", *(f"{each:+.1f}" for each in np.quantile([rows[n][name] for n in numbers], (0.5, 0, 1)))
+            )
 
 
 def phantom(data: Path, model: Model) -> None:

@@ -18,7 +18,7 @@ from petdenoise import Scan, cli, denoise_volume, load_model, write_scan
 from petdenoise.evaluation.independent.scores import Judge
 from petdenoise.evaluation.metrics.fidelity import mse, psnr
 from petdenoise.evaluation.safety.card import CARD, battery_section
-from petdenoise.evaluation.safety.invention import count_false_foci
+from petdenoise.evaluation.safety.false_positives import count_false_foci
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.measures.statistics import bootstrap

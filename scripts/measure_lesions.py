@@ -16,8 +16,8 @@ from petdenoise import load_model
 from petdenoise.evaluation.detection.froc import Marks, sensitivity_at
 from petdenoise.evaluation.detection.matching import persists
 from petdenoise.evaluation.safety import battery
+from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.detection import LENGTH_MM, LESIONS_A_SCAN, Judge, Result, lost_and_invented
-from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.evaluation.safety.subjects import Group
 from petdenoise.evaluation.safety.support import weigh_foci
 from petdenoise.measures.foci import Observation

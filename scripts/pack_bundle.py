@@ -16,6 +16,7 @@ from petdenoise.denoising.description import Description
 from petdenoise.denoising.model import CODE, FILES, model_folder
 from petdenoise.errors import InputError
 from petdenoise.evaluation.safety.card import CARD, battery_section, card_text
+from petdenoise.resources import NOISE_ESTIMATOR
 from petdenoise.staging import require_free, staged
 from petdenoise.training.run.settings import RUN_RECORD, read_config, recorded_config
 from petdenoise.training.saving.own_code import imports_of
@@ -108,6 +109,7 @@ def _add_own_model(root: Path, metadata: dict[str, Any], arguments: argparse.Nam
     (root / "models").mkdir()
     for name in FILES:
         shutil.copy(source / name, root / "models")
+    shutil.copytree(NOISE_ESTIMATOR, root / "models" / NOISE_ESTIMATOR.name)
     _add_code(root, source / CODE, metadata["required_packages_version"], json.dumps(model.network))
 
     metadata.pop("eval_metrics", None)

@@ -126,9 +126,21 @@ def test_a_model_gives_the_values_that_it_gave(name):
 
 def test_a_gated_model_gives_the_values_that_it_gave():
     scan = read_scan(STORED / "0.1.0" / "pairs" / "low" / "p0.nii.gz")
-    result = denoise_scan(scan, load_model(STORED / "0.3.0" / "run", "cpu")).scan.voxels
-    assert result[4, 8, 8] == pytest.approx(1189.07, rel=0.01)
-    assert np.abs(result - scan.voxels).mean() == pytest.approx(279.40, rel=0.01)
+    result = denoise_scan(scan, load_model(STORED / "0.3.0" / "run", "cpu", bare=True), strict=False).scan.voxels
+    assert result[4, 8, 8] == pytest.approx(1275.45, rel=1e-4)
+    assert np.abs(result - scan.voxels).mean() == pytest.approx(353.41, rel=1e-4)
+
+
+def test_a_fine_tuned_gated_run_resumes_though_the_default_model_is_another(tmp_path, monkeypatch):
+    shutil.copytree(STORED / "0.1.0" / "pairs", tmp_path / "pairs")
+    record = shutil.copytree(STORED / "0.3.0" / "run", tmp_path / "run") / "run.json"
+    stored = json.loads(record.read_bytes())
+    stored["config"] |= {"finetune": True, "rehearsal_share": 0}
+    stored["config"]["augmentations"][1]["shut"] = 0.2
+    record.write_text(json.dumps(stored))
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "--method", "run/run.json", "--epochs", "2"]) == 0
+    assert load_model("run", "cpu").description.network["_target_"] == "petdenoise.GatedUNet"
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -11,3 +11,4 @@ BUNDLE_ROOT = next(
 CONFIGS = BUNDLE_ROOT / "configs"
 MODELS = BUNDLE_ROOT / "models"
 CLASSIFIER = MODELS / "classifier"
+NOISE_ESTIMATOR = MODELS / "noise"

@@ -143,7 +143,9 @@ def test_real_phantom(model, shared_data):
     assert all(new.mean > 0.97 * old.mean for new, old in zip(after.spheres, before.spheres, strict=True))
     supported = [each.focus.position for each in weigh_foci(raw, result, spacing) if each.well_supported]
     distances = np.linalg.norm((np.array(supported)[:, None] - layout.spheres) * spacing, axis=2)
-    assert len(supported) == 6 and (distances.min(axis=0) < 5).all()
+    # Anything else lies on a sphere's filling tube, which runs along the axis.
+    beside = np.linalg.norm(((np.array(supported)[:, None] - layout.spheres) * spacing)[..., 1:], axis=2)
+    assert (beside.min(axis=1) < 5).all() and (distances.min(axis=0) < 5).all()
 
 
 WATCH = """
@@ -183,6 +185,22 @@ def test_a_model_of_the_first_format_opens_and_keeps_single_precision(copy):
     (copy / "model.json").write_text(json.dumps(description | {"format": 99, "unknown": 1}))
     with pytest.raises(InputError, match="newer petdenoise"):
         load_model(copy, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("masked", "false"), ("grain", "high"), ("grain", 2), ("channels", "pet"), ("masked", False)]
+)
+def test_a_wrong_value_in_a_model_file_is_named(copy, key, value):
+    description = json.loads((copy / "model.json").read_bytes())
+    (copy / "model.json").write_text(json.dumps(description | {key: value}))
+    with pytest.raises(InputError, match=rf"model\.json: has a wrong value .*{key.replace('_', ' ')}"):
+        load_model(copy, "cpu")
+
+
+@pytest.mark.parametrize("device", ["cuda:one", "cuda:", "cuda:-1", "gpu", "cuda:99"])
+def test_a_device_that_is_none_is_named(device):
+    with pytest.raises(InputError, match=f"^{device}: "):
+        load_model(device=device)
 
 
 def test_a_broken_or_absent_model_is_named(copy):

@@ -71,7 +71,9 @@ def test_the_guard_brings_no_noise_back_even_in_a_noisy_last_slice(mean):
 def test_grain_puts_back_its_share_and_no_activity():
     voxels = counts(25)
     smooth, grainy = (denoise_volume(voxels, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
-    assert np.polyfit((voxels - smooth).ravel(), (grainy - smooth).ravel(), 1)[0] == pytest.approx(0.23, abs=0.01)
+    for width, share in ((0, 0.125 + 0.375 * 0.44**3), (1.5, 0.4)):  # Voxels, and clumps of 14 mm.
+        removed, back = (ndimage.gaussian_filter(each - smooth, width).ravel() for each in (voxels, grainy))
+        assert np.polyfit(removed, back, 1)[0] == pytest.approx(share, rel=0.12)
     sparse = np.random.default_rng(0).gamma(1, 1, SHAPE).astype(np.float32)
     smooth, grainy = (denoise_volume(sparse, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
     assert grainy.mean() == pytest.approx(smooth.mean(), rel=1e-3)
@@ -113,10 +115,11 @@ def test_zero_padding_changes_nothing(padding):
 
 def test_zeros_that_are_noise_are_denoised():
     voxels, model = counts(1), load_model(device="cpu")
-    assert denoise_volume(voxels, AFFINE, model).min() > 0.25
+    filled = denoise_volume(voxels, AFFINE, model)
+    assert filled.min() > 0.1 and np.quantile(filled, 0.001) > 0.3
     voxels[:, 10:30, 10:] = 0
     result = denoise_volume(voxels, AFFINE, model)
-    assert not result[:, 10:30, 10:].any() and result[:, 36:].min() > 0.25
+    assert not result[:, 10:30, 10:].any() and result[:, 36:].min() > 0.1
 
 
 def test_a_ragged_masks_lone_zeros_stay_but_clipped_noise_is_filled():

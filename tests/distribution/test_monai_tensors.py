@@ -108,7 +108,7 @@ def test_it_has_gradients_in_both_modes_and_scripts_as_it_trains(network, scan):
         network.train(training).zero_grad()
         result = network(image)
         result.square().mean().backward()
-        assert 0 < network.generator.stem.grad.abs().sum() < torch.inf
+        assert 0 < network.generator.stem.weight.grad.abs().sum() < torch.inf
         assert score(result.detach()) > score(command) - 0.5
     as_ras = Orientation("RAS", labels=None)
     image = as_ras(image[0])[None]

@@ -117,7 +117,7 @@ def test_the_card_has_the_zoos_form_and_its_links_lead_somewhere(root):
 
 def test_a_users_bundle_claims_none_of_the_shipped_results(own, own_model, tmp_path):
     assert "stated no results" in (own / "docs/README.md").read_text()
-    assert sorted(path.name for path in (own / "models").iterdir()) == ["model.json", "model.onnx", "model.pt"]
+    assert sorted(path.name for path in (own / "models").iterdir()) == ["model.json", "model.onnx", "model.pt", "noise"]
     with pytest.raises(SystemExit, match="Give --name and --authors"):
         pack("--out", tmp_path, "--model", own_model)
 

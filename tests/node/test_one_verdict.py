@@ -54,7 +54,7 @@ def test_the_command_the_bundle_evaluate_qualify_and_the_node_agree(expected, vo
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run, "write_results", lambda *_: None)
     if expected == REFUSED:
-        monkeypatch.setattr(series, "denoise_volume", lambda voxels, *_, **__: voxels * np.float32(0.7))
+        monkeypatch.setattr(series, "denoise_source", lambda source, *_, **__: source.voxels * np.float32(0.7))
     model = model_for(voxel_mm, tmp_path / "model")
     full = save_dicom(tmp_path / "scans" / "p1_full", 2400 * torso(noise=0.1).clip(0), "A")
     low = save_dicom(tmp_path / "scans" / "p1_25pct", 2400 * torso(noise=0.2, seed=1).clip(0), "A", "Short")

@@ -8,9 +8,10 @@ from petdenoise.errors import InputError
 from petdenoise.resources import BUNDLE_ROOT
 from petdenoise.simulation.objects import Sources
 from petdenoise.simulation.ranges import Chance, Count, LogUniform, Settable, Uniform
-from petdenoise.training.augment import InsertLesions, MaskPatch, VaryNoise
+from petdenoise.training.augment import MaskPatch, Reprocess, VaryNoise
 from petdenoise.training.data import synthetic
 from petdenoise.training.data.synthetic import SharpBrains, SimulatedScans
+from petdenoise.training.uptake import InsertCrowd, InsertLesions, InsertTexture
 
 
 def settings(group, path=()):
@@ -25,7 +26,7 @@ def settings(group, path=()):
 
 @pytest.mark.parametrize("kind", [SimulatedScans, SharpBrains])
 def test_the_caches_key_changes_with_every_range_and_only_then(kind, monkeypatch):
-    monkeypatch.setattr(synthetic, "CachedScans", lambda makers, _: next(iter(makers)))
+    monkeypatch.setattr(synthetic, "CachedScans", lambda makers, *_: next(iter(makers)))
     keys = [synthetic.cached([kind(1, 0)], "")]
     for path, default in settings(kind(1, 0)):
         change = default.high if isinstance(default, Uniform) else 0.123
@@ -40,7 +41,16 @@ def test_the_manual_gives_every_range_with_its_default():
     manual = (BUNDLE_ROOT / "docs" / "simulation.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"`(\w+)` (\[.*?\](?: log)?|\d+(?:\.\d+)?)", manual))
     declared = set()
-    for group in (SimulatedScans(1, 0), SharpBrains(1, 0), VaryNoise(), InsertLesions(), MaskPatch()):
+    for group in (
+        SimulatedScans(1, 0),
+        SharpBrains(1, 0),
+        VaryNoise(),
+        InsertLesions(),
+        InsertTexture(),
+        InsertCrowd(),
+        Reprocess(),
+        MaskPatch(),
+    ):
         for path, value in settings(group):
             if isinstance(value, Uniform):
                 declared.add((path[-1], f"[{value.low:g}, {value.high:g}]" + " log" * isinstance(value, LogUniform)))

@@ -2,12 +2,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
+from petdenoise import estimate_noise
 from petdenoise.errors import InputError
+from petdenoise.evaluation.safety.real import read_real
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.simulation import Scanner, insert_noise, nema_phantom
 from petdenoise.simulation.lesions import interior
+from petdenoise.simulation.lower_dose import sweep_doses
+from petdenoise.simulation.scanner import _roughness
 
 SPACING = (4.0, 4.0, 4.0)
 PHANTOM = nema_phantom(shape=(28, 68, 84), spacing=SPACING)
@@ -19,7 +25,17 @@ def acquire(scanner=None, seed=0):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"iterations": 0}, {"tof_mm": 60.0}, {"modelled_mm": 5.0}, {"bed_mm": 50.0}], ids=str
+    "settings",
+    [
+        {},
+        {"iterations": 0},
+        {"tof_mm": 60.0},
+        {"modelled_mm": 5.0},
+        {"bed_mm": 50.0},
+        {"penalty": 0.02, "iterations": 6},
+        {"slice_sharing": 0.25},
+    ],
+    ids=str,
 )
 def test_reconstruction_gives_back_the_activity(settings):
     image = acquire(replace(Scanner(), **settings)).noise_free()
@@ -41,6 +57,54 @@ def test_a_low_dose_is_thinned_from_the_same_events():
     full, quarter = ((scan.reconstruct(dose) - scan.noise_free())[BACKGROUND] for dose in (1.0, 0.25))
     assert np.corrcoef(full, quarter)[0, 1] == pytest.approx(0.25**0.5, abs=0.04)
     np.testing.assert_array_equal(scan.reconstruct(0.25), acquire(Scanner(counts=200_000)).reconstruct(0.25))
+
+
+def test_a_rescan_has_as_much_noise_and_none_of_the_same():
+    scan = acquire(Scanner(counts=200_000))
+    first, again = (
+        (each - scan.noise_free())[BACKGROUND]
+        for each in (scan.reconstruct(0.25), scan.rescan(np.random.default_rng(1), 0.25))
+    )
+    assert again.std() == pytest.approx(first.std(), rel=0.05) and abs(np.corrcoef(first, again)[0, 1]) < 0.05
+
+
+def test_shared_slices_correlate_the_noise_along_the_axis():
+    scan = acquire(Scanner(counts=200_000, slice_sharing=0.25, axial_filter_mm=0.0))
+    noise = scan.reconstruct() - scan.noise_free()
+    both = BACKGROUND[1:] & BACKGROUND[:-1]
+    assert np.corrcoef(noise[1:][both], noise[:-1][both])[0, 1] == pytest.approx(2 / 3, abs=0.05)  # As for 1, 2, 1.
+
+
+def test_the_penalty_has_the_gradient_of_relative_differences():
+    image = torch.rand(4, 5, 6, dtype=torch.float64, requires_grad=True)
+    for axis in range(3):
+        a, b = image.movedim(axis, 0)[1:], image.movedim(axis, 0)[:-1]
+        ((a - b) ** 2 / (a + b + 2 * (a - b).abs())).sum().backward()
+    np.testing.assert_allclose(6 * _roughness(image.detach().numpy()), image.grad, atol=1e-9)
+
+
+def test_penalised_likelihood_keeps_more_contrast_than_a_filter_that_leaves_as_much_noise():
+    plain = Scanner(counts=60_000, iterations=6, filter_mm=0.0, axial_filter_mm=0.0)
+    penalised, unfiltered = (acquire(each).reconstruct() for each in (replace(plain, penalty=0.05), plain))
+    filters = (blur(unfiltered, SPACING, width) for width in np.arange(1, 15, 0.25))
+    filtered = next(each for each in filters if each[BACKGROUND].std() < penalised[BACKGROUND].std())
+    assert penalised[BACKGROUND].std() < unfiltered[BACKGROUND].std() / 2
+    assert penalised[PHANTOM.lesions > 2].mean() > filtered[PHANTOM.lesions > 2].mean()
+
+
+def test_inserted_noise_keeps_every_real_scans_activity_and_adds_what_the_dose_says(shared_data):
+    for path in sorted(shared_data.glob("sarcoma/*/PET_image.nii.gz")):
+        scan, spacing, _ = read_real(path)
+        lows = sweep_doses(scan, spacing, (0.75, 0.25, 0.05), np.random.default_rng(0))
+        assert [low.sum() for low in lows] == pytest.approx([scan.sum()] * 3, rel=1e-3)
+        assert min(low.min() for low in lows) >= 0
+        before, *after = (estimate_noise(each, axial_affine(spacing)).typical() for each in (scan, *lows[:2]))
+        assert np.divide(after, before) == pytest.approx([0.75**-0.5, 2], rel=0.15), path
+
+
+def test_a_scan_without_noise_gets_none():
+    with pytest.raises(InputError, match="no noise"):
+        insert_noise(blur(PHANTOM.activity, SPACING, 8.0), SPACING, 0.5, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("filters", [(4.0, 0.0), (7.0, 7.0)])

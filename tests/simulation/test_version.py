@@ -5,7 +5,7 @@ from petdenoise.training.data import synthetic
 
 
 def test_cached_pairs_are_made_anew_when_a_file_or_the_simulator_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(synthetic, "CachedScans", lambda makers, _: next(iter(makers)))
+    monkeypatch.setattr(synthetic, "CachedScans", lambda makers, *_: next(iter(makers)))
     code = shutil.copytree(version._PACKAGE / "simulation", tmp_path / "package" / "simulation")
     monkeypatch.setattr(version, "_PACKAGE", code.parent)
     (tmp_path / "series").mkdir()

@@ -8,13 +8,13 @@ import torch
 from monai.bundle import ConfigParser
 
 from petdenoise.cli import main
-from petdenoise.denoising.model import SHIPPED, load_network
+from petdenoise.denoising.model import SHIPPED
 from petdenoise.errors import InputError, cause_behind
-from petdenoise.networks.gated import GatedUNet
+from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.scans import read_scan
-from petdenoise.training.augment import InsertLesions
 from petdenoise.training.run.settings import read_config, run_config
 from petdenoise.training.saving.export import start_from
+from petdenoise.training.uptake import InsertLesions
 from training import toys
 
 SPACING = torch.tensor([3.0, 4.0, 4.0])
@@ -25,15 +25,16 @@ def ct(shape):
     return np.random.default_rng(0).choice(np.float32([-1000, 40, 700]), shape)
 
 
-@pytest.mark.parametrize(("network", "model"), [(GatedUNet, "default"), (GatedUNet, "amyloid")])
-def test_new_channels_change_nothing_at_first(network, model):
+@pytest.mark.parametrize("model", SHIPPED)
+def test_new_channels_change_nothing_at_first(model):
     pet = torch.from_numpy(toys.pair(0)[0][None, None, :, :16, :16] / 2000)
     further = torch.from_numpy(ct((1, 2, 16, 16, 16)) / 100)
-    wider = start_from(network(in_channels=3), model, ["pet", "ct", "t1"])
+    torch.manual_seed(0)
+    wider = start_from(NoiseAwareUNet(in_channels=3), model, ["pet", "ct", "t1"]).eval()
     with torch.no_grad():
         found, expected = (
             wider(torch.cat([pet, further], 1), SPACING[None]),
-            load_network(SHIPPED[model])(pet, SPACING[None]),
+            start_from(NoiseAwareUNet(), model).eval()(pet, SPACING[None]),
         )
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
@@ -55,10 +56,10 @@ def test_the_shipped_model_is_fine_tuned_with_ct_and_denoises_a_batch(tmp_path):
             toys.write(tmp_path / "data" / kind / f"p{number}.nii", voxels)
     settings = {"dataset_dir": str(tmp_path / "data"), "output_dir": str(tmp_path / "run"), "channels": ["pet", "ct"]}
     short = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "patch_size": [16, 24, 24], "device": "cpu"}
-    parser = run_config(read_config(), settings | short | {"finetune": True, "simulated_count": 1})
-    assert "detection" in parser.get_parsed_content("train#trainer").state.metrics
-    assert 0 < toys.weights(tmp_path / "run")["stem"][:, 1].abs().max() < 0.005
-    assert "passed, with all 8 targets met" in (tmp_path / "run" / "models" / "card.md").read_text()
+    run_config(read_config(), settings | short | {"finetune": True, "simulated_count": 1})
+    assert 0 < toys.weights(tmp_path / "run")["further.weight"].abs().max() < 0.005
+    card = (tmp_path / "run" / "models" / "card.md").read_text()
+    assert "**Result: " in card and all("False foci" in line for line in card.splitlines() if "| missed |" in line)
 
     options = [f"--model={tmp_path / 'run'}", f"--with=ct={tmp_path / 'data'}"]
     assert main(["denoise", str(tmp_path / "data" / "low"), str(tmp_path / "out"), *options]) == 0

@@ -7,16 +7,21 @@ from torch.nn import functional
 
 from petdenoise.denoising.model import model_folder
 from petdenoise.errors import InputError
-from petdenoise.losses.detection import DetectionLoss
+from petdenoise.losses.noise import NoiseLoss
 from petdenoise.losses.uptake import UptakeLoss
-from petdenoise.networks.gated import FOOTPRINT, GatedUNet
+from petdenoise.networks.carry_over import carried_over
+from petdenoise.networks.gated import GatedUNet
+from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.networks.unet import CompactUNet
 from petdenoise.networks.weights import read_weights
+from petdenoise.resources import NOISE_ESTIMATOR
 from petdenoise.simulation.shapes import RandomStrands
-from petdenoise.training.augment import InsertLesions, KeepGrain, MaskPatch
+from petdenoise.training.augment import KeepGrain, MaskPatch, Reprocess, VaryNoise
 from petdenoise.training.data.synthetic import SimulatedScans
+from petdenoise.training.engine.inferers import Forward
 from petdenoise.training.engine.optimizer import KernelMuon
 from petdenoise.training.saving.export import start_from
+from petdenoise.training.uptake import InsertCrowd, InsertLesions, InsertTexture
 
 
 def even_patch(noise):
@@ -25,7 +30,7 @@ def even_patch(noise):
     return {"image": image, "label": label, "spacing": torch.full((3,), 4.0), "noise_free": torch.tensor(1.0)}
 
 
-@pytest.mark.parametrize("kind", [CompactUNet, GatedUNet])
+@pytest.mark.parametrize("kind", [CompactUNet, GatedUNet, NoiseAwareUNet])
 def test_the_network_is_homogeneous(kind):
     torch.manual_seed(0)
     network = kind(widths=(8, 8, 8))
@@ -61,14 +66,17 @@ def test_uptake_loss_equals_its_formula():
 
 def test_muon_agrees_with_pytorch_on_a_matrix():
     torch.manual_seed(0)
-    kernel, matrix = torch.zeros(6, 2, 3, 3, requires_grad=True), torch.zeros(6, 18, requires_grad=True)
-    ours = KernelMuon([kernel], lr=0.1, weight_decay=0.1)
-    theirs = torch.optim.Muon([matrix], lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    kernels = [torch.zeros(shape, requires_grad=True) for shape in ((6, 2, 3, 3), (5, 30), (40, 7, 1), (20, 20))]
+    matrices = [each.detach().flatten(1).clone().requires_grad_() for each in kernels]
+    ours = KernelMuon(kernels, lr=0.1, weight_decay=0.1)
+    theirs = torch.optim.Muon(matrices, lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
-        matrix.grad = torch.randn(6, 18)
-        kernel.grad = matrix.grad.reshape(kernel.shape).clone()
+        for kernel, matrix in zip(kernels, matrices, strict=True):
+            matrix.grad = torch.randn(matrix.shape)
+            kernel.grad = matrix.grad.reshape(kernel.shape).clone()
         ours.step(), theirs.step()
-    assert (kernel.flatten(1) - matrix).norm() < 0.05 * matrix.norm()
+    for kernel, matrix in zip(kernels, matrices, strict=True):
+        assert (kernel.flatten(1) - matrix).norm() < 0.05 * matrix.norm()
 
 
 @pytest.mark.parametrize(("noise", "kept"), [(0.002, 0.002), (0.5, 0.025)])
@@ -78,7 +86,7 @@ def test_grain_keeps_faint_noise_and_caps_strong_noise(noise, kept):
 
 def test_inserted_lesions_are_on_both_sides_at_the_asked_signal_to_noise_ratio():
     patch, ratios = even_patch(0.3), []
-    insert = InsertLesions(per_litre=0, snr=(8, 8), diameter_mm=(10, 10), strands=0, intense=0)
+    insert = InsertLesions(per_litre=0, snr=(8, 8), diameter_mm=(10, 10), strands=0, intense=0, cold=0)
     for _ in range(40):
         result = insert(patch)
         signal = (result["label"] - patch["label"]).numpy()
@@ -105,24 +113,54 @@ def test_strands_are_on_both_sides_and_are_no_foci():
         torch.testing.assert_close(result["image"], result["label"])
     most = max(results, key=lambda result: result["label"].sum())
     raised = most["label"] > 1 + 0.5 * (most["label"].quantile(0.99) - 1)
-    assert raised.sum() > 200 and (most["foci"][raised] > 0.3).float().mean() < 0.1
+    assert raised.sum() > 200 and (most["lesions"][raised] > 0).float().mean() < 0.1
 
 
-@pytest.mark.parametrize(("snr", "withheld"), [(5, 1), (11, 0.5), (20, 0)])
-def test_a_shut_gate_withholds_a_lesion_as_far_as_it_is_in_doubt(snr, withheld):
+def test_a_cold_lesion_is_labelled_and_loses_no_more_than_its_depth():
+    insert = InsertLesions(cold=1, cold_mm=25, cold_depth=0.6, per_litre=0, strands=0)
+    result = next(each for each in (insert(even_patch(0)) for _ in range(20)) if each["lesions"].max() == 1)
+    assert float(result["label"].min()) == pytest.approx(0.4, abs=0.02)
+    assert result["label"][result["lesions"] > 0].mean() < 0.6 and result["label"].max() == 1
+
+
+def test_a_crowd_has_its_density_and_its_signal_to_noise_ratio():
+    patch, litres = even_patch(0.3), (24 * 4) ** 3 / 1e6
+    crowd = InsertCrowd(chance=1, per_litre=40, reach_mm=1000, snr=8, diameter_mm=8, spread=0)
+    results = [crowd(patch) for _ in range(10)]
+    counts = [len(result["lesions"].unique()) - 1 for result in results]
+    assert np.mean(counts) == pytest.approx(40 * litres, rel=0.2)
+    signals = [np.linalg.norm(result["label"] - patch["label"]) for result in results]
+    assert np.median(np.divide(signals, np.sqrt(counts))) / 0.3 == pytest.approx(8, rel=0.25)
+
+
+def test_texture_follows_the_noise_and_adds_no_activity():
+    texture = {"chance": 1, "size_mm": 8, "strength": 1, "region_level": -10}
+    weak, strong = (InsertTexture(**texture)(even_patch(noise))["label"] for noise in (0.1, 0.4))
+    assert float(strong.std() / weak.std()) == pytest.approx(4, rel=0.1)
+    assert float(strong.mean()) == pytest.approx(1, abs=0.02)
+
+
+def test_a_repeated_scan_gets_the_same_changes_and_keeps_its_own_noise():
+    patch = even_patch(0.2)
+    patch["repeat"] = 2 - patch["image"]
+    for step in (
+        VaryNoise(factor=0.5),
+        InsertLesions(cold=0),
+        InsertTexture(chance=1),
+        InsertCrowd(chance=1),
+        MaskPatch(padded=1),
+    ):
+        patch = step(patch)
+    torch.testing.assert_close((patch["image"] + patch["repeat"]) / 2, patch["label"], atol=1e-4, rtol=1e-4)
+    assert (patch["image"] - patch["repeat"]).std() > 0.1
+
+
+def test_a_doubled_patch_keeps_its_shape_and_halves_its_pixels():
     patch = even_patch(0.3)
-    result = InsertLesions(snr=(snr, snr), strands=0, intense=0, shut=1)(patch)
-    assert result["foci"].max() == 1 and not result["shown"].any()
-    assert float(result["withheld"].sum() / (result["label"] - patch["label"]).sum()) == pytest.approx(
-        withheld, abs=1e-3
-    )
-
-
-def test_a_cohorts_own_lesions_are_always_shown():
-    lesions = torch.zeros(1, 24, 24, 24)
-    lesions[0, 4:7, 4:7, 4:7] = 2
-    result = InsertLesions(shut=1)(even_patch(0.3) | {"lesions": lesions})
-    assert result["shown"][0, 5, 5, 5] == 1 and result["shown"][lesions > 0].min() > FOOTPRINT
+    result = Reprocess(filtered=0, doubled=1, repeated=1)(patch)
+    assert result["image"].shape == patch["image"].shape and result["spacing"][1:].tolist() == [2, 2]
+    assert float((result["image"].diff(dim=3) == 0).float().mean()) == pytest.approx(0.5, abs=0.03)
+    assert Reprocess(filtered=1, doubled=0, filter_mm=12)(patch)["image"].std() < 0.25 * patch["image"].std()
 
 
 def test_zero_means_masked_and_nothing_else():
@@ -143,25 +181,81 @@ def test_overshoot_minds_a_false_peak_but_no_dip_and_no_lesion():
         losses = (UptakeLoss(overshoot_weight=weight)(pred, label, lesions).exp() for weight in (1, 0))
         return float(next(losses) - next(losses))
 
-    assert added(label + bump, lesions) == pytest.approx((2 / 1.35**0.75) ** 2 / 8**1.5, rel=1e-3)
+    # Means of 2 × 2 × 2 voxels hold all of the bump once, half of it 6 times, a quarter 12 times and an eighth 8 times.
+    errors, counts = np.array([2, 1, 0.5, 0.25]) / 1.12**0.5, np.array([1, 6, 12, 8])
+    visible = max(0.1 * 1.12**0.5, 2.5 * np.sqrt(counts @ errors**2 / 15**3))
+    assert added(label + bump, lesions) == pytest.approx(50 * counts @ (errors - visible) ** 2 / 15**3, rel=1e-3)
+    assert added(label + 0.1 * bump / 2, lesions) == pytest.approx(0, abs=1e-5)
     assert added(label - bump, lesions) == pytest.approx(0, abs=1e-5)
     assert added(label + bump, bump / 2) == pytest.approx(0, abs=1e-5)
 
 
-def test_detection_loss_is_the_log_of_the_cross_entropy():
-    foci, odds = torch.zeros(1, 1, 2, 2, 6), torch.tensor([2.0, 2.0, 2.0]).reshape(1, 1, 1, 1, 3)
-    foci[..., 0, 0, 0], foci[..., 0, 0, 2] = 1, 0.4
-    hit, miss = math.log1p(math.exp(-2)), math.log1p(math.exp(2))
-    assert float(DetectionLoss()(odds, foci)) == pytest.approx(math.log((1.15 * hit + miss) / 3 + 1e-3), rel=1e-5)
+def test_results_that_differ_between_two_scans_cost_more_than_the_same_error_twice():
+    label, lesions = torch.full((1, 1, 12, 12, 12), 2.0), torch.zeros(1, 1, 12, 12, 12)
+    lesions[..., :2, :2, :2] = 1
+    loss = UptakeLoss(repeat_weight=3, repeat_voxel_weight=2)
+    same, apart = (loss(label + lesions, label, lesions, repeated=label + sign * lesions).exp() for sign in (1, -1))
+    assert float(same) == pytest.approx(float(loss(label + lesions, label, lesions).exp()))
+    assert float(apart - same) == pytest.approx((3 + 2) * (8 * 2) ** 2 / 2 / (8 * 2) / 12**3, rel=1e-4)
 
 
-@pytest.mark.parametrize("network", [CompactUNet, GatedUNet])
-@pytest.mark.parametrize("model", ["default", "amyloid"])
-def test_gated_and_plain_networks_start_from_each_other(network, model):
-    stored = read_weights(model_folder(model) / "model.pt")
-    assert torch.equal(start_from(network(), model).stem, stored["stem"])
+def test_the_noise_loss_is_least_at_the_true_noise_of_each_band():
+    torch.manual_seed(0)
+    label, spacing = torch.full((2, 1, 32, 64, 64), 3.0), torch.full((2, 3), 2.0)
+    image, repeat = (label + 0.6 * torch.randn(label.shape) for _ in range(2))
+    bands = torch.full((5,), -2.0, requires_grad=True)
+    optimizer = torch.optim.LBFGS([bands], line_search_fn="strong_wolfe")
+
+    def loss():
+        optimizer.zero_grad()
+        noise = torch.cat([bands, torch.tensor([0, math.log(3)])]).reshape(1, 7, 1, 1, 1).expand(4, 7, 16, 8, 8)
+        found = NoiseLoss()(noise, image, repeat, label, spacing)
+        found.backward()
+        return found
+
+    optimizer.step(loss)
+    # White noise falls with the root of the voxels in a mean: 125 in 1 mL, and (2 √π σ)³ under a Gaussian.
+    voxels = np.array(
+        [1, 125 * 1.17, (2 * math.pi**0.5 * 13 / 2.355 / 2) ** 3, 1, 1]
+    )  # The sphere's soft edge adds 17%.
+    np.testing.assert_allclose(bands.detach().exp(), 0.2 / np.sqrt(voxels), rtol=0.15)
+
+
+def test_only_a_loss_on_the_noise_trains_the_estimator():
+    network, patch = NoiseAwareUNet(widths=(8, 8, 8)), even_patch(0.2)
+    outputs = Forward()({key: value[None] for key, value in patch.items()} | {"repeat": patch["label"][None]}, network)
+    assert [len(outputs[key]) for key in ("pred", "repeated", "noise")] == [1, 1, 2]
+    (outputs["pred"] + outputs["repeated"]).square().sum().backward()
+    assert network.detail.weight.grad.any() and all(each.grad is None for each in network.estimator.parameters())
+
+
+def test_a_new_network_gets_the_estimator_that_every_map_comes_from():
+    shipped, default = read_weights(NOISE_ESTIMATOR / "noise.pt"), read_weights(model_folder("default") / "model.pt")
+    fresh = start_from(NoiseAwareUNet(), False).estimator.state_dict()
+    assert all(
+        torch.equal(fresh[name], each) and torch.equal(default[f"estimator.{name}"], each)
+        for name, each in shipped.items()
+    )
     with pytest.raises(InputError, match="another network's weights"):
-        start_from(network(widths=(8, 8, 8)), model)
+        start_from(GatedUNet(), "default")
+
+
+def test_a_network_without_biases_carries_its_result_over():
+    torch.manual_seed(0)
+    old, new = CompactUNet(widths=(8, 8, 8)).eval(), NoiseAwareUNet(widths=(8, 8, 8))
+    for name, weights in old.named_parameters():
+        torch.nn.init.normal_(weights, std=0 if name == "gate.weight" else 0.1)
+    new.load_state_dict(carried_over(old.state_dict(), new))
+    image, spacing = torch.rand(1, 1, 16, 16, 16) + 1, torch.tensor([[2.0, 3.0, 3.0]])
+    even = torch.tensor([-2.0] * 5 + [0.5, 0.3]).reshape(1, 7, 1, 1, 1).expand(1, 7, 8, 2, 2)
+    torch.testing.assert_close(new(image, spacing, even), old(image, spacing), atol=1e-4, rtol=1e-4)
+    assert (old(image, spacing) - CompactUNet(widths=(8, 8, 8))(image, spacing)).std() > 0.005
+
+
+def test_a_scan_that_is_made_twice_has_independent_noise():
+    pair = SimulatedScans(1, 3, twice=True, usual=1, usual_noise=0.2)[0]
+    errors = [(pair[key].float() - pair["label"]).flatten().numpy() for key in ("image", "repeat")]
+    assert abs(np.corrcoef(errors)[0, 1]) < 0.1 and errors[0].std() == pytest.approx(errors[1].std(), rel=0.1)
 
 
 def test_simulated_pairs_repeat_by_seed_and_keep_their_total():

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from petdenoise.denoising.intense import IntenseFocus, intense_foci
+from petdenoise.denoising.hot_spots import IntenseFocus, intense_foci
 from petdenoise.measures.blocks import binned
 from petdenoise.measures.body import block_maxima, block_sums
 from petdenoise.measures.noise import relative_noise

@@ -33,8 +33,8 @@ class CoarsePass:
         return replace(fine, multiple=tuple(np.multiply(self._factors, fine.multiple).tolist()))
 
     def added_to(self, predict: Predict) -> Predict:
-        def both(tile: Volume, spacing: Spacing) -> Volume:
-            fine = predict(tile, spacing)
+        def both(tile: Volume, spacing: Spacing, *noise: Volume) -> Volume:
+            fine = predict(tile, spacing, *noise)  # The binned copy has other noise, and gets a map of its own.
             coarse, expected = binned(tile, self._factors), binned(fine, self._factors)
             if self._masked:
                 measured = np.maximum(binned((tile[0] != 0).astype(np.float32), self._factors), np.float32(1e-6))

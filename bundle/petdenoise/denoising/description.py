@@ -3,15 +3,19 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from petdenoise.errors import InputError, require_known_format
 from petdenoise.migration import migrated
 
-FORMAT = 3
+FORMAT = 4
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Length = Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +31,11 @@ class Tiling:
             as with instance normalisation. The body is then covered by windows that overlap by half and are blended.
     """
 
-    multiple: tuple[int, int, int]
-    halo: tuple[int, int, int]
-    voxels: int
-    least: tuple[int, int, int] = (1, 1, 1)
-    window: tuple[int, int, int] | None = None
+    multiple: tuple[Count, Count, Count]
+    halo: tuple[Length, Length, Length]
+    voxels: Count
+    least: tuple[Count, Count, Count] = (1, 1, 1)
+    window: tuple[Count, Count, Count] | None = None
 
     def fitted(self, shape: ArrayLike) -> NDArray[np.int_]:
         """The smallest size from `shape` up that is at least `least`, and a multiple of `multiple`."""
@@ -45,12 +49,12 @@ class Domain:
     Attributes:
         anatomy: `brain` if the model has seen only heads.
         voxel_mm: Smallest and largest voxel edge.
-        noise: Highest relative noise, as `measures.noise.relative_noise` measures it.
+        noise: The highest typical noise of a voxel, as a share of the uptake.
     """
 
     anatomy: Literal["any", "brain"] = "any"
     voxel_mm: tuple[float, float]
-    noise: float
+    noise: Annotated[float, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +69,7 @@ class Description:
         bfloat16: The model has been measured with its inner layers in bfloat16, so large scans may use that.
         grain: The share of the removed noise that is put back, unless the user asks for another.
         masked: The network takes voxels of exactly zero as not measured, so masks and padding need no filling.
+        takes_noise: The network is given the scan's noise map.
         adapter: None for one of petdenoise's networks. For any other, the options of `networks.adapter.Adapter`.
     """
 
@@ -75,9 +80,14 @@ class Description:
     channels: list[str] = field(default_factory=lambda: ["pet"])
     coarse_pass: bool = False
     bfloat16: bool = False
-    grain: float = 0.0
+    grain: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     masked: bool = False
+    takes_noise: bool = False
     adapter: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.takes_noise and not self.masked:
+            raise ValueError("a network that takes the noise map must be masked")
 
     @property
     def generator(self) -> dict[str, Any] | str:
@@ -95,8 +105,10 @@ class Description:
         try:
             fields = migrated(json.loads(path.read_bytes()))
             require_known_format(path, fields.pop("format"), FORMAT)
-            return cls(**fields | {"tiling": Tiling(**fields["tiling"]), "domain": Domain(**fields["domain"])})
+            return msgspec.convert(fields, cls)
         except InputError:
             raise
+        except msgspec.ValidationError as error:
+            raise InputError(path, f"has a wrong value ({error})", "Correct it, or export the model again") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(path, "is not a model description", "Use a model that training wrote") from error

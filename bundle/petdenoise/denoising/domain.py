@@ -5,10 +5,9 @@ from numpy.typing import NDArray
 
 from petdenoise.denoising.checks import Measures
 from petdenoise.denoising.description import Domain
+from petdenoise.denoising.source import Source
 from petdenoise.errors import InputError
-from petdenoise.measures.noise import coarse_noise
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.scan import Affine, Volume, only_finite
 
 # Length, depth and width in millimetres that hold 90% of the activity in a head and neck.
 _HEAD_MM = (300.0, 240.0, 210.0)
@@ -16,16 +15,17 @@ _HEAD_MM = (300.0, 240.0, 210.0)
 _MOST_COARSE_NOISE = 0.8
 
 
-def is_far_too_noisy(frame: Volume, affine: Affine, measures: Measures, domain: Domain) -> bool:
+def is_far_too_noisy(source: Source, domain: Domain) -> bool:
     """Whether a frame holds so few counts that the model would draw its anatomy from noise."""
-    if measures.noise <= domain.noise:
-        return False
-    return coarse_noise(only_finite(frame), affine) > max(domain.noise, _MOST_COARSE_NOISE)
+    # The estimator has seen no scan of scattered single counts, so there the plain roughness gives the level.
+    level = max(source.roughness / source.noise.typical(), 1)
+    return level * source.noise.typical("millilitre") > max(domain.noise, _MOST_COARSE_NOISE)
 
 
-def require_counts(subject: object, volume: Volume, affine: Affine, measures: Measures, domain: Domain) -> None:
-    if is_far_too_noisy(volume, affine, measures, domain):
-        cause = f"has noise of {measures.noise:.0%}, far beyond the model's {domain.noise:.0%}"
+def require_counts(subject: object, source: Source, domain: Domain) -> None:
+    if is_far_too_noisy(source, domain):
+        noise = max(source.roughness, source.noise.typical())
+        cause = f"has noise of {noise:.0%}, far beyond the model's {domain.noise:.0%}"
         raise InputError(subject, cause, "Reconstruct it from more counts, or use a model for such scans")
 
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import inspect
+import re
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from petdenoise.denoising.description import Description, Domain, Tiling
+from petdenoise.denoising.noise_map import estimator
 from petdenoise.denoising.runtime import (
     Predict,
     compiled_predictor,
@@ -142,14 +144,17 @@ def load_model(
         bare: Leave out the guard and the grain, to study the network alone.
         trust_code: Let a model run its own Python code, which it needs only on a GPU.
     """
-    if device != "auto" and device.partition(":")[0] not in ("cpu", "cuda"):
+    if not re.fullmatch(r"auto|(cpu|cuda)(:(0|[1-9][0-9]?))?", device):
         raise InputError(device, "is not a device", "Use auto, cpu, cuda or cuda:N")
     if str(name_or_folder) == "identity":
         return IDENTITY
     folder = model_folder(name_or_folder)
     description = Description.load(folder / "model.json")
+    estimator()  # Compiled now, while the command still reads its first scan.
     predict = quick = None
-    if device != "cpu" and cuda_available():
+    if not device.startswith("cpu") and cuda_available():
+        if ":" in device:
+            _require_gpu(device)
         try:
             predict = torch_predictor(load_network(folder, trust_code).to("cuda" if device == "auto" else device))
         except InputError:
@@ -166,9 +171,18 @@ def load_model(
     return Model(description, weights, predict, folder, quick, bare)
 
 
+def _require_gpu(device: str) -> None:
+    import torch
+
+    if int(device.partition(":")[2]) >= (count := torch.cuda.device_count()):
+        raise InputError(device, "is not one of this computer's GPUs", f"Give a number from 0 to {count - 1}")
+
+
 def _exported(folder: Path, description: Description, bfloat16: bool = False) -> Predict:
     try:
         predict = compiled_predictor(folder / "model.onnx", bfloat16=bfloat16)
     except RuntimeError as error:
         raise InputError(folder / "model.onnx", "cannot be loaded", "Copy or export the model again") from error
+    if description.takes_noise:  # As in PyTorch, a tile that comes without a map gets its own.
+        return lambda tile, spacing, *noise: predict(tile, spacing, *noise or [estimator()(tile[:1], spacing)])
     return predict if description.adapter is None else for_any_size(predict, description.tiling)

@@ -1,6 +1,7 @@
 """Ways to run a network on one tile: compiled for the CPU, or through PyTorch."""
 
 import ctypes
+import inspect
 import itertools
 import math
 import sys
@@ -21,8 +22,9 @@ from petdenoise.scans.scan import Spacing, Volume
 if TYPE_CHECKING:
     from torch import nn
 
-Predict = Callable[[Volume, Spacing], Volume]
-"""Takes `(channels, slices, rows, columns)` and the voxel size; gives a new `(slices, rows, columns)` array."""
+Predict = Callable[..., Volume]
+"""Takes `(channels, slices, rows, columns)`, the voxel size and, for a network that takes it, the noise map under the
+tile. Gives a new `(slices, rows, columns)` array, or one with channels first if the network has several."""
 
 MEASURED_ZERO = 1e-6
 """What stands for a voxel without counts, for a network that takes zero as not measured."""
@@ -60,13 +62,11 @@ def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
     _COMPILED.add(compiled)
     names = {name for port in compiled.inputs for name in port.names}
 
-    def predict(tile: Volume, spacing: Spacing) -> Volume:
-        inputs = {"image": tile[np.newaxis], "spacing": np.array([spacing], np.float32)}
-        request = compiled.create_infer_request()
-        outputs = request.infer(
-            {name: inputs[name] for name in names & {*inputs}}, share_inputs=True, share_outputs=True
-        )
-        return np.asarray(outputs[0][0, 0])
+    def predict(tile: Volume, spacing: Spacing, *noise: Volume) -> Volume:
+        given = zip(("image", "spacing", "noise"), (tile, spacing, *noise), strict=False)
+        inputs = {name: np.ascontiguousarray(value, np.float32)[np.newaxis] for name, value in given if name in names}
+        output = compiled.create_infer_request().infer(inputs, share_inputs=True, share_outputs=True)[0][0]
+        return np.asarray(output[0] if len(output) == 1 else output)
 
     return predict
 
@@ -100,14 +100,17 @@ def torch_predictor(network: "nn.Module") -> Predict:
     """Run a generator on the device that holds its weights, in evaluation mode and full single precision."""
     import torch
 
-    def predict(tile: Volume, spacing: Spacing) -> Volume:
+    # A module of the user's around a generator may pass no map on. The generator then estimates one for each tile.
+    names = [*inspect.signature(network.forward).parameters.keys() & {"noise"}]
+
+    def predict(tile: Volume, spacing: Spacing, *noise: Volume) -> Volume:
         device = next(network.parameters()).device
         was_training = network.training
         network.eval()
         try:
             with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                image = torch.from_numpy(tile)[None].to(device)
-                output = network(image, image.new_tensor([spacing]))
+                image, *maps = (torch.from_numpy(each)[None].to(device) for each in (tile, *noise))
+                output = network(image, image.new_tensor([spacing]), **dict(zip(names, maps, strict=False)))
         finally:
             network.train(was_training)
         return np.asarray(output[0, 0].float().cpu().numpy())

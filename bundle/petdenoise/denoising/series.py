@@ -20,7 +20,8 @@ from petdenoise.denoising.record import (
     describe_source,
     new_record,
 )
-from petdenoise.denoising.volume import denoise_volume, require_extras, require_settings
+from petdenoise.denoising.source import Source
+from petdenoise.denoising.volume import denoise_source, require_extras, require_settings
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, suv_factor
 from petdenoise.scans.dicom.identity import identified
@@ -89,13 +90,17 @@ def denoise_scan(
     if is_mostly_negative(before):
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
 
-    domain, seen, shared = loaded.description.domain, before[0], (scan.affine, loaded, strength, channels, progress)
+    domain, seen = loaded.description.domain, before[0]
     if len(frames) > 1:
         voxels = frames.astype(np.float32, copy=False) if reuse_memory else copy_of(frames)
+        shared = scan.affine, loaded, strength, channels, progress
         seen = denoise_frames(voxels, *shared, grain=grain, subject=location(scan)) or seen
+    elif source := Source.of(np.asarray(frames[0], np.float32), scan.affine, channels, seen.noise):
+        require_counts(location(scan), source, domain)
+        seen = replace(seen, noise=source.noise.typical())
+        voxels = denoise_source(source, loaded, strength, progress, grain=grain, reuse_memory=reuse_memory)[None]
     else:
-        require_counts(location(scan), frames[0], scan.affine, seen, domain)
-        voxels = denoise_volume(frames[0], *shared, grain=grain, reuse_memory=reuse_memory, noise=seen.noise)[None]
+        voxels = frames.astype(np.float32)
     out_of_range = outside_domain(seen, scan.spacing, domain)
     derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(frames), out_of_range)
     method = describe_method(loaded, strength, grain)

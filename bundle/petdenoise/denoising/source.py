@@ -7,8 +7,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.masks import Mask, has_chance_zeros, mirror_into, rim_in_tissue, wide_zeros, without_padding
-from petdenoise.denoising.runtime import MEASURED_ZERO
+from petdenoise.denoising.noise_map import BLOCK, NoiseMap, estimator
+from petdenoise.denoising.runtime import MEASURED_ZERO, release_memory
+from petdenoise.denoising.tiling import plan_slabs
+from petdenoise.errors import InputError
 from petdenoise.measures.body import Body
 from petdenoise.measures.noise import positive_mean, relative_noise
 from petdenoise.scans.geometry.boxes import Box, shape_of
@@ -16,6 +20,10 @@ from petdenoise.scans.geometry.orientation import as_axial, axial_affine, axial_
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
 
+MOST_CONTRAST = 100.0
+"""In tissue levels. No network sees more, so an extreme focus cannot disturb its surroundings."""
+
+_MAP_TILING = Tiling(multiple=(8, 8, 8), halo=(16, 0, 0), voxels=6_000_000)
 _SAMPLED_VOXELS = 2**20
 # The share of voxels that may stay negative, so that a few extreme ones do not set the pedestal.
 _LEFT_NEGATIVE = 0.001
@@ -34,6 +42,7 @@ class Source:
     """The part of a volume that holds data, in axial order.
 
     Attributes:
+        voxels, affine: The whole volume, as it was given.
         box: Where that part lies in the whole axial volume.
         channels: PET with zeros for values that are not finite, then the further images.
         not_finite: Where those values were, if there were any.
@@ -41,8 +50,11 @@ class Source:
             back-projection it would raise the mean of the air and lower that of the body.
         scales: What each channel is divided by.
         hottest: The index of the highest voxel.
+        roughness: Its `relative_noise`, which is known before the noise map is.
     """
 
+    voxels: Volume
+    affine: Affine
     box: Box
     channels: list[Volume]
     not_finite: Mask | None
@@ -51,12 +63,15 @@ class Source:
     pedestal: float
     scales: list[float]
     hottest: tuple[int, ...]
-    noise: float
+    roughness: float
     body: Body
 
     @classmethod
-    def of(cls, voxels: Volume, affine: Affine, extras: Sequence[Volume], noise: float | None = None) -> Self | None:
-        """None if there is nothing but zeros and values that are not finite. `noise` is that of the whole volume."""
+    def of(
+        cls, given: Volume, affine: Affine, extras: Sequence[Volume] = (), roughness: float | None = None
+    ) -> Self | None:
+        """None if there is nothing but zeros and values that are not finite. `roughness` is that of the whole."""
+        voxels = given
         lowest, hottest = in_threads(lambda name: getattr(voxels, name)(), ("min", "argmax"))
         not_finite = None
         if not np.isfinite([lowest, voxels.flat[hottest]]).all():
@@ -69,11 +84,13 @@ class Source:
         if not channels[0].size:
             return None
         is_cut = channels[0].size < voxels.size
-        pedestal = _pedestal(channels[0]) if lowest < 0 else 0.0
+        pedestal = pedestal_of(channels[0]) if lowest < 0 else 0.0
         place = np.linalg.solve(
             axial_geometry(voxels.shape, affine)[1], affine @ (*np.unravel_index(hottest, voxels.shape), 1)
         )
         return cls(
+            voxels=given,
+            affine=affine,
             box=box,
             channels=channels,
             not_finite=None if not_finite is None else not_finite[box],
@@ -82,7 +99,7 @@ class Source:
             pedestal=pedestal,
             scales=[positive_mean(voxels) + pedestal, *map(positive_mean, extras)],
             hottest=tuple(round(index) - side.start for index, side in zip(place[:3], box, strict=True)),
-            noise=relative_noise(channels[0], axial_affine(spacing)) if noise is None or is_cut else noise,
+            roughness=relative_noise(channels[0], axial_affine(spacing)) if roughness is None or is_cut else roughness,
             body=Body(channels[0], pedestal),
         )
 
@@ -96,8 +113,30 @@ class Source:
         return self.body.tissue / self.scales[0] or 1.0
 
     @cached_property
+    def noise(self) -> NoiseMap:
+        """Its blocks are tied to the hottest voxel, as the tiles of a network that takes them are."""
+        slabs, parts = plan_slabs(self.body, _MAP_TILING, self.hottest), []
+        for seen, kept in slabs:
+            pet = np.minimum(
+                self.network_input(seen, masked=True).channels[:1], np.float32(MOST_CONTRAST * self.tissue)
+            )
+            first, last = ((end - seen[0].start) // BLOCK[0] for end in (kept[0].start, kept[0].stop))
+            parts.append(estimator()(pet, self.spacing)[:, first:last])
+        if len(slabs) > 1:  # The estimator would hold its memory while the denoiser takes its own.
+            release_memory()
+        corner = tuple(side.start + whole.start for side, whole in zip(slabs[0].seen, self.box, strict=True))
+        return NoiseMap(
+            np.concatenate(parts, axis=1),
+            corner,
+            self.spacing,
+            self.scales[0],
+            self.pedestal,
+            self.tissue * self.scales[0],
+        )
+
+    @cached_property
     def _has_chance_zeros(self) -> bool:
-        return has_chance_zeros(self.channels[0], self.noise, self.body.tissue - self.pedestal)
+        return has_chance_zeros(self.channels[0], self.roughness, self.body.tissue - self.pedestal)
 
     def network_input(self, box: Box, masked: bool) -> Input:
         """The channels within `box`, which may pass the volume's ends.
@@ -129,6 +168,15 @@ class Source:
         return Input(tile, missing, rim)
 
 
-def _pedestal(voxels: Volume) -> float:
+def estimate_noise(voxels: Volume, affine: Affine) -> NoiseMap:
+    """The noise map of a three-dimensional volume in any units. Raises `InputError` if it holds no data."""
+    source = Source.of(np.asarray(voxels, np.float32), affine) if np.ndim(voxels) == 3 and np.size(voxels) else None
+    if source is None:
+        raise InputError("the scan", "is empty or not one volume, so it has no noise map", "Give a PET volume")
+    return source.noise
+
+
+def pedestal_of(voxels: Volume) -> float:
+    """What lifts nearly all values to zero or above."""
     sample = voxels.flat[:: voxels.size // _SAMPLED_VOXELS + 1]
     return max(-float(np.quantile(sample, _LEFT_NEGATIVE)), 0.0)

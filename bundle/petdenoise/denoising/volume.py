@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from threading import Lock
@@ -10,16 +11,17 @@ import numpy as np
 
 from petdenoise.denoising.coarse import CoarsePass
 from petdenoise.denoising.grain import grain_of
-from petdenoise.denoising.guard import MOST_CONTRAST, protected
+from petdenoise.denoising.guard import raw_shares
 from petdenoise.denoising.model import Model
+from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.runtime import Predict
-from petdenoise.denoising.source import Source
+from petdenoise.denoising.source import MOST_CONTRAST, Source
 from petdenoise.denoising.tiling import Tile, plan_tiles, voxels_seen
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import spread
 from petdenoise.scans.geometry.boxes import Box, relative_to
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.scan import Affine, Spacing, Volume
+from petdenoise.scans.scan import Affine, Volume
 from petdenoise.threads import in_threads
 
 # A network changes a flat level by less than this share. More is a fault, and is left for the checks to find.
@@ -37,7 +39,6 @@ def denoise_volume(
     *,
     grain: float | None = None,
     reuse_memory: bool = False,
-    noise: float | None = None,
 ) -> Volume:
     """Return the denoised volume, on the same grid and in the same units.
 
@@ -53,17 +54,28 @@ def denoise_volume(
         progress: Called after each tile with the share of the work that is done.
         grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
         reuse_memory: Let the result overwrite `voxels`.
-        noise: The volume's `relative_noise`, if that has been measured already.
     """
     voxels = np.asarray(voxels, np.float32)
     require_settings(strength, grain)
     _require_shapes(voxels, model, extras)
-    source = Source.of(voxels, affine, extras, noise)
-    if source is None:
+    if (source := Source.of(voxels, affine, extras)) is None:
         return voxels if reuse_memory else voxels.copy()
+    return denoise_source(source, model, strength, progress, grain=grain, reuse_memory=reuse_memory)
 
+
+def denoise_source(
+    source: Source,
+    model: Model,
+    strength: float = 1.0,
+    progress: Callable[[float], None] | None = None,
+    *,
+    grain: float | None = None,
+    reuse_memory: bool = False,
+) -> Volume:
+    """`denoise_volume`, for a caller that has prepared the volume already, to look at its noise map."""
     tiles, predict = _plan(source, model)
-    change_in = partial(_change, source, _in_turn(predict), model, model.grain(grain))
+    noise = source.noise if model.description.takes_noise or not model.bare else None
+    change_in = partial(_change, source, noise, _in_turn(predict), model, model.grain(grain))
     changes, pool = [], ThreadPoolExecutor(2)
     try:
         # While the network has one tile, another is prepared or finished. A lone tile spares the threads' memory.
@@ -77,8 +89,8 @@ def denoise_volume(
         _remove_drift([change for _, change in changes], source.pedestal / source.scales[0])
 
     # Tiles overlap, so none is changed until all have been seen.
-    result = voxels if reuse_memory else voxels.copy()
-    target = as_axial(result, affine)[0][source.box]
+    result = source.voxels if reuse_memory else source.voxels.copy()
+    target = as_axial(result, source.affine)[0][source.box]
 
     def apply(part: tuple[Box, Volume]) -> None:
         place, change = part
@@ -103,7 +115,7 @@ def _plan(source: Source, model: Model) -> tuple[list[Tile], Predict]:
     """The tiles, and what to run on each."""
     description = model.description
     tiling = description.tiling
-    coarse = CoarsePass(source.spacing, source.noise, description.masked) if description.coarse_pass else None
+    coarse = CoarsePass(source.spacing, source.roughness, description.masked) if description.coarse_pass else None
     # A strided network's result depends a little on where its grid falls. Tied to the hottest voxel, the grid falls
     # on the same anatomy however the scan was cropped or shifted. That takes padding, which must not be mirrored.
     anchor = source.hottest if description.masked else None
@@ -116,14 +128,14 @@ def _plan(source: Source, model: Model) -> tuple[list[Tile], Predict]:
 def _in_turn(predict: Predict) -> Predict:
     lock = Lock()
 
-    def locked(tile: Volume, spacing: Spacing) -> Volume:
+    def locked(*inputs: object) -> Volume:
         with lock:
-            return predict(tile, spacing)
+            return predict(*inputs)
 
     return locked
 
 
-def _change(source: Source, predict: Predict, model: Model, grain: float, tile: Tile) -> Volume:
+def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Model, grain: float, tile: Tile) -> Volume:
     """What the network, the grain and the guard together add to the kept part of a tile, on the network's scale."""
     channels, missing, rim = source.network_input(tile.seen, model.description.masked)
     if not model.bare:
@@ -132,12 +144,18 @@ def _change(source: Source, predict: Predict, model: Model, grain: float, tile: 
     kept = relative_to(tile.kept, tile.seen)
     inside = tuple(slice(max(side.start // _MARGIN - 1, 0) * _MARGIN, side.stop + _MARGIN) for side in kept)
     kept = relative_to(kept, inside)
-    raw, result = channels[0][inside], predict(channels, source.spacing)[inside]
+    seen = _moved(tile.seen, source.box)
+    told = [noise.under(seen)] if noise and model.description.takes_noise else []
+    raw, result = channels[0][inside], predict(channels, source.spacing, *told)[inside]
     change = result - raw
     change[missing[inside]] = 0
     if not change.any() or not np.isfinite(change.sum()):  # A broken network is left for the checks to find.
         return change[kept]
-    shares = None if model.bare else protected(raw, result, source.spacing, source.tissue)
+    shares = None
+    if noise and not model.bare:
+        # The same map on the network's scale.
+        scaled, corner = replace(noise, scale=1.0, pedestal=0.0), [side.start for side in _moved(inside, seen)]
+        shares = raw_shares(raw, result, source.spacing, source.tissue, partial(scaled.sd, corner=corner))
     if shares is not None:
         change -= shares * change
     if rim is not None:
@@ -147,6 +165,11 @@ def _change(source: Source, predict: Predict, model: Model, grain: float, tile: 
         change += grain_of(-change, raw + change, source.spacing, source.tissue, grain)
     change[missing[inside] if shares is None else missing[inside] | (shares == 1)] = 0
     return change[kept]
+
+
+def _moved(part: Box, whole: Box) -> Box:
+    """A box within another, in the coordinates which that one is given in."""
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, whole, strict=True))
 
 
 def _remove_drift(changes: Sequence[Volume], pedestal: float) -> None:

@@ -59,7 +59,7 @@ _CROWD, _CROWD_PER_LITRE = 6, 0.8
 # A focus was added, whatever the noise did, if the raw image holds less than this share of its rise.
 _HELD, _ADDED_CONTRAST, _BULGE_SD = 0.55, 0.3, 4.5
 # A focus was weakened if it keeps less than this share of its rise, and the loss is this many standard deviations.
-_KEPT, _LOSS_SD = 0.7, 3.0
+_KEPT, _LOSS_SD = 0.7, 4.0
 # Noise on a rib or a vessel just reaches both limits now and then, so support and loss must also add up to this.
 _TOGETHER_SD = 12.5
 # From this support up, noise cannot explain a lower maximum, so the hottest voxel must keep its value too.
@@ -126,7 +126,7 @@ class _Search:
 
     def made_conspicuous(self, least: _Visible) -> Iterator[Listed]:
         """Small foci with weak support that catch the eye only because the noise around them is gone."""
-        fine = self._fine
+        fine, (before, after) = self._fine, self._fine.textures
         shells = fine.shells(fine.denoised, self._peaks, SHELL_MM)
         low, high = np.quantile(shells[:, 1:], (0.25, 0.75), axis=1, method="nearest")
         heights, levels = shells[:, 0] - high, np.maximum(high, LEAST_LEVEL)
@@ -139,9 +139,9 @@ class _Search:
             top, *wide = fine.shells(fine.denoised, peak, _SHELLS_MM[1])
             if heights[index] < _OWN_HEIGHT * (top - np.sort(wide)[len(wide) * 3 // 4]):
                 continue
-            left = fine.noise_left.near(peak)
+            left = after.near(peak)
             # The ratio nearby is itself noisy, and the whole scan's misses the ends of the field. So both count.
-            quieter = (fine.noise.near(peak) / left * fine.noise.overall / fine.noise_left.overall) ** 0.5
+            quieter = (before.near(peak) / left * before.overall / after.overall) ** 0.5
             over_noise = float(heights[index] / levels[index] ** 0.5 / left)
             if over_noise >= least.over_noise and quieter >= least.quieter:
                 rise, support = self._weigh(peak, SHELL_MM)
@@ -154,7 +154,7 @@ class _Search:
         fine = self._fine
         gains = fine.denoised - fine.raw
         # A focus that has merged with a hot organ is no peak of the image, but it is one of the difference.
-        bulges = _summits(gains, gains > _BULGE_SD / 2 * fine.noise.overall)
+        bulges = _summits(gains, gains > _BULGE_SD / 2 * fine.typical_noise)
         peaks = np.vstack([self._peaks, bulges[[self._loss(each) <= -_BULGE_SD for each in bulges]]])
         peaks = peaks[gains[*peaks.T] >= (1 - _HELD) * _ADDED_CONTRAST * LEAST_LEVEL]
         for radius in _SHELLS_MM:
@@ -164,7 +164,7 @@ class _Search:
             is_gained = gains[*peaks.T] >= (1 - _HELD) * heights
             for index in np.flatnonzero(is_gained & (heights >= _ADDED_CONTRAST * levels)):
                 peak = peaks[index]
-                over_noise = float(heights[index] / levels[index] ** 0.5 / fine.noise_left.near(peak))
+                over_noise = float(heights[index] / levels[index] ** 0.5 / fine.textures[1].near(peak))
                 # Under the wider filter, a chance dip of the raw image cannot hide a real organ.
                 rise, wide = (scale.rise(peak, radius) for scale in self._scales)
                 if over_noise >= _CLEARLY.over_noise and min(_kept(rise), _kept(wide)) >= 1 / _HELD:
@@ -178,7 +178,7 @@ class _Search:
         tops = fine.raw[*peaks.T]
         losses = (tops - fine.denoised[*peaks.T]) / np.sqrt(np.maximum(tops, LEAST_LEVEL))
         # Half the limit, as the noise nearby may be less than the scan's.
-        for peak in peaks[losses >= _LOSS_SD / 2 * fine.noise.overall]:
+        for peak in peaks[losses >= _LOSS_SD / 2 * fine.typical_noise]:
             if (loss := self._loss(peak)) < _LOSS_SD:
                 continue
             for radius in _SHELLS_MM:
@@ -199,7 +199,7 @@ class _Search:
     def _loss(self, peak: NDArray[np.intp]) -> float:
         """In standard deviations of the raw image."""
         raw, denoised = float(self._fine.raw[*peak]), float(self._fine.denoised[*peak])
-        return (raw - denoised) / max(raw, denoised, LEAST_LEVEL) ** 0.5 / self._fine.noise.near(peak)
+        return (raw - denoised) / self._fine.noise(peak, max(raw, denoised))
 
     def _kept_maximum(self, peak: NDArray[np.intp]) -> float:
         box = tuple(slice(max(at - 1, 0) * size, (at + 2) * size) for at, size in zip(peak, self._factors, strict=True))

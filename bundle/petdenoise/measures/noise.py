@@ -17,7 +17,6 @@ from petdenoise.threads import in_threads
 
 _SAMPLED_SLICES = 16
 _INDEPENDENT_MM = 9.0
-_LESION_MM = 12.0
 _BESIDE_ZEROS = 0.4
 _FLATTEST_SHARE = 0.7
 MEDIAN_ABS_NORMAL = 0.6745
@@ -43,13 +42,6 @@ def relative_noise(voxels: Volume, affine: Affine) -> float:
         pooled = relative_noise(binned(sample, (1, 2, 2)), axial_affine((spacing[0], 2 * spacing[1], 2 * spacing[2])))
         return max(noise, 2 * pooled)
     return noise
-
-
-def coarse_noise(voxels: Volume, affine: Affine) -> float:
-    """The same for cubes of about 12 mm, the size of a small lesion."""
-    axial, spacing = as_axial(voxels, affine)
-    factors = voxels_across(_LESION_MM, spacing)
-    return relative_noise(binned(axial, factors), axial_affine(tuple(np.multiply(spacing, factors))))
 
 
 def _holds_single_counts(slices: Volume) -> bool:

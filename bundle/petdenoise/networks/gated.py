@@ -1,16 +1,10 @@
-"""The default generator."""
+"""The generator of models that were trained with release 0.2.1 or 0.3.0."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from petdenoise.networks.unet import CompactUNet, local_mean, padded, signed_root
-
-FOOTPRINT = 0.3
-"""A cube belongs to a focus if the focus reaches this share of its peak there."""
-
-GATED_PARTS = ("edge", "focus_head.", "focus_gate.", "detector.")
-"""How the names of the weights begin that a `CompactUNet` lacks."""
+from petdenoise.networks.unet import CompactUNet, balanced, local_mean, padded, signed_root
 
 
 class Gate(nn.Module):
@@ -81,19 +75,7 @@ class GatedUNet(CompactUNet):
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
         features, level = self._encode(image, spacing)
         pet, shown = image[:, :1], self.showing(self.detector(features))
-        return _balanced(self._decode(pet, features, level, _widened(shown), self.showing.own_share * shown), pet)
-
-    def guided(self, image: Tensor, spacing: Tensor | None, shown: Tensor, withheld: Tensor) -> dict[str, Tensor]:
-        """For training: `pred` with the gate set by hand, and the `odds`.
-
-        Args:
-            shown: The foci that the gate is opened for, each as a share of its peak.
-            withheld: What the network should leave out of the others. It is added to `pred`, so that a loss
-                against the whole label teaches that.
-        """
-        features, level = self._encode(image, spacing)
-        opened = _widened((functional.max_pool3d(shown, 2) > FOOTPRINT).float())
-        return {"pred": self._decode(image[:, :1], features, level, opened) + withheld, "odds": self.detector(features)}
+        return balanced(self._decode(pet, features, level, _widened(shown), self.showing.own_share * shown), pet)
 
     def _encode(self, image: Tensor, spacing: Tensor | None) -> tuple[Tensor, Tensor]:
         pet, filters = image[:, :1], self._filters()
@@ -104,7 +86,7 @@ class GatedUNet(CompactUNet):
         filling = functional.conv3d(padded(missing), filters[:, :1] + 0.1 * self.edge, stride=2)
         return self._features(filtered + filling * level.to(filling.dtype), spacing), level
 
-    def _decode(self, pet: Tensor, features: Tensor, level: Tensor, shown: Tensor, own: Tensor | None = None) -> Tensor:
+    def _decode(self, pet: Tensor, features: Tensor, level: Tensor, shown: Tensor, own: Tensor) -> Tensor:
         detail = self._detail(features) + 0.15 * shown * self.focus_head(features).float()
         opening = self.gate(features).float() + shown * self.focus_gate(features).float()
         return self._image(pet, level, detail, opening, own) * (pet != 0)
@@ -113,15 +95,3 @@ class GatedUNet(CompactUNet):
 def _widened(shares: Tensor) -> Tensor:
     """By one cube, so that a focus is shown with its flanks."""
     return functional.max_pool3d(shares, 3, stride=1, padding=1)
-
-
-def _balanced(estimate: Tensor, pet: Tensor) -> Tensor:
-    """The estimate with each region's activity restored. It errs low, as training minds a peak more than a dip."""
-    gains = torch.clamp(_regional_mean(pet) / (_regional_mean(estimate).abs() + 1e-20), 0.9, 1.1)
-    gains = functional.interpolate(gains, scale_factor=4.0, mode="trilinear")
-    return estimate * functional.interpolate(gains, scale_factor=2.0)
-
-
-def _regional_mean(volumes: Tensor) -> Tensor:
-    """The mean of 24 × 24 × 24 voxels, at an eighth of the resolution."""
-    return functional.avg_pool3d(padded(functional.avg_pool3d(volumes, 8)), 3, stride=1)

@@ -10,11 +10,13 @@ class Generator(nn.Module):
 
     Attributes:
         masked: It takes voxels of exactly zero as not measured.
+        takes_noise: Its `forward` takes the scan's noise map as a third argument.
     """
 
     __jit_ignored_attributes__ = ("tiling",)
     tiling: Tiling
     masked = False
+    takes_noise = False
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """Denoise a batch.

@@ -1,4 +1,4 @@
-"""A small, fast 3D U-Net: the amyloid model, and the trunk of the default one."""
+"""A small, fast 3D U-Net that is not told the noise, and the parts that the default generator shares with it."""
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,9 @@ from petdenoise.networks.generator import Generator
 class ResidualBlock(nn.Module):
     """An in-plane and an axial convolution with a ReLU between them. It starts as the identity."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, bias: bool = False) -> None:
         super().__init__()
-        self.in_plane = nn.Conv3d(width, width, (1, 3, 3), padding=(0, 1, 1), bias=False)
+        self.in_plane = nn.Conv3d(width, width, (1, 3, 3), padding=(0, 1, 1), bias=bias)
         self.axial = nn.Conv3d(width, width, (3, 1, 1), padding=(1, 0, 0), bias=False)
         nn.init.kaiming_normal_(self.in_plane.weight)
         nn.init.zeros_(self.axial.weight)
@@ -75,6 +75,7 @@ class CompactUNet(Generator):
     ) -> None:
         super().__init__()
         half, quarter, eighth = widths
+        self.in_channels = in_channels
         self.tiling = Tiling(multiple=(8, 8, 8), halo=(24, 24, 24), voxels=6_000_000)
         self.stem = nn.Parameter(torch.randn(half, in_channels, 4, 4, 4) / 8)
         self.before, self.after = (nn.Sequential(*(ResidualBlock(half) for _ in range(count))) for count in blocks[0])
@@ -83,9 +84,7 @@ class CompactUNet(Generator):
         self.gate = nn.Conv3d(half, 1, 1, bias=False)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.gate.weight)
-        halves = torch.tensor([[0.25, 0.75, 0.0], [0.0, 0.75, 0.25]])
-        kernels = torch.einsum("az,by,cx->abczyx", halves, halves, halves).reshape(8, 1, 3, 3, 3)
-        self.trilinear = nn.Buffer(kernels, persistent=False)
+        self.trilinear = nn.Buffer(trilinear_kernels(), persistent=False)
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
@@ -115,10 +114,28 @@ class CompactUNet(Generator):
         kept = torch.sigmoid(8 * opening / (level.abs() + opening.abs() + 1e-20) - 1)
         if own is not None:
             kept = kept + own * (1 - kept)
-        root = _unpacked(functional.conv3d(padded(level), self.trilinear) + detail)
+        root = unpacked(functional.conv3d(padded(level), self.trilinear) + detail)
         estimate = root * root.abs()
         kept = functional.interpolate(kept, scale_factor=2.0).flatten(1)
         return (estimate + kept * (pet.flatten(1) - estimate)).reshape(pet.shape)
+
+
+def trilinear_kernels() -> Tensor:
+    """They interpolate a volume to twice its size, with each cube's eight voxels as channels."""
+    halves = torch.tensor([[0.25, 0.75, 0.0], [0.0, 0.75, 0.25]])
+    return torch.einsum("az,by,cx->abczyx", halves, halves, halves).reshape(8, 1, 3, 3, 3)
+
+
+def balanced(estimate: Tensor, pet: Tensor) -> Tensor:
+    """The estimate with each region's activity restored. It errs low, as training minds a peak more than a dip."""
+    gains = torch.clamp(_regional_mean(pet) / (_regional_mean(estimate).abs() + 1e-20), 0.9, 1.1)
+    gains = functional.interpolate(gains, scale_factor=4.0, mode="trilinear")
+    return estimate * functional.interpolate(gains, scale_factor=2.0)
+
+
+def _regional_mean(volumes: Tensor) -> Tensor:
+    """The mean of 24 × 24 × 24 voxels, at an eighth of the resolution."""
+    return functional.avg_pool3d(padded(functional.avg_pool3d(volumes, 8)), 3, stride=1)
 
 
 def local_mean(volumes: Tensor) -> Tensor:
@@ -130,11 +147,20 @@ def signed_root(volumes: Tensor) -> Tensor:
     return volumes * torch.rsqrt(volumes.abs() + 1e-30)
 
 
+def precise_conv(volumes: Tensor, filters: Tensor, stride: int = 1) -> Tensor:
+    """In single precision, with the faces repeated. Half precision would round away noise of a hundredth."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+        if not torch.jit.is_tracing():
+            with torch.autocast(volumes.device.type, enabled=False):
+                return functional.conv3d(padded(volumes), filters, stride=stride)
+    return functional.conv3d(padded(volumes), filters, stride=stride)
+
+
 def padded(volumes: Tensor) -> Tensor:
     return functional.pad(volumes, [1] * 6, mode="replicate")
 
 
-def _unpacked(cubes: Tensor) -> Tensor:
+def unpacked(cubes: Tensor) -> Tensor:
     """Eight channels as the voxels of a volume of twice the size, flattened: runtimes then keep its layout."""
     _, _, slices, rows, columns = cubes.shape
     return cubes.reshape(-1, 2, 2, 2, slices, rows, columns).permute(0, 4, 1, 5, 2, 6, 3).flatten(1)

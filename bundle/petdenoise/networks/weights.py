@@ -24,4 +24,6 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], source: obje
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(source, "holds another network's weights", "Declare the network that they are for") from error
+        raise InputError(
+            source, "holds another network's weights", "Set network_def to the one that they are for"
+        ) from error

@@ -15,7 +15,7 @@ from petdenoise.scans.scan import Volume
 from petdenoise.simulation.fields import Shape, Triple, coordinates, log_uniform, random_field
 from petdenoise.simulation.phantom import Labels, Phantom
 
-_GAP_MM = 22.0
+GAP_MM = 22.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class LesionKind:
 
     Attributes:
         diameter_mm: Of the sphere with the same volume.
-        contrast: Uptake in the lesion over that around it, before any blur.
+        contrast: Uptake in the lesion over that around it, before any blur. Under 1, it is cold.
         irregularity: 0 gives spheres; 1 gives elongated, lobed shapes.
     """
 
@@ -35,7 +35,7 @@ class LesionKind:
     def __post_init__(self) -> None:
         for name, (least, most), lowest, highest in (
             ("diameter", self.diameter_mm, 2, 100),
-            ("contrast", self.contrast, 1, 100),
+            ("contrast", self.contrast, 0.01, 100),
         ):
             if not lowest <= least <= most <= highest:
                 raise InputError(name, f"is {least} to {most}", f"Give a rising range within {lowest} to {highest}")
@@ -67,15 +67,20 @@ def overlap(shape: Shape, centre: NDArray[np.intp], small: Shape) -> tuple[Box, 
 
 
 def draw_lesions(
-    rng: np.random.Generator, allowed: NDArray[np.bool_], spacing: Triple, count: int, kind: LesionKind
+    rng: np.random.Generator,
+    allowed: NDArray[np.bool_],
+    spacing: Triple,
+    count: int,
+    kind: LesionKind,
+    gap_mm: float = GAP_MM,
 ) -> tuple[Volume, Labels]:
-    """Up to `count` lesions, well apart, centred in `allowed`: their excess relative to the background, and labels."""
+    """Up to `count` lesions, `gap_mm` apart, centred in `allowed`: their excess over the background, and labels."""
     excess, labels = np.zeros(allowed.shape, np.float32), np.zeros(allowed.shape, np.uint16)
     places = np.flatnonzero(allowed)
     placed: list[tuple[NDArray[np.intp], float]] = []
     for place in rng.choice(places, min(50 * count, places.size), replace=False):
         centre, diameter = np.array(np.unravel_index(place, allowed.shape)), log_uniform(rng, *kind.diameter_mm)
-        if any(np.linalg.norm((centre - at) * spacing) < _GAP_MM + (diameter + size) / 2 for at, size in placed):
+        if any(np.linalg.norm((centre - at) * spacing) < gap_mm + (diameter + size) / 2 for at, size in placed):
             continue
         placed.append((centre, diameter))
         filled = lesion_shape(rng, diameter, spacing, kind.irregularity)
@@ -101,15 +106,20 @@ def plain_tissue(voxels: Volume, spacing: Triple) -> NDArray[np.bool_]:
 
 
 def with_lesions(
-    phantom: Phantom, rng: np.random.Generator, count: int, kind: LesionKind, hosts: tuple[str, ...]
+    phantom: Phantom,
+    rng: np.random.Generator,
+    count: int,
+    kind: LesionKind,
+    hosts: tuple[str, ...],
+    gap_mm: float = GAP_MM,
 ) -> Phantom:
     """The phantom with lesions inside the named regions, about as many in each."""
     allowed = np.zeros(phantom.regions.shape, bool)
     for host in hosts:
         places = np.flatnonzero(interior(phantom.mask(host), phantom.spacing, 8.0))
         allowed.flat[rng.choice(places, min(places.size, 25 * count), replace=False)] = True
-    excess, labels = draw_lesions(rng, allowed, phantom.spacing, count, kind)
-    return replace(phantom, activity=phantom.activity * (1 + excess), lesions=labels)
+    excess, labels = draw_lesions(rng, allowed, phantom.spacing, count, kind, gap_mm)
+    return replace(phantom, activity=phantom.activity * np.maximum(1 + excess, 0), lesions=labels)
 
 
 def insert_lesions(

@@ -1,34 +1,37 @@
 """A lower dose from a reconstructed scan.
 
-The scan already has noise and blur. For a dose fraction f, its uptake is scanned again with f/(1−f) of the
-counts that explain its noise, and only the difference between the noisy and the noise-free image is added.
+At the dose fraction f, the noise's variance is 1/f times as large. So each voxel is multiplied by a random factor of
+mean 1 that adds the rest, as large and as coarse as the scan's noise map says. Like the thinning of events, this
+leaves no value negative, and on average gives the scan back. The factors have a gamma distribution, as OSEM's noise
+nearly has. Streaks, which have a direction, are not imitated.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage, optimize, special
 
+from petdenoise.denoising.noise_map import BANDS, LEAST_NOISE, MILLILITRE_MM, WIDE_MM, NoiseMap
+from petdenoise.denoising.source import estimate_noise
 from petdenoise.errors import InputError
 from petdenoise.measures.body import body_box
-from petdenoise.measures.noise import noise_at_lags, noise_lags
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.derivation import Derivation
-from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.geometry.smoothing import blur
+from petdenoise.scans.geometry.orientation import as_axial, axial_affine
+from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA, blur
 from petdenoise.scans.scan import Scan, Volume
 from petdenoise.simulation.fields import Triple
-from petdenoise.simulation.phantom import WATER_PER_MM
-from petdenoise.simulation.scanner import Acquisition, Scanner
 from petdenoise.threads import in_threads
 
 HIGHEST_SWEPT = 0.95
-# Noise needs fewer projections than a sharp image does, so a fine grid gets no more than a coarse one.
-_SWEEP_ANGLES = 72
-_PILOT_SLICES = 24
-_SLAB_SLICES = 96
-_FILTERS_IN_VOXELS = (0.0, 0.9, 1.1, 1.3, 1.6, 2.0, 2.5, 3.2, 4.0, 5.0)
+_LEVEL_MM = 8.0
+# The result is checked at a dose in this range, which leaves no more than this noise if it can.
+_PROBE_DOSES, _PROBE_NOISE, _TOLERANCE = (0.25, 0.75), 0.8, 0.2
+_FIT_SHAPE = (32, 48, 48)
+# The table of factors: normal deviates, and the square roots of the factors' relative standard deviation.
+_DEVIATES, _ROOTS = np.linspace(-5.5, 5.5, 221), np.linspace(0.0, 4.0, 201)
 
 
 def require_dose(dose: float) -> None:
@@ -39,39 +42,37 @@ def require_dose(dose: float) -> None:
 def insert_noise(voxels: Volume, spacing: Triple, dose: float, rng: np.random.Generator) -> Volume:
     """A volume in axial order as it would look at the fraction `dose` of its counts, in the same units."""
     require_dose(dose)
-    return voxels.astype(np.float32) if dose == 1 else _with_noise(voxels, spacing, dose, [dose], rng, None)[0]
+    return voxels.astype(np.float32) if dose == 1 else sweep_doses(voxels, spacing, [dose], rng)[0]
 
 
 def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np.random.Generator) -> list[Volume]:
-    """`insert_noise` for several doses up to `HIGHEST_SWEPT`, in about half the time for each.
-
-    They are thinned from one simulated scan. A dose's image does not depend on which others are asked for.
-    """
-    return _with_noise(voxels, spacing, HIGHEST_SWEPT, doses, rng, _SWEEP_ANGLES)
-
-
-def _with_noise(
-    voxels: Volume,
-    spacing: Triple,
-    scanned: float,
-    doses: Sequence[float],
-    rng: np.random.Generator,
-    angles: int | None,
-) -> list[Volume]:
-    """The uptake is scanned with the counts that the dose `scanned` needs. Lower doses take a share of its events."""
+    """`insert_noise` for several doses, from one random field. A dose's image does not depend on the others."""
     voxels = voxels.astype(np.float32, copy=False)
-    body = body_box(voxels)
-    level = tissue_level(voxels[body][::2, ::2, ::2]) or 1.0
-    uptake = voxels[body] / np.float32(level)
-    scanner = matching_scanner(uptake, spacing, rng, angles)
-    scanner = replace(scanner, counts=scanner.counts * scanned / (1 - scanned))
-    shares = [(dose / (1 - dose)) / (scanned / (1 - scanned)) for dose in doses]
-    results = []
-    for noise in _noise_of_shares(uptake, spacing, scanner, shares, rng):
-        result = voxels.astype(np.float32)
-        result[body] += level * noise
-        results.append(np.maximum(result, min(float(voxels.min()), 0.0), out=result))
-    return results
+    noise, body = estimate_noise(voxels, axial_affine(spacing)), body_box(voxels)
+    if noise.typical() < 2 * LEAST_NOISE:
+        raise InputError("the scan", "shows no noise to scale", "Give a reconstructed PET scan")
+    level, pedestal = blur(voxels[body], spacing, _LEVEL_MM), np.float32(noise.pedestal)
+    lifted = np.where(voxels[body] == 0, 0, np.maximum(voxels[body] + pedestal, 0))
+    variance = np.square(noise.sd("voxel", level, [side.start for side in body]) / np.float32(noise.scale))
+    relative = variance / (np.square((level + pedestal) / np.float32(noise.scale)) + variance + np.float32(1e-20))
+    columns = (_like(noise, level.shape, spacing, rng) - _DEVIATES[0]) / (_DEVIATES[1] - _DEVIATES[0])
+
+    def at(dose: float) -> Volume:
+        rows = np.sqrt(np.sqrt(relative * (1 / dose - 1))) / _ROOTS[1]
+        changed = lifted * ndimage.map_coordinates(_factors(), (rows, columns), np.float32, order=1, mode="nearest")
+        result = voxels.copy()
+        result[body] += changed * np.float32(lifted.sum(dtype=np.float64) / changed.sum(dtype=np.float64)) - lifted
+        return result
+
+    # If the map had taken anatomy for noise, far more would be added than the scan has, and the same map would show it.
+    probe = float(np.clip((noise.typical() / _PROBE_NOISE) ** 2, *_PROBE_DOSES))
+    rise = estimate_noise(at(probe), axial_affine(spacing)).typical() / noise.typical()
+    if not abs(rise * probe**0.5 - 1) <= _TOLERANCE:
+        cause = (
+            f"has noise that cannot be imitated: at {probe:.0%} dose it rose {rise:.2f} times, not {probe**-0.5:.2f}"
+        )
+        raise InputError("the scan", cause, "Give an unprocessed PET scan, or reconstruct it from fewer events")
+    return in_threads(at, doses)
 
 
 def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: str, also: str = "") -> Scan:
@@ -82,63 +83,49 @@ def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: 
     return replace(scan, voxels=voxels, derivation=Derivation.of_simulation(dose, details, also))
 
 
-def scanner_noise(uptake: Volume, spacing: Triple, scanner: Scanner, rng: np.random.Generator) -> Volume:
-    """Noisy minus noise-free reconstruction of an image whose tissue is near 1, taking the body to be water."""
-    return _noise_of_shares(uptake, spacing, scanner, [1.0], rng)[0]
+@cache
+def _factors() -> Volume:
+    """For each spread, the quantiles of the gamma distribution of mean 1 that match the normal deviates."""
+    shapes = np.maximum(_ROOTS, 0.01)[:, np.newaxis] ** -4
+    return (special.gammainccinv(shapes, special.ndtr(-_DEVIATES)) / shapes).astype(np.float32)
 
 
-def _noise_of_shares(
-    uptake: Volume, spacing: Triple, scanner: Scanner, shares: Sequence[float], rng: np.random.Generator
-) -> list[Volume]:
-    """`scanner_noise` for each share of the scanner's events."""
-    unfiltered = replace(scanner, resolution_mm=0.0, filter_mm=0.0, axial_filter_mm=0.0)
-    activity = np.maximum(blur(uptake, spacing, 4.0), 0)
-    water = np.float32(WATER_PER_MM) * (blur(uptake, spacing, 12.0) > 0.2)
-    noises = np.empty((len(shares), *uptake.shape), np.float32)
-    for slab in np.array_split(np.arange(len(uptake)), math.ceil(len(uptake) / _SLAB_SLICES)):
-        scan = Acquisition(unfiltered, activity[slab], water[slab], spacing, rng)
-        noise_free = scan.noise_free()
-        noises[:, slab] = np.subtract(in_threads(scan.reconstruct, shares), noise_free)
-    widths = (scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm)
-    return in_threads(lambda noise: blur(noise, spacing, widths), noises)
+def _like(noise: NoiseMap, shape: tuple[int, ...], spacing: Triple, rng: np.random.Generator) -> Volume:
+    """Normal noise of unit variance, with the spectrum that comes closest to the map's five bands."""
+    wanted = np.log([noise.typical(band) for band in BANDS])
+    z, y, x = _waves(_FIT_SHAPE, spacing, fft.fftfreq)
+    waves = np.sqrt(z**2 + y**2 + x**2)
+    turn = np.maximum(waves * MILLILITRE_MM / 2, 1e-3)
+    sphere = 3 * (np.sin(turn) - turn * np.cos(turn)) / turn**3
+    wide = np.exp(-np.square(waves * WIDE_MM / FWHM_PER_SIGMA))
+    gains = [1, sphere**2, wide, 1 - np.cos(z * spacing[0]), 1 - np.cos(x * spacing[2])]
+
+    def misfit(traits: NDArray[np.float64]) -> NDArray[np.float64]:
+        power = _spectrum(traits, _FIT_SHAPE, spacing, fft.fftfreq)
+        found = np.log([np.mean(power * gain) for gain in gains]) / 2 - wanted
+        return np.asarray(found[1:] - found[0])
+
+    traits = optimize.least_squares(misfit, (0.5, 0.5, 0.5), bounds=((0, -0.3, -0.3), (1, 60, 60)), xtol=1e-3).x
+    padded = [fft.next_fast_len(length + 8, real=True) for length in shape]
+    amplitudes = np.sqrt(_spectrum(traits, padded, spacing, fft.rfftfreq), dtype=np.float32)
+    field = fft.irfftn(fft.rfftn(rng.standard_normal(padded, np.float32)) * amplitudes, padded)
+    return np.asarray(field[tuple(map(slice, shape))] / field.std())
 
 
-def matching_scanner(uptake: Volume, spacing: Triple, rng: np.random.Generator, angles: int | None = None) -> Scanner:
-    """The post-filter and counts that reproduce the level and the grain of an image's noise."""
-    far = noise_lags(spacing)
-    level = noise_at_lags(uptake, (0, far[1], far[2]))
-    if not level:
-        raise InputError("the scan", "shows no noise to scale", "Give a reconstructed PET scan")
-    slices = np.linspace(0, len(uptake) - 1, min(_PILOT_SLICES, len(uptake))).round().astype(int)
-    pilot = blur(uptake, spacing, 10.0)[slices]
-    scanner = Scanner(filter_mm=0.0, axial_filter_mm=0.0, angles=angles)
-    for _ in range(2):
-        noise = scanner_noise(pilot, spacing, replace(scanner, filter_mm=0.0, axial_filter_mm=0.0), rng)
-        # Noise is measured against a local mean, so it is laid on an even one.
-        relative = noise / np.maximum(pilot, 0.2)
-        body = pilot > 0.5 * tissue_level(pilot)
-        in_plane = _matching_filter(uptake, relative, body, spacing, axis=2)
-        axial = _matching_filter(uptake, relative, body, spacing, axis=0)
-        filtered = blur(relative, spacing, (axial, in_plane, in_plane))
-        found = noise_at_lags(np.where(body, 1 + 0.01 * filtered, 0), (0, far[1], far[2])) / 0.01
-        scanner = replace(
-            scanner, counts=scanner.counts * (found / level) ** 2, filter_mm=in_plane, axial_filter_mm=axial
-        )
-    return scanner
+def _waves(shape: Sequence[int], spacing: Triple, last: np.ufunc) -> tuple[Volume, ...]:
+    """Radians a millimetre along each axis. `last` gives the frequencies of the last."""
+    axes = zip((fft.fftfreq, fft.fftfreq, last), shape, spacing, strict=True)
+    return np.ix_(*(2 * np.pi * of(length, size) for of, length, size in axes))
 
 
-def _matching_filter(uptake: Volume, noise: Volume, body: np.ndarray, spacing: Triple, axis: int) -> float:
-    """The FWHM along one axis that makes neighbours in `noise` as alike as they are in `uptake`."""
+def _spectrum(traits: NDArray[np.float64], shape: Sequence[int], spacing: Triple, last: np.ufunc) -> Volume:
+    """Power that rises with the frequency in the slice, as tomography's does, under two Gaussian filters.
 
-    def roughness(volume: Volume) -> float:
-        far = noise_lags(spacing)
-        near = (1, far[1], 0) if axis == 0 else (0, far[1], 1)
-        return noise_at_lags(volume, near) / noise_at_lags(volume, (0, far[1], far[2]))
-
-    def filtered(width: float) -> Volume:
-        widths = (width, 0.0, 0.0) if axis == 0 else (0.0, width, width)
-        return np.where(body, 1 + 0.01 * blur(noise, spacing, widths), 0)
-
-    wanted = roughness(uptake)
-    widths = [voxels * spacing[axis] for voxels in _FILTERS_IN_VOXELS]
-    return min(widths, key=lambda width: abs(roughness(filtered(width)) - wanted))
+    Args:
+        traits: The exponent of that rise, and the variances of the filters in the slice and along the axis, in voxels.
+    """
+    (rise, in_slice, axial), (z, y, x) = traits.tolist(), _waves(shape, spacing, last)
+    across = (y**2 + x**2) * np.float32(spacing[1] * spacing[2])
+    return np.asarray(
+        (across + 0.01) ** (rise / 2) * np.exp(-in_slice * across) * np.exp(-axial * (z * spacing[0]) ** 2)
+    )

@@ -14,11 +14,13 @@ from petdenoise.simulation.phantom import Phantom
 from petdenoise.simulation.projector import Projector
 
 _SCATTER_FWHM_MM = 150.0
+_EDGE_PRESERVATION = 2.0
+"""Gamma of the relative difference penalty (Nuyts et al. 2002), as Q.Clear has it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scanner:
-    """Hardware and protocol. Slices are projected and reconstructed side by side, with no oblique rays.
+    """Hardware and protocol. Slices are projected side by side, with no oblique rays.
 
     Attributes:
         counts: True events for each mL at SUV 1, at full dose and before attenuation.
@@ -28,8 +30,12 @@ class Scanner:
         tof_mm: Timing resolution as a length (400 ps is 60 mm), or None for no time of flight.
         bed_mm: Distance between bed positions, or None for even sensitivity along the axis.
         bed_dip: Sensitivity where beds overlap, relative to their centres.
+        slice_sharing: The share of a slice's events that each neighbour gets, up to a third. As in a 3D
+            reconstruction, the noise is then correlated along the axis before any filter.
         angles: Projection angles; by default 0.6 for each pixel of the width.
         iterations: Of OSEM; 0 gives filtered back-projection.
+        penalty: Above 0, the likelihood is penalised by neighbours' relative differences, as in GE's Q.Clear. The
+            weight is relative to the mean sensitivity: 0.01 is light, and 0.1 is heavy. Use 6 or more iterations.
         modelled_mm: FWHM of the blur that the reconstruction models (point-spread modelling).
         filter_mm: FWHM of the Gaussian post-filter in the slice.
         axial_filter_mm: The same along the axis.
@@ -42,9 +48,11 @@ class Scanner:
     tof_mm: float | None = None
     bed_mm: float | None = None
     bed_dip: float = 0.5
+    slice_sharing: float = 0.0
     angles: int | None = None
     iterations: int = 3
     subsets: int = 12
+    penalty: float = 0.0
     modelled_mm: float = 0.0
     filter_mm: float = 4.0
     axial_filter_mm: float = 4.0
@@ -91,6 +99,10 @@ class Acquisition:
         events = self._events if dose == 1 else [rng.binomial(counts, dose) for counts in self._events]
         return self._image([(counts / dose).astype(np.float32) for counts in events])
 
+    def rescan(self, rng: np.random.Generator, dose: float = 1.0) -> Volume:
+        """The image from another scan of the same phantom, with events of its own."""
+        return self._image([(rng.poisson(dose * each.expected) / dose).astype(np.float32) for each in self._subsets])
+
     def noise_free(self) -> Volume:
         """The same reconstruction, from the mean counts."""
         return self._image([subset.expected for subset in self._subsets])
@@ -121,6 +133,8 @@ class Acquisition:
         return _Subset(projector, efficiency.astype(np.float32), background, (trues + background).astype(np.float32))
 
     def _image(self, sinograms: list[Volume]) -> Volume:
+        if share := self.scanner.slice_sharing:
+            sinograms = [ndimage.correlate1d(each, (share, 1 - 2 * share, share)) for each in sinograms]
         image = self._osem(sinograms) if self.scanner.iterations else self._filtered_back_projection(sinograms)
         widths = (self.scanner.axial_filter_mm, self.scanner.filter_mm, self.scanner.filter_mm)
         return blur(np.ascontiguousarray(np.moveaxis(image, -1, 0)), self.spacing, widths)
@@ -134,7 +148,10 @@ class Acquisition:
         return [np.reciprocal(self._back_project(subset, np.ones(1, np.float32))) for subset in self._subsets]
 
     def _osem(self, sinograms: list[Volume]) -> Volume:
-        """Ordinary-Poisson ordered-subsets expectation maximisation, from an even image of the right total."""
+        """Ordinary-Poisson ordered-subsets expectation maximisation, from an even image of the right total.
+
+        With a penalty it is block-sequential regularised EM: each update is followed by a step down the penalty.
+        """
         trues = sum(float((subset.expected - subset.background).sum()) for subset in self._subsets)
         image = np.full_like(self._inverse_sensitivities[0], trues / (1 / self._inverse_sensitivities[0]).sum())
         image /= len(self._subsets)
@@ -145,7 +162,15 @@ class Acquisition:
                 ratio = np.divide(measured, subset.efficiency * model + subset.background) + np.float32(1e-3)
                 image *= self._back_project(subset, ratio)
                 image *= inverse
+                if self.scanner.penalty:
+                    image *= 1 - self._penalty_weights * _roughness(image)
         return image
+
+    @cached_property
+    def _penalty_weights(self) -> Volume:
+        """The penalty counts for more where fewer events are detected. The limit keeps its steps stable."""
+        inverse = np.mean(self._inverse_sensitivities, axis=0)
+        return np.minimum(self.scanner.penalty * inverse * np.mean(1 / inverse), np.float32(0.5))
 
     def _filtered_back_projection(self, sinograms: list[Volume]) -> Volume:
         """Corrected sinograms under the ramp filter. Time of flight is not used."""
@@ -158,3 +183,16 @@ class Acquisition:
             filtered = fft.irfft(fft.rfft(corrected, 2 * bins, axis=2) * ramp[:, None], axis=2)[:, :, :bins]
             image = image + subset.projector.backward(np.broadcast_to(filtered.astype(np.float32), measured.shape))
         return image * np.float32(np.pi / (angles * len(self._subsets)))
+
+
+def _roughness(image: Volume) -> Volume:
+    """The gradient of Σ (a − b)² / (a + b + γ |a − b|) over each voxel's six neighbours, as their mean."""
+    gradient = np.zeros_like(image)
+    for axis in range(3):
+        planes, target = np.moveaxis(image, axis, 0), np.moveaxis(gradient, axis, 0)
+        step = planes[1:] - planes[:-1]
+        ratio = step / (planes[1:] + planes[:-1] + _EDGE_PRESERVATION * np.abs(step) + np.float32(1e-20))
+        pull, square = ratio * (2 - _EDGE_PRESERVATION * np.abs(ratio)), np.square(ratio)
+        target[1:] += pull - square
+        target[:-1] -= pull + square
+    return gradient / np.float32(6)

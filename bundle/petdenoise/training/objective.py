@@ -57,7 +57,7 @@ class Term:
         loss: Takes the values named by `inputs`, in that order, and returns a scalar.
         inputs: Keys of `Values`.
         weight: Zero switches the term off.
-        optional: Leave the term out when an input is absent, as `odds` is from a network without a gate.
+        optional: Leave the term out when an input is absent, as `repeat` is from a scan that was made once.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Term:
         return {key.partition(".")[0] for key in self.inputs if "." in key}
 
     def __call__(self, values: Values) -> Tensor:
-        further = values.keys() & NOISY_TARGET if isinstance(self.loss, UptakeLoss) else set()
+        further = values.keys() & {"repeated", *NOISY_TARGET} if isinstance(self.loss, UptakeLoss) else set()
         return self.weight * self.loss(*(values[key] for key in self.inputs), **{key: values[key] for key in further})
 
 

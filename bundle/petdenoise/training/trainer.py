@@ -85,8 +85,7 @@ class Trainer(engines.Trainer):
         for name, updater in self._updaters.items():
             self.parts |= {name: updater.network, f"{name}_optimizer": updater.optimizer}
         self._check_objective()
-        if device.type == "cpu":
-            self.add_event_handler(Events.STARTED, reuse_freed_memory)
+        self.add_event_handler(Events.STARTED, reuse_freed_memory)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
         self._register_handlers(train_handlers)

@@ -81,7 +81,7 @@ def _is_exported(network: nn.Module, model: Model) -> bool:
         return False
     tiling, rng = model.description.tiling, np.random.default_rng(0)
     shape = tiling.window or tiling.fitted(_TRIAL_EDGE)
-    # Noise with a long tail holds foci of every height, so a changed gate shows too.
+    # Noise with a long tail holds foci of every height, so any changed layer shows.
     tile = blur(rng.lognormal(0, 1.5, (len(model.description.channels), *shape)).astype(np.float32), 1, (0, 2, 2, 2))
     exported, given = (predict(tile.copy(), _TRIAL_MM) for predict in (model.predict, torch_predictor(network)))
     return np.allclose(exported, given, rtol=1e-4, atol=1e-4)

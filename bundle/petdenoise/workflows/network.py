@@ -66,21 +66,32 @@ class Denoiser(nn.Module):
         tiles = Tiling(**tiling)
         self.multiple, self.least = list(tiles.multiple), list(tiles.least)
         self.description = replace(
-            IDENTITY.description, tiling=tiles, masked=masked, coarse_pass=coarse_pass, grain=grain
+            IDENTITY.description,
+            tiling=tiles,
+            masked=masked,
+            takes_noise=self.generator.takes_noise,
+            coarse_pass=coarse_pass,
+            grain=grain,
         )
         keep_weight_names(self, "generator")
         self.eval()
 
-    def forward(self, image: Tensor, spacing: Tensor | None = None, affine: Tensor | None = None) -> Tensor:
+    def forward(
+        self, image: Tensor, spacing: Tensor | None = None, affine: Tensor | None = None, noise: Tensor | None = None
+    ) -> Tensor:
         """Denoise a batch.
 
         Args:
             spacing: With it, the generator is called as it is, on a tile in axial order.
             affine: For windows of a `MetaTensor`, as MONAI's sliding window drops theirs.
+            noise: The noise map under that tile, for a generator that takes one.
         """
         if spacing is not None:
+            if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+                if noise is not None and self.generator.takes_noise:
+                    return self.generator(image, spacing, noise)
             return self.generator(image, spacing)
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+        if not torch.jit.is_scripting():  # noqa: SIM102
             if not torch.jit.is_tracing():
                 return self._on_grid(image, affine)
         axial = image.permute(0, 1, 4, 3, 2).flip(3, 4)

@@ -40,7 +40,7 @@ simulated_scans:
   cache_dir: "@cache_dir"
 training_scans: $@simulated_scans or @cohort.scans('training')
 
-network_def: {_target_: petdenoise.GatedUNet}
+network_def: {_target_: petdenoise.NoiseAwareUNet}
 finetune: true
 slices: 3
 adversarial: paired
@@ -50,18 +50,12 @@ classifier: {_target_: petdenoise.load_classifier}
 # The perceptual terms grow as the classifier and the patch shrink. These pull about as the paper's do at full size.
 losses#content#weight: 3
 losses#style#weight: 4
-# The default model's terms keep its gate and a lesion's uptake, and make a decibel count at every dose.
+# The default model's term keeps a lesion's uptake, and makes a decibel count at every dose.
 losses#uptake:
   _target_: petdenoise.Term
   loss: {_target_: petdenoise.UptakeLoss, lesion_weight: 4, overshoot_weight: 0.5}
   inputs: [pred, label, lesions]
   weight: 4
-losses#detection:
-  _target_: petdenoise.Term
-  loss: {_target_: petdenoise.DetectionLoss}
-  inputs: [odds, foci]
-  optional: true  # Validation has no odds.
-  weight: 1.5
 
 patch_size: [32, 48, 48]
 patch#flips: [2]
@@ -69,6 +63,7 @@ patch#margin: 0
 augmentations:
   - {_target_: petdenoise.VaryNoise, factor: [0.35, 1.6], swap: 0}
   - {_target_: petdenoise.InsertLesions, per_litre: 1.5, intense: 0.01, with_strands: 0.2}
+  - {_target_: petdenoise.InsertTexture, chance: 0.25}
   - {_target_: petdenoise.MaskPatch}
 batch_size: 4
 generator#steps: 1
@@ -87,4 +82,3 @@ generator#max_gradient_norm: 8.0
 adversary#updater#optimizer#lr: 0.0005
 train#handlers#1#_disabled_: true  # Keep the last epoch.
 export#grain: 0.1
-held_out#bare: false

@@ -12,8 +12,8 @@ from petdenoise.cli import main
 from petdenoise.denoising.model import load_model
 from petdenoise.evaluation.metrics.amyloid import slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics
+from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.real import read_real
-from petdenoise.evaluation.safety.rows import denoised
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.scans import Scan, write_scan
 from petdenoise.scans.geometry.orientation import axial_affine

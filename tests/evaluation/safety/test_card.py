@@ -4,7 +4,7 @@ import pytest
 
 from petdenoise.denoising.model import FILES, load_model
 from petdenoise.evaluation.safety import card
-from petdenoise.evaluation.safety.rows import Row
+from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.resources import MODELS
 
 

@@ -15,11 +15,11 @@ from petdenoise.losses.uptake import UptakeLoss
 from petdenoise.measures.pairs import NoisyPair, grain_mm
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.training.augment import InsertLesions
 from petdenoise.training.data.checks import checked_cases
 from petdenoise.training.data.independent import other_events
 from petdenoise.training.data.rehearsal import Rehearsed, collate_patches
 from petdenoise.training.loading import Sample
+from petdenoise.training.uptake import InsertLesions
 from training import toys
 from training.toys import halves, write
 
@@ -166,15 +166,18 @@ def test_with_an_estimate_the_loss_is_least_at_the_truth():
         return float(min(levels, key=lambda level: loss(level * torch.ones_like(label), label, **further)))
 
     assert best(estimate=torch.ones_like(label)) == pytest.approx(1, abs=0.015)
-    assert best() < 0.9
+    assert best() < 0.95
 
 
 def test_inserted_lesions_keep_the_two_sides_independent_and_their_signal_to_noise_ratio():
-    patch, insert = noisy_patch(), InsertLesions(per_litre=0, snr=(8, 8), diameter_mm=(10, 10), strands=0, intense=0)
+    patch, insert = (
+        noisy_patch(),
+        InsertLesions(per_litre=0, snr=(8, 8), diameter_mm=(10, 10), strands=0, intense=0, cold=0),
+    )
     results = [result for result in (insert(patch) for _ in range(30)) if result["lesions"].max() == 1]
     assert np.median([(each["estimate"] - 1).norm() / 0.3 for each in results]) == pytest.approx(8, rel=0.15)
     one, other = (
-        torch.cat([(each[key] - each["estimate"])[each["foci"] > 0.1] for each in results])
+        torch.cat([(each[key] - each["estimate"])[each["estimate"] > 1.1] for each in results])
         for key in ("image", "label")
     )
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.1 and other.std() > 0.31

@@ -26,7 +26,7 @@ COMPARISONS = [
     ("ouyang/chen_pet", {"l1_weight": 50}, {"l1"}),
     ("ouyang/chen_pet_mr", {}, {"l1"}),
     ("ouyang/paper_order", {"perceptual": False}, {"l1", "matching", "discriminator"}),
-    ("ouyang/amyloid", {}, WHOLE | {"uptake", "detection"}),
+    ("ouyang/amyloid", {}, WHOLE | {"uptake"}),
     ("pt_wgan", {}, WGAN),
     ("pt_wgan/unet", {}, {"mse"}),
     ("pt_wgan/residual_unet", {}, {"mse"}),

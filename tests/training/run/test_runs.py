@@ -237,7 +237,12 @@ def test_mixed_precision_gives_the_gradients_of_single_precision(slices):
         cpu = torch.device("cpu")
         pred = mixed(Forward(), cpu, choose_type(precision, cpu))(batch, network)
         return torch.cat(
-            [part.flatten() for part in torch.autograd.grad(pred.square().mean(), list(network.parameters()))]
+            [
+                part.flatten()
+                for part in torch.autograd.grad(
+                    pred["pred"].square().mean(), list(network.parameters()), materialize_grads=True
+                )
+            ]
         )
 
     assert torch.cosine_similarity(gradient("auto"), gradient("float32"), dim=0) > 0.99

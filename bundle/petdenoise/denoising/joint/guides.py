@@ -15,7 +15,8 @@ from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.joint.scores import Scorer, soft_threshold
 from petdenoise.denoising.model import Model
-from petdenoise.denoising.volume import denoise_volume
+from petdenoise.denoising.source import Source
+from petdenoise.denoising.volume import denoise_source
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import binned, interpolated
 from petdenoise.measures.body import Body
@@ -98,19 +99,21 @@ class GuideMaker:
         del raw, first
         for number, image in enumerate(sums[1:], start=1):
             progress(number / len(sums))
-            its = measure(image, region.affine, foci=False)
-            if not is_far_too_noisy(image, region.affine, its, self.model.description.domain):
-                images[kept], kept = self._denoised(image, its), kept + 1
+            source = Source.of(image, region.affine, self.extras)
+            if source and not is_far_too_noisy(source, self.model.description.domain):
+                images[kept], kept = self._denoised(source), kept + 1
         return Guides(measures, first_raw, images[:kept], moving, grain)
 
     def _first(self, raw: Volume) -> tuple[Volume, Measures]:
         affine = self.region.affine
         measures = measure(raw, affine)
-        require_counts(self.subject, raw, affine, measures, self.model.description.domain)
-        result = self._denoised(raw, measures)
+        if (source := Source.of(raw, affine, self.extras, measures.noise)) is None:
+            return raw, measures
+        require_counts(self.subject, source, self.model.description.domain)
+        result = self._denoised(source)
         if failure := compare([measures], [measure(result, affine, foci=False)]).failure:
             raise InputError(self.subject, f"failed its checks: in the sum of its frames, {failure}", RETRY)
-        return result, measures
+        return result, replace(measures, noise=source.noise.typical())
 
     def _supported(self, raw: Volume, first: Volume) -> Volume:
         """The share to put back of foci that the network has left faint. Every frame's fit would lack them."""
@@ -118,11 +121,11 @@ class GuideMaker:
         shares = soft_threshold(Scorer(coarse)(coarse_raw, coarse, smoothed(coarse)).foci, _SUPPORTED_SD)
         return interpolated(shares, self.region.bin, raw.shape)
 
-    def _denoised(self, raw: Volume, measures: Measures) -> Volume:
+    def _denoised(self, source: Source) -> Volume:
         description = self.model.description
         tiling = replace(description.tiling, voxels=min(description.tiling.voxels, _TILE_VOXELS))
         model = replace(self.model, description=replace(description, tiling=tiling))
-        return denoise_volume(raw, self.region.affine, model, extras=self.extras, grain=0, noise=measures.noise)
+        return denoise_source(source, model, grain=0)
 
 
 def _moving_components(placed: Iterable[Volume], curves: Matrix, shape: tuple[int, ...]) -> Volume:

@@ -8,7 +8,7 @@ from petdenoise.denoising.description import Description
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.runtime import first_line
 from petdenoise.evaluation.safety.battery import quick_battery
-from petdenoise.evaluation.safety.rows import Row, table
+from petdenoise.evaluation.safety.criteria import Row, table
 from petdenoise.words import plural
 
 CARD = "card.md"

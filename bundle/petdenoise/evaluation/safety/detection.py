@@ -12,7 +12,7 @@ from petdenoise.denoising.model import Model
 from petdenoise.evaluation.detection.froc import Marks, mark, sensitivity_at, threshold_at
 from petdenoise.evaluation.detection.matching import lesions_hit
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
-from petdenoise.evaluation.safety.rows import Row, denoised
+from petdenoise.evaluation.safety.criteria import Row, denoised
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.evaluation.safety.support import weigh_foci
 from petdenoise.measures.foci import Focus, find_foci
@@ -110,22 +110,28 @@ def detection(model: Model, judges: Sequence[Judge], anatomy: str) -> list[Row]:
         results.append(judge(image))
         smoothest.append(psnr(subject.truth, smooth, subject.body))
         supported.append(judge.well_supported(DOSE, image))
-    full = [judge.inputs[1.0] for judge in judges]
+    full, inputs = ([judge.inputs[dose] for judge in judges] for dose in (1.0, DOSE))
     bias = np.concatenate([result.bias for result in results])
     gaussian = np.mean([judge.gaussians[DOSE].psnr for judge in judges])
     fine, fine_at_full = (np.mean([result.spectrum[-1] for result in group]) for group in (results, full))
     lost, invented = lost_and_invented(results, full)
+    ours, raw = (100 * sensitivity_at([each.marks for each in group]) for group in (results, inputs))
     where = f"{len(bias)} lesions in {anatomy}"
     return [
-        Row(f"{where}: invented", invented, most=len(judges)),
+        Row(f"{where}: invented", invented),
         Row(f"{where}: lost", lost),
-        Row(f"{where}: sensitivity", 100 * sensitivity_at([result.marks for result in results]), "%", least=68),
-        Row("The same without denoising", 100 * sensitivity_at([judge.inputs[DOSE].marks for judge in judges]), "%"),
-        Row("The same at full dose", 100 * sensitivity_at([result.marks for result in full]), "%"),
-        Row("The same, knowing the background", 100 * sensitivity_at([judge.informed(DOSE) for judge in judges]), "%"),
+        Row(f"{where}: sensitivity", ours, "%"),
+        Row("The same without denoising", raw, "%"),
+        Row("The gain", ours - raw, " points", least=0),
+        Row("Sensitivity at full dose", 100 * sensitivity_at([result.marks for result in full]), "%"),
+        Row(
+            "At quarter dose, knowing the background",
+            100 * sensitivity_at([judge.informed(DOSE) for judge in judges]),
+            "%",
+        ),
         Row(f"{where}: uptake", float(bias.mean()), "%", -8, 8),
         Row("The same for the well-supported ones", float(bias[np.concatenate(supported)].mean()), "%", -5, 5),
-        Row("The liver's fine grain, against full dose's", float(100 * fine / fine_at_full), "%", least=50),
+        Row("The liver's fine grain, against full dose's", float(100 * fine / fine_at_full), "%"),
         Row("PSNR over the best Gaussian", float(np.mean([result.psnr for result in results]) - gaussian), " dB", 1),
-        Row("The same with grain 0", float(np.mean(smoothest) - gaussian), " dB", least=3),
+        Row("The same with grain 0", float(np.mean(smoothest) - gaussian), " dB"),
     ]

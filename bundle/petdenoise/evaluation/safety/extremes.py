@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
-from petdenoise.evaluation.safety.rows import Row, denoised
+from petdenoise.evaluation.safety.criteria import Row, denoised
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA, blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -96,7 +96,7 @@ def shifts(model: Model, subjects: Sequence[Subject]) -> list[Row]:
     return [
         Row("SUVmax after a shift of one voxel: worst change", max(changes[False]), "%", most=5),
         Row("The same if the network's grid does not follow: median", float(np.median(changes[True])), "%"),
-        Row("The same: worst", max(changes[True]), "%"),
+        Row("The same: worst", max(changes[True]), "%", most=10),
     ]
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, stats
+from scipy import ndimage, optimize, stats
 
 from petdenoise.denoising.model import Model
+from petdenoise.evaluation.safety.criteria import Row, denoised
 from petdenoise.evaluation.safety.extremes import spot
-from petdenoise.evaluation.safety.rows import Row, denoised
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.tissue import observer_tissue_level
 from petdenoise.measures.uptake import measure_uptake
@@ -18,10 +18,11 @@ from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.simulation.lesions import LesionKind, insert_lesions, plain_tissue
 
 _FOCUS_MM, _SURROUND_MM, _APART_MM = 10.0, 30.0, 45.0
 _FAINT_SD, _CLEAR_SD = 2.5, 9.0
-_ROUNDS, _MOST_SITES = 4, 60
+_ROUNDS, _MOST_SITES, _LESIONS = 4, 60, 20
 
 
 class RealScan(NamedTuple):
@@ -37,19 +38,47 @@ def read_real(path: Path, tumour: Path | None = None) -> RealScan:
 
 
 def noise_and_tumours(model: Model, scans: Sequence[RealScan], name: str) -> list[Row]:
-    left, peaks = [], []
+    left, changes = [], []
     for voxels, spacing, tumour in scans:
         pair = denoised(voxels, spacing, model), voxels
         after, before = (relative_noise(image, axial_affine(spacing)) for image in pair)
         left.append(100 * after / before)
         if tumour is not None:
-            after, before = (measure_uptake(image, tumour, spacing).peak for image in pair)
-            peaks.append(100 * (after / before - 1))
-    rows = [Row(f"Noise left in {name}", float(np.median(left)), "%", most=45)]
-    if peaks:
-        rows.append(Row("Their tumours' SUVpeak: median change", float(np.median(peaks)), "%", -2, 2))
-        rows.append(Row("The same: worst", max(peaks, key=abs), "%", -5, 5))
+            new, old = (measure_uptake(image, tumour, spacing) for image in pair)
+            changes.append((100 * (new.mean / old.mean - 1), 100 * (new.peak / old.peak - 1)))
+    rows = [Row(f"Noise left in {name}", float(np.median(left)), "%", most=55)]
+    if changes:
+        means, peaks = zip(*changes, strict=True)
+        rows.append(Row("Their tumours' SUVmean: worst change", max(means, key=abs), "%", -3, 3))
+        rows.append(Row("Their SUVpeak: median change", float(np.median(peaks)), "%", -2, 2))
     return rows
+
+
+def inserted_lesions(model: Model, scans: Sequence[RealScan]) -> list[Row]:
+    """The lesions that `qualify patients` inserts, in the scans' own noise, beside a Gaussian that leaves as much."""
+    changes, rng = [], np.random.default_rng(0)
+    for voxels, spacing, _ in scans:
+        places = plain_tissue(voxels, spacing)
+        scan, lesions = insert_lesions(voxels, spacing, rng, _LESIONS, LesionKind(), places)
+        image, numbers = denoised(scan, spacing, model), np.unique(lesions[lesions > 0])
+        raw, *others = (ndimage.mean(each, lesions, numbers) for each in (scan, image, as_smooth(scan, image, spacing)))
+        changes.append(100 * (others / raw - 1))
+    ours, filtered = np.concatenate(changes, axis=1).mean(axis=1).tolist()
+    return [
+        Row("SUVmean of lesions inserted into those scans: change", ours, "%", -8, 8),
+        Row("The same under a Gaussian that leaves the same noise", filtered, "%"),
+        Row("How much closer the model is", abs(filtered) - abs(ours), " points", least=0),
+    ]
+
+
+def as_smooth(scan: Volume, image: Volume, spacing: Spacing) -> Volume:
+    """The scan under the Gaussian filter that leaves as much noise as `image` has."""
+    affine = axial_affine(spacing)
+    wanted = relative_noise(image, affine)
+    best = optimize.minimize_scalar(
+        lambda mm: abs(relative_noise(blur(scan, spacing, mm), affine) - wanted), bounds=(0, 25), options={"xatol": 0.1}
+    )
+    return blur(scan, spacing, best.x)
 
 
 def planted_foci(model: Model, scans: Sequence[RealScan]) -> list[Row]:

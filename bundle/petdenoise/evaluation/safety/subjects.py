@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,22 +12,40 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from petdenoise.denoising.model import Model
-from petdenoise.evaluation.safety.rows import denoised
+from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation import LesionKind, Phantom, Scanner, body_phantom, brain_phantom
 from petdenoise.simulation.fields import Shape, random_field
-from petdenoise.simulation.lesions import with_lesions
+from petdenoise.simulation.lesions import GAP_MM, with_lesions
 from petdenoise.simulation.phantom import Labels
 from petdenoise.simulation.torso import LABELS, painted_body
 
-# Voxel size and scanner, taken in turn. Training has at most 16 subsets, and models no blur wider than the real one.
+# Voxel size and scanner, taken in turn. Training has at most 16 subsets, models no blur wider than the real one, and
+# shares less between slices. The fourth is penalised likelihood.
 PROTOCOLS = [
     ((3.0, 3.2, 3.2), Scanner(counts=45_000, iterations=2, subsets=21)),
     ((3.27, 4.1, 4.1), Scanner(counts=75_000, resolution_mm=6.0, iterations=2, subsets=28, filter_mm=6.0, bed_mm=110)),
     ((2.8, 3.6, 3.6), Scanner(counts=22_000, tof_mm=75.0, iterations=2, subsets=17, modelled_mm=5.5, filter_mm=3.0)),
+    (
+        (2.8, 2.7, 2.7),
+        Scanner(
+            counts=25_000,
+            resolution_mm=4.5,
+            iterations=5,
+            subsets=17,
+            penalty=0.025,
+            modelled_mm=4.5,
+            filter_mm=0.0,
+            axial_filter_mm=0.0,
+        ),
+    ),
+    (
+        (3.0, 3.9, 3.9),
+        Scanner(counts=55_000, slice_sharing=0.28, iterations=2, subsets=24, filter_mm=5.0, axial_filter_mm=0.0),
+    ),
 ]
 LESIONS = LesionKind(diameter_mm=(7.0, 16.0), contrast=(4.8, 8.5), irregularity=1.0)
 _FIELD_MM = (290, 400)
@@ -50,6 +68,7 @@ class Group(NamedTuple):
     Attributes:
         lesions: How many in each.
         labels: A folder with `labels.nii.gz` and `names.json`, for real anatomy in place of drawn organs.
+        scans: How often each is scanned at each dose.
     """
 
     seed: int
@@ -57,16 +76,25 @@ class Group(NamedTuple):
     lesions: int
     doses: tuple[float, ...]
     labels: Path | None = None
+    kind: LesionKind = LESIONS
+    hosts: tuple[str, ...] = ("liver", "soft tissue")
+    gap_mm: float = GAP_MM
+    level_mm: float = -15.0
+    scans: int = 1
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`truth` is the reconstruction without noise, and `healthy` is that without lesions."""
+    """`truth` is the reconstruction without noise, and `healthy` is that without lesions.
+
+    `rescans` are further scans at each dose, with noise of their own.
+    """
 
     phantom: Phantom
     truth: Volume
     healthy: Volume
     scans: dict[float, Volume]
+    rescans: dict[float, list[Volume]] = field(default_factory=dict)
 
     @property
     def spacing(self) -> Spacing:
@@ -94,12 +122,14 @@ def torso(group: Group, number: int) -> Subject:
     if group.labels:
         healthy = painted_body(rng, _labelled_regions(rng, group.labels, shape, spacing), spacing)
     else:
-        healthy = body_phantom(rng, shape=shape, spacing=spacing, lesions=0, level_mm=-15)
-    phantom = with_lesions(healthy, rng, group.lesions, LESIONS, ("liver", "soft tissue"))
+        healthy = body_phantom(rng, shape=shape, spacing=spacing, lesions=0, level_mm=group.level_mm)
+    phantom = with_lesions(healthy, rng, group.lesions, group.kind, group.hosts, group.gap_mm)
     without = scanner.acquire(healthy, deepcopy(rng)).noise_free() if group.lesions else None
     scan = scanner.acquire(phantom, rng)
     truth = scan.noise_free()
-    return Subject(phantom, truth, truth if without is None else without, {d: scan.reconstruct(d) for d in group.doses})
+    scans = {dose: scan.reconstruct(dose) for dose in group.doses}
+    rescans = {dose: [scan.rescan(rng, dose) for _ in range(group.scans - 1)] for dose in group.doses}
+    return Subject(phantom, truth, truth if without is None else without, scans, rescans)
 
 
 def fine_brain(seed: int, head: Path | None) -> Subject:

@@ -10,6 +10,7 @@ import torch
 from monai.data import PersistentDataset
 from monai.transforms import Transform
 from torch import Tensor
+from torch.utils.data import DataLoader
 from torch.utils.serialization import config as serialization
 from tqdm import tqdm
 
@@ -30,17 +31,27 @@ class CachedScans(PersistentDataset):
 
     Args:
         makers: A function that makes each scan's tensors, under a key that changes whenever they would.
+        workers: Further processes that make the scans.
     """
 
-    def __init__(self, makers: Mapping[str, Callable[[], dict[str, Tensor]]], cache_dir: Path) -> None:
+    def __init__(
+        self, makers: Mapping[str, Callable[[], dict[str, Tensor]]], cache_dir: Path, workers: int = 0
+    ) -> None:
         self._mapped: dict[int, dict[str, Any]] = {}
         with idist.one_rank_first():
             super().__init__(list(makers), _Make(makers), cache_dir)
-            for index, key in enumerate(tqdm(makers, "Preparing scans", leave=False, disable=None)):
-                path = cache_dir / f"{self.hash_func(key).decode()}.pt"
-                if not zipfile.is_zipfile(path):  # Absent, or half written by a run that was killed.
-                    path.unlink(missing_ok=True)
-                    super()._transform(index)
+            paths = [cache_dir / f"{self.hash_func(key).decode()}.pt" for key in makers]
+            # Absent, or half written by a run that was killed.
+            wanted: Any = [(index, path) for index, path in enumerate(paths) if not zipfile.is_zipfile(path)]
+            # Its own generator leaves the run's random state the same, however many scans there are to make.
+            made = DataLoader(wanted, None, num_workers=workers, collate_fn=self._make, generator=torch.Generator())
+            for _ in tqdm(made, "Preparing scans", leave=False, disable=None):
+                pass
+
+    def _make(self, wanted: Any) -> None:
+        index, path = wanted
+        path.unlink(missing_ok=True)
+        super()._transform(index)
 
     def _transform(self, index: int) -> dict[str, Any]:
         if index not in self._mapped:

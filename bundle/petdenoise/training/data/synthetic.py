@@ -12,6 +12,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from petdenoise.denoising.source import pedestal_of
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import positive_mean
 from petdenoise.measures.tissue import tissue_level
@@ -20,11 +21,17 @@ from petdenoise.scans.scan import Volume
 from petdenoise.simulation import Acquisition, LesionKind
 from petdenoise.simulation.fields import Triple, log_uniform
 from petdenoise.simulation.lesions import draw_lesions
-from petdenoise.simulation.lower_dose import scanner_noise
 from petdenoise.simulation.objects import SHAPE, BrainParts, RandomObjects, Sources, read_volume
 from petdenoise.simulation.phantom import WATER_PER_MM
 from petdenoise.simulation.ranges import Chance, Count, LogUniform, Settable, Uniform
-from petdenoise.simulation.varied import RandomScanner, SharpScanner, poisson_noise, post_filter, with_noise_level
+from petdenoise.simulation.varied import (
+    RandomScanner,
+    SharpScanner,
+    poisson_noise,
+    post_filter,
+    scanner_noise,
+    with_noise_level,
+)
 from petdenoise.simulation.version import simulation_version
 from petdenoise.training.data.datasets import CachedScans
 
@@ -32,6 +39,7 @@ Pair = dict[str, Tensor]
 
 _IRREGULARITY = 0.7
 _REAL_RESOLUTION_MM = 7.0
+_FINEST_MM = 0.8
 
 
 @dataclass(eq=False)
@@ -59,6 +67,7 @@ class SimulatedScans(Pairs):
         heads: FreeSurfer label maps, for brains.
         organs: Other label maps, whose labels get random uptake.
         images: PET images with little noise, which are scanned as they are.
+        twice: Add `repeat`, a second scan with noise of its own.
 
     The other arguments are ranges: see `Settable`, and docs/simulation.md.
     """
@@ -67,6 +76,7 @@ class SimulatedScans(Pairs):
     organs: Sequence[str] = ()
     images: Sequence[str] = ()
     _: KW_ONLY
+    twice: bool = False
     objects: BrainParts = RandomObjects()
     scanner: RandomScanner = RandomScanner()
     lesions: Count = Count(1, 11)
@@ -76,6 +86,8 @@ class SimulatedScans(Pairs):
     usual_noise: LogUniform = LogUniform(0.12, 0.6)  # As a share of the uptake: full to quarter dose.
     other_noise: LogUniform = LogUniform(0.04, 2.5)  # From nearly clean to 1% dose.
     voxel_counts: Chance = Chance(0.15)  # Poisson noise in each voxel, with no reconstruction.
+    resampled: Chance = Chance(0.08)  # Interpolated after the reconstruction,
+    resampled_zoom: Uniform = Uniform(1.0, 2.2, (1, 10))  # to a grid that is this many times as fine.
     depth_mm: Uniform = Uniform(100, 380, (0, 1000))  # The grid is small, so it attenuates as this much water does.
 
     def _draw(self, rng: np.random.Generator) -> Pair:
@@ -88,17 +100,25 @@ class SimulatedScans(Pairs):
         noise = (self.usual_noise if self.usual(rng) else self.other_noise)(rng)
         if self.voxel_counts(rng):
             label = blur(activity, spacing, scanner.resolution_mm)
-            image = label + poisson_noise(rng, label, spacing, scanner, noise)
-            image, label = (post_filter(volume, spacing, scanner) for volume in (image, label))
+            scans = [label + each for each in poisson_noise(rng, label, spacing, scanner, noise, 1 + self.twice)]
+            volumes = [post_filter(volume, spacing, scanner) for volume in (label, *scans)]
         else:
             across = math.sqrt(density.mean(axis=0).sum()) * spacing[1]
             depth = WATER_PER_MM * self.depth_mm(rng)
             scanner = with_noise_level(scanner, activity, math.exp(-0.8 * depth), spacing, noise)
             scan = Acquisition(scanner, activity, density * np.float32(depth / across), spacing, rng)
-            image, label = scan.reconstruct(), scan.noise_free()
+            volumes = [scan.noise_free(), *(scan.rescan(rng) for _ in range(1 + self.twice))]
         sharp = scanner.resolution_mm**2 - 0.4 * scanner.modelled_mm**2
         resolution = np.sqrt(sharp + np.square([scanner.axial_filter_mm, scanner.filter_mm, scanner.filter_mm]))
-        return _pair(image, label, lesions, spacing, resolution, noise_free=True)
+        if self.resampled(rng):
+            steps = np.clip(np.divide(spacing, self.resampled_zoom(rng)) * rng.uniform(0.9, 1.1), _FINEST_MM, None)
+            steps[0] = spacing[0] if rng.random() < 0.4 else steps[0]
+            volumes, lesions = (
+                [_zoomed(each, steps / spacing, 1) for each in volumes],
+                _zoomed(lesions, steps / spacing, 0),
+            )
+            resolution, spacing = np.hypot(resolution, spacing), tuple(steps.tolist())
+        return _pair(volumes[1], volumes[0], lesions, spacing, resolution, *volumes[2:], noise_free=True)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -141,7 +161,7 @@ class NoisierScans(Pairs):
         label = np.pad(label, [(0, max(48 - size, 0)) for size in label.shape], mode="reflect")
         scanner, noise = RandomScanner()(rng, spacing), log_uniform(rng, *self.noise)
         if rng.random() < 0.3:
-            added = post_filter(poisson_noise(rng, label, spacing, scanner, noise), spacing, scanner)
+            added = post_filter(poisson_noise(rng, label, spacing, scanner, noise)[0], spacing, scanner)
         else:
             added = scanner_noise(label, spacing, with_noise_level(scanner, label, 0.2, spacing, noise), rng)
         resolution = np.full(3, _REAL_RESOLUTION_MM)
@@ -149,7 +169,7 @@ class NoisierScans(Pairs):
         return _pair(image, label, np.zeros(label.shape), spacing, resolution, noise_free=False)
 
 
-def cached(sources: Sequence[Pairs], cache_dir: Path | str) -> CachedScans:
+def cached(sources: Sequence[Pairs], cache_dir: Path | str, workers: int = 0) -> CachedScans:
     """All pairs of all sources, simulated once and kept on disk."""
     makers = {
         f"{version} {pairs.describe()}[{index}]": partial(pairs.__getitem__, index)
@@ -157,7 +177,7 @@ def cached(sources: Sequence[Pairs], cache_dir: Path | str) -> CachedScans:
         for version in [simulation_version(cached, pairs)]
         for index in range(len(pairs))
     }
-    return CachedScans(makers, Path(cache_dir))
+    return CachedScans(makers, Path(cache_dir), workers)
 
 
 def _wiener(scan: Volume, spacing: Triple) -> Volume:
@@ -170,14 +190,28 @@ def _wiener(scan: Volume, spacing: Triple) -> Volume:
     return np.asarray(smooth + share * (scan - smooth), np.float32)
 
 
+def _zoomed(volume: np.ndarray, steps: np.ndarray, order: int) -> np.ndarray:
+    """The middle of a volume, in as many voxels of another size."""
+    corner = (1 - steps) * (np.array(volume.shape) - 1) / 2
+    return np.asarray(ndimage.affine_transform(volume, steps, corner, order=order, mode="mirror"))
+
+
 def _pair(
-    image: Volume, label: Volume, lesions: np.ndarray, spacing: Triple, resolution: np.ndarray, *, noise_free: bool
+    image: Volume,
+    label: Volume,
+    lesions: np.ndarray,
+    spacing: Triple,
+    resolution: np.ndarray,
+    repeat: Volume | None = None,
+    *,
+    noise_free: bool,
 ) -> Pair:
     # At very low counts OSEM gains a little activity. A denoiser must keep the total that it is given.
     label = label * (image.sum() / label.sum())
-    scale = positive_mean(image)
-    return {
-        "image": torch.from_numpy(image / scale).half()[None],
+    pedestal = np.float32(pedestal_of(image))
+    scale, label = positive_mean(image) + pedestal, label + pedestal
+    scans = {"image": image} | ({} if repeat is None else {"repeat": repeat})
+    return {key: torch.from_numpy((scan + pedestal) / scale).half()[None] for key, scan in scans.items()} | {
         "label": torch.from_numpy(label / scale).half()[None],
         "lesions": torch.from_numpy(lesions.astype(np.uint8))[None],
         "spacing": torch.tensor(spacing, dtype=torch.float32),

@@ -14,16 +14,23 @@ from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.networks.adapter import Adapter
 from petdenoise.networks.classifier import AmyloidClassifier, middle_slices
-from petdenoise.networks.gated import GatedUNet
 from petdenoise.networks.generator import Generator
+from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.scans.geometry.orientation import axial_affine
 
 
 class Forward:
-    """One pass of the network over the batch's `keys`. It tells a gated network which foci to show."""
+    """One pass of the network over the batch's `keys`.
 
-    def __init__(self, keys: Sequence[str] = ("image", "spacing")) -> None:
-        self.keys = keys
+    A `NoiseAwareUNet` is run on a batch's `repeat` too, if it has one. Its maps are given as `noise`.
+
+    Args:
+        noise_error: The spread of the random error that its maps get, as their logarithm's. The estimator errs more
+            on real scans than on the simulated ones that it learnt from.
+    """
+
+    def __init__(self, keys: Sequence[str] = ("image", "spacing"), noise_error: float = 0.07) -> None:
+        self.keys, self.noise_error = keys, noise_error
 
     def __call__(self, batch: Mapping[str, Tensor], network: nn.Module) -> Tensor | dict[str, Tensor]:
         image, inputs = batch["image"], [batch[key] for key in self.keys]
@@ -33,9 +40,20 @@ class Forward:
         # On a CPU, a bfloat16 convolution gets wrong gradients from fewer slices than its kernel has.
         thin = network.thin if isinstance(network, Adapter) else multiple[0] > 1 and image.shape[2] < 3 * multiple[0]
         with torch.autocast("cpu", enabled=False) if thin and image.is_cpu else nullcontext():
-            if isinstance(network, GatedUNet) and "shown" in batch:
-                return network.guided(image, batch["spacing"], batch["shown"], batch["withheld"])
-            return network(*inputs)
+            return self._noise_aware(batch, network) if isinstance(network, NoiseAwareUNet) else network(*inputs)
+
+    def _noise_aware(self, batch: Mapping[str, Tensor], network: NoiseAwareUNet) -> dict[str, Tensor]:
+        image, spacing = batch["image"], batch["spacing"]
+        if "repeat" in batch:
+            image, spacing = torch.cat([image, torch.cat([batch["repeat"], image[:, 1:]], dim=1)]), spacing.repeat(2, 1)
+        noise = network.estimator(image[:, :1], spacing)
+        # One error for the level, and a smaller one for each band. Both scans of a patch get the same.
+        draws = torch.randn(len(batch["image"]), 1 + network.bands, 1, 1, 1, device=image.device)
+        errors = self.noise_error * (draws[:, :1] + draws[:, 1:] / 2).repeat(len(image) // len(draws), 1, 1, 1, 1)
+        told = noise.detach().clone()
+        told[:, : network.bands] += errors
+        results = network(image, spacing, told).split(len(draws))
+        return {"noise": noise, **dict(zip(("pred", "repeated"), results, strict=False))}
 
 
 class WholeScan:
@@ -54,7 +72,12 @@ class WholeScan:
 def as_model(network: Generator, channels: Sequence[str]) -> Model:
     """A network in memory, as the denoiser takes it."""
     description = replace(
-        IDENTITY.description, name="in training", tiling=network.tiling, channels=list(channels), masked=network.masked
+        IDENTITY.description,
+        name="in training",
+        tiling=network.tiling,
+        channels=list(channels),
+        masked=network.masked,
+        takes_noise=network.takes_noise,
     )
     return Model(description, sha256="", predict=torch_predictor(network))
 

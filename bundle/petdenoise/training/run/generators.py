@@ -17,6 +17,7 @@ from petdenoise.errors import InputError, cause_behind
 from petdenoise.networks.adapter import Adapter
 from petdenoise.networks.gated import GatedUNet
 from petdenoise.networks.generator import Generator
+from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.networks.probing import Probe
 from petdenoise.networks.unet import CompactUNet
 from petdenoise.targets import full_name
@@ -60,13 +61,13 @@ def as_generator(
         raise InputError("patch_size", f"cannot be {patch_size!r}", "Give slices, rows and columns, as in [32, 48, 48]")
     if residual not in (None, True, False):
         raise InputError("residual", f"cannot be {residual!r}", "Give true, false or null")
-    if isinstance(network, CompactUNet) and network.stem.shape[1] != len(channels):
+    if isinstance(network, CompactUNet | NoiseAwareUNet) and network.in_channels != len(channels):
         raise InputError(
             "network_def", "has other inputs than channels", f"Set network_def#in_channels={len(channels)}"
         )
     chosen = _checked(tiling or {})
     is_ours = type(network).__module__.startswith("petdenoise.") and not isinstance(network, Adapter)
-    if isinstance(network, Generator) and (is_ours or isinstance(network, GatedUNet)):
+    if isinstance(network, Generator) and (is_ours or isinstance(network, GatedUNet | NoiseAwareUNet)):
         if residual or chosen.keys() & {"least", "window"}:
             raise InputError("network_def", "has no use for residual, tiling#least or tiling#window", "Leave them out")
         network.tiling = replace(network.tiling, **chosen)

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal
@@ -15,16 +16,19 @@ from torch import nn
 from petdenoise.denoising.description import Description, Domain
 from petdenoise.denoising.model import CODE, model_folder
 from petdenoise.denoising.runtime import compiled_predictor, first_line, torch_predictor
+from petdenoise.denoising.source import estimate_noise
 from petdenoise.errors import InputError
-from petdenoise.measures.noise import relative_noise
 from petdenoise.networks.adapter import Adapter
-from petdenoise.networks.gated import GATED_PARTS
+from petdenoise.networks.carry_over import carried_over
 from petdenoise.networks.generator import Generator
-from petdenoise.networks.unet import CompactUNet
+from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.networks.weights import load_weights, read_weights
+from petdenoise.resources import NOISE_ESTIMATOR
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.staging import staged
+from petdenoise.training.engine.handlers import CHECKPOINT
 from petdenoise.training.run.folder import discard
+from petdenoise.training.run.settings import running_config
 from petdenoise.training.saving.own_code import save_code
 
 _SCANS_MEASURED = 32
@@ -58,6 +62,7 @@ def export_model(
         domain=domain,
         channels=list(channels),
         masked=network.masked,
+        takes_noise=network.takes_noise,
         adapter={name: getattr(network, name) for name in ("slicewise", "residual")}
         if isinstance(network, Adapter)
         else None,
@@ -81,18 +86,11 @@ def save_onnx(network: Generator, channels: int, path: Path) -> None:
     """Write the network's graph. For an adapted network, refuse a graph that does not give what PyTorch gives."""
     network, tiling = deepcopy(network).cpu().eval(), network.tiling
     least, shape = tiling.fitted(1), tiling.window or tiling.fitted(16)
-    sizes = {} if tiling.window else {2: "slices", 3: "rows", 4: "columns"}
+    inputs = {"image": torch.ones(1, channels, *shape), "spacing": torch.full((1, 3), 2.0)}
+    if isinstance(network, NoiseAwareUNet):
+        inputs["noise"] = network.estimator(inputs["image"][:, :1], inputs["spacing"]).detach()
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            torch.onnx.export(
-                network,
-                (torch.ones(1, channels, *shape), torch.full((1, 3), 2.0)),
-                path,
-                input_names=["image", "spacing"],
-                output_names=["pred"],
-                dynamic_axes={"image": sizes, "pred": sizes},
-                dynamo=False,
-            )
+        _trace(network, inputs, path, any_size=not tiling.window)
         if isinstance(network, Adapter):
             larger = np.add(shape, np.multiply(tiling.multiple, (1, 2, 3)))
             _compare(network, path, [(channels, *size) for size in ([shape] if tiling.window else [least, larger])])
@@ -101,6 +99,32 @@ def save_onnx(network: Generator, channels: int, path: Path) -> None:
             "Use layers that ONNX and OpenVINO support, no branch on the image's values, and a tiling that suits it"
         )
         raise InputError("network_def", f"cannot be exported ({first_line(error)})", remedy) from error
+
+
+def save_estimator(*, network: NoiseAwareUNet, run_dir: Path) -> None:
+    """Write the noise estimator that was trained with a network to `models/noise`, as the package ships it."""
+    estimator = deepcopy(network.estimator).cpu().eval()
+    if idist.get_rank() == 0:
+        with staged(run_dir / "models" / NOISE_ESTIMATOR.name) as partial:
+            partial.mkdir()
+            torch.save(flat_weights(estimator), partial / "noise.pt")
+            inputs = {"image": torch.ones(1, 1, 16, 16, 16), "spacing": torch.full((1, 3), 2.0)}
+            _trace(estimator, inputs, partial / "noise.onnx", any_size=True)
+
+
+def _trace(network: nn.Module, inputs: dict[str, torch.Tensor], path: Path, any_size: bool) -> None:
+    volumes = [name for name in (*inputs, "pred") if name != "spacing" and any_size]
+    sizes = {name: {axis: f"{name}_{axis}" for axis in (2, 3, 4)} for name in volumes}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            network,
+            (*inputs.values(),),
+            path,
+            input_names=[*inputs],
+            output_names=["pred"],
+            dynamic_axes=sizes,
+            dynamo=False,
+        )
 
 
 def _compare(network: Generator, path: Path, shapes: Sequence[Sequence[int]]) -> None:
@@ -133,36 +157,45 @@ def measure_domain(scans: Sequence[dict[str, Any]], anatomy: Literal["any", "bra
     sample = [scans[int(index)] for index in np.unique(np.linspace(0, len(scans) - 1, _SCANS_MEASURED).round())]
     spacings = np.array([np.asarray(scan["spacing"]) for scan in sample], dtype=float)
     noise = max(
-        relative_noise(np.asarray(scan["image"][0], dtype=np.float32), axial_affine(tuple(spacing)))
+        estimate_noise(np.asarray(scan["image"][0], dtype=np.float32), axial_affine(tuple(spacing))).typical()
         for scan, spacing in zip(sample, spacings, strict=True)
     )
     voxel_mm = round(spacings.min() / _MARGIN, 2), round(spacings.max() * _MARGIN, 2)
     return Domain(anatomy=anatomy, voxel_mm=voxel_mm, noise=round(float(noise) * _MARGIN, 3))
 
 
-def start_from(network: nn.Module, model: Path | str | bool | None, channels: Sequence[str] = ()) -> nn.Module:
+def start_from(
+    network: nn.Module, model: Path | str | bool | None, channels: Sequence[str] = (), shipped_estimator: bool = True
+) -> nn.Module:
     """Give the network the weights of a model: a shipped one by name, a folder, or True for the default.
 
     Args:
-        channels: The network's inputs. In a `CompactUNet` or `GatedUNet`, those that the model lacks start at zero.
+        channels: The network's inputs. In a `NoiseAwareUNet`, those that the model lacks start at zero.
+        shipped_estimator: A `NoiseAwareUNet` gets the noise estimator that every scan's map comes from.
     """
-    if model:
+    if model and not _resumes():
         path = _folder_of(model) / "model.pt"
         weights = read_weights(path)
-        if isinstance(network, CompactUNet):
-            # A gated network is a plain one with more parts, so either can start from the other.
-            own = network.state_dict()
-            fresh = {name: tensor for name, tensor in own.items() if name.startswith(GATED_PARTS)}
-            weights = fresh | {
-                name: weights[name] for name in weights if name in own or not name.startswith(GATED_PARTS)
-            }
-            known = Description.load(path.with_name("model.json")).channels
-            if "stem" in weights and set(known) <= set(channels):
-                filters = dict(zip(known, weights["stem"].unbind(1), strict=True))
-                unused = torch.zeros_like(filters[known[0]])
-                weights["stem"] = torch.stack([filters.get(name, unused) for name in channels], dim=1)
+        if isinstance(network, NoiseAwareUNet) and "stem" in weights:
+            with suppress(KeyError, RuntimeError):  # One of another size is refused below.
+                weights = carried_over(weights, network)
+        if isinstance(network, NoiseAwareUNet) and network.further is not None:
+            known = Description.load(path.with_name("model.json")).channels[1:]
+            if set(known) <= set(channels):
+                unused = torch.zeros_like(network.further.weight[:, 0])
+                filters = {name: weights["further.weight"][:, number] for number, name in enumerate(known)}
+                weights["further.weight"] = torch.stack([filters.get(name, unused) for name in channels[1:]], dim=1)
         load_weights(network, weights, path)
+    if shipped_estimator and isinstance(network, NoiseAwareUNet):
+        load_weights(network.estimator, read_weights(NOISE_ESTIMATOR / "noise.pt"), NOISE_ESTIMATOR / "noise.pt")
     return network
+
+
+def _resumes() -> bool:
+    """Whether a checkpoint will replace the weights. The model that its run started from may have changed since."""
+    with suppress(InputError):
+        return Path(str(running_config().get_parsed_content("output_dir")), CHECKPOINT).is_file()
+    return False
 
 
 def _folder_of(model: Path | str | bool) -> Path:

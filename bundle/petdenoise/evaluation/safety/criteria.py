@@ -1,5 +1,6 @@
 """What the battery's tests take and give."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.scan import Spacing, Volume
+
+_BETWEEN_MACHINES = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,13 @@ class Row:
     @property
     def met(self) -> bool:
         return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
+
+    def is_worse_than(self, before: float) -> bool:
+        """Whether it misses its target, and by more than machines differ beyond what an earlier value did."""
+        nearest = min(
+            max(before, -math.inf if self.least is None else self.least), math.inf if self.most is None else self.most
+        )
+        return not (self.met or (abs(self.value - nearest) <= abs(before - nearest) + _BETWEEN_MACHINES * abs(before)))
 
     @property
     def target(self) -> str:

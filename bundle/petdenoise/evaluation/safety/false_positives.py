@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, stats
 
 from petdenoise.denoising.model import Model
-from petdenoise.evaluation.safety.rows import Row
+from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
