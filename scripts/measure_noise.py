@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from petdenoise import estimate_noise, load_model
 from petdenoise.evaluation.nema import find_phantom
@@ -21,8 +21,8 @@ from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.real import read_real
 from petdenoise.evaluation.safety.subjects import PROTOCOLS, Group, Subject, torso
 from petdenoise.evaluation.safety.uptake import crowded
-from petdenoise.measures.roi import ball, bounding_box
-from petdenoise.measures.uptake import PEAK_SPHERE_MM
+from petdenoise.measures.roi import bounding_box
+from petdenoise.measures.uptake import sphere_means
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -32,13 +32,6 @@ from petdenoise.simulation.lesions import interior, with_lesions
 
 SCANS, DOSES = 8, (1.0, 0.25, 0.05)
 TUMOURS = LesionKind(diameter_mm=(15, 45), contrast=(3, 10), irregularity=0.7)
-
-
-def sphere_means(image: Volume, spacing: Spacing) -> Volume:
-    reach = np.ceil(PEAK_SPHERE_MM / 2 / np.asarray(spacing)).astype(int)
-    kernel = ball(reach, PEAK_SPHERE_MM, spacing, tuple(2 * reach + 1))[1]
-    sums, shares = (signal.fftconvolve(each, kernel, "same") for each in (image, np.ones_like(image)))
-    return (sums / shares).astype(np.float32)
 
 
 def mapped(scan: Volume, spacing: Spacing) -> Volume:

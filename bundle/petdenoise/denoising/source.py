@@ -15,7 +15,7 @@ from petdenoise.denoising.tiling import plan_slabs
 from petdenoise.errors import InputError
 from petdenoise.measures.body import Body
 from petdenoise.measures.noise import positive_mean, relative_noise
-from petdenoise.scans.geometry.boxes import Box, shape_of
+from petdenoise.scans.geometry.boxes import Box, placed_in, shape_of
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine, axial_geometry
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
@@ -124,7 +124,7 @@ class Source:
             parts.append(estimator()(pet, self.spacing)[:, first:last])
         if len(slabs) > 1:  # The estimator would hold its memory while the denoiser takes its own.
             release_memory()
-        corner = tuple(side.start + whole.start for side, whole in zip(slabs[0].seen, self.box, strict=True))
+        corner = tuple(side.start for side in placed_in(slabs[0].seen, self.box))
         return NoiseMap(
             np.concatenate(parts, axis=1),
             corner,

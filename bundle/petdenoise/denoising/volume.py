@@ -19,7 +19,7 @@ from petdenoise.denoising.source import MOST_CONTRAST, Source
 from petdenoise.denoising.tiling import Tile, plan_tiles, voxels_seen
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import spread
-from petdenoise.scans.geometry.boxes import Box, relative_to
+from petdenoise.scans.geometry.boxes import Box, placed_in, relative_to
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume
 from petdenoise.threads import in_threads
@@ -144,7 +144,7 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
     kept = relative_to(tile.kept, tile.seen)
     inside = tuple(slice(max(side.start // _MARGIN - 1, 0) * _MARGIN, side.stop + _MARGIN) for side in kept)
     kept = relative_to(kept, inside)
-    seen = _moved(tile.seen, source.box)
+    seen = placed_in(tile.seen, source.box)
     told = [noise.under(seen)] if noise and model.description.takes_noise else []
     raw, result = channels[0][inside], predict(channels, source.spacing, *told)[inside]
     change = result - raw
@@ -154,7 +154,7 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
     shares = None
     if noise and not model.bare:
         # The same map on the network's scale.
-        scaled, corner = replace(noise, scale=1.0, pedestal=0.0), [side.start for side in _moved(inside, seen)]
+        scaled, corner = replace(noise, scale=1.0, pedestal=0.0), [side.start for side in placed_in(inside, seen)]
         shares = raw_shares(raw, result, source.spacing, source.tissue, partial(scaled.sd, corner=corner))
     if shares is not None:
         change -= shares * change
@@ -165,11 +165,6 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
         change += grain_of(-change, raw + change, source.spacing, source.tissue, grain)
     change[missing[inside] if shares is None else missing[inside] | (shares == 1)] = 0
     return change[kept]
-
-
-def _moved(part: Box, whole: Box) -> Box:
-    """A box within another, in the coordinates which that one is given in."""
-    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, whole, strict=True))
 
 
 def _remove_drift(changes: Sequence[Volume], pedestal: float) -> None:

@@ -84,11 +84,16 @@ def liver_sphere(reference: Volume, liver: Mask, spacing: Spacing) -> Mask:
     return sphere & liver
 
 
+def sphere_means(voxels: Volume, spacing: Spacing) -> NDArray[np.float64]:
+    """The mean of the 1 mL sphere about each voxel. At the image's edge, it is over the part that is inside."""
+    kernel = _peak_sphere(tuple(spacing))
+    sums, shares = (signal.fftconvolve(image, kernel, "same") for image in (voxels, np.ones(voxels.shape)))
+    return np.asarray(sums / shares)
+
+
 def _peak(voxels: Volume, outline: Mask, spacing: Spacing) -> float:
-    """At the image's edge, a sphere's mean is over the part of it that is inside."""
-    box, kernel = grow_box(bounding_box(outline), spacing, PEAK_SPHERE_MM / 2), _peak_sphere(tuple(spacing))
-    sums, shares = (signal.fftconvolve(image, kernel, "same") for image in (voxels[box], np.ones(voxels[box].shape)))
-    return float((sums / shares)[outline[box]].max())
+    box = grow_box(bounding_box(outline), spacing, PEAK_SPHERE_MM / 2)
+    return float(sphere_means(voxels[box], spacing)[outline[box]].max())
 
 
 @lru_cache

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from petdenoise.networks.unet import CompactUNet, balanced, local_mean, padded, signed_root
+from petdenoise.networks.unet import CompactUNet, balanced, edge_filters, local_mean, padded, signed_root
 
 
 class Gate(nn.Module):
@@ -78,7 +78,7 @@ class GatedUNet(CompactUNet):
         return balanced(self._decode(pet, features, level, _widened(shown), self.showing.own_share * shown), pet)
 
     def _encode(self, image: Tensor, spacing: Tensor | None) -> tuple[Tensor, Tensor]:
-        pet, filters = image[:, :1], self._filters()
+        pet, filters = image[:, :1], edge_filters(self.stem)
         missing = (pet == 0).to(pet.dtype)
         level = signed_root(local_mean(pet) / (1.000001 - local_mean(missing)))
         filtered = functional.conv3d(padded(signed_root(image)), filters, stride=2)

@@ -13,6 +13,7 @@ from petdenoise.networks.noise_estimator import NoiseEstimator
 from petdenoise.networks.unet import (
     ResidualBlock,
     balanced,
+    edge_filters,
     local_mean,
     precise_conv,
     signed_root,
@@ -31,7 +32,7 @@ class EdgeFilters(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, in_channels, 4, 4, 4) / 8)
 
     def forward(self, volumes: Tensor) -> Tensor:
-        return precise_conv(volumes, self.weight - 0.98 * self.weight.mean(dim=(2, 3, 4), keepdim=True), 2)
+        return precise_conv(volumes, edge_filters(self.weight), 2)
 
 
 class Stage(nn.Module):

@@ -89,13 +89,10 @@ class CompactUNet(Generator):
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm."""
         pet = image[:, :1]
-        features = self._features(functional.conv3d(padded(signed_root(image)), self._filters(), stride=2), spacing)
+        features = self._features(
+            functional.conv3d(padded(signed_root(image)), edge_filters(self.stem), stride=2), spacing
+        )
         return self._image(pet, signed_root(local_mean(pet)), self._detail(features), self.gate(features).float())
-
-    def _filters(self) -> Tensor:
-        # Noise is small beside the image's level, so the filters all but ignore that level. Zero padding would
-        # make every face of the volume a far stronger edge than any inside it.
-        return self.stem - 0.98 * self.stem.mean(dim=(2, 3, 4), keepdim=True)
 
     def _features(self, filtered: Tensor, spacing: Tensor | None) -> Tensor:
         log_size = self.stem.new_zeros(1, 3) if spacing is None else 2 * torch.log(spacing / 2.5)
@@ -118,6 +115,12 @@ class CompactUNet(Generator):
         estimate = root * root.abs()
         kept = functional.interpolate(kept, scale_factor=2.0).flatten(1)
         return (estimate + kept * (pet.flatten(1) - estimate)).reshape(pet.shape)
+
+
+def edge_filters(weights: Tensor) -> Tensor:
+    # Noise is small beside the image's level, so the filters all but ignore that level. Zero padding would
+    # make every face of the volume a far stronger edge than any inside it.
+    return weights - 0.98 * weights.mean(dim=(2, 3, 4), keepdim=True)
 
 
 def trilinear_kernels() -> Tensor:

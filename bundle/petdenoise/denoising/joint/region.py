@@ -14,7 +14,7 @@ from petdenoise.measures.blocks import binned, voxels_across
 from petdenoise.measures.body import Body
 from petdenoise.measures.noise import positive_mean, relative_noise
 from petdenoise.measures.tissue import tissue_level
-from petdenoise.scans.geometry.boxes import Box, affine_of
+from petdenoise.scans.geometry.boxes import Box, affine_of, placed_in
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
@@ -66,7 +66,7 @@ class Region:
         inner = body.box()
         measured = total[inner] != 0
         body.fade(weights := measured.astype(np.float32), inner)
-        box = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(filled, inner, strict=True))
+        box = placed_in(inner, filled)
         return cls(
             frames=axial[:, *box],
             box=box,

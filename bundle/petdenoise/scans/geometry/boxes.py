@@ -13,6 +13,11 @@ def shape_of(box: Box) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in box)
 
 
+def placed_in(part: Box, whole: Box) -> Box:
+    """A box within another, in the coordinates which that one is given in. It undoes `relative_to`."""
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(part, whole, strict=True))
+
+
 def relative_to(inner: Box, outer: Box) -> Box:
     """`inner` as an index into an array that holds `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
