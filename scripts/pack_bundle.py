@@ -12,8 +12,8 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
-from petdenoise.denoising.description import Description
 from petdenoise.denoising.model import CODE, FILES, model_folder
+from petdenoise.denoising.model_info import Description
 from petdenoise.errors import InputError
 from petdenoise.evaluation.safety.card import CARD, battery_section, card_text
 from petdenoise.resources import NOISE_ESTIMATOR

@@ -18,8 +18,8 @@ from petdenoise.targets import MODULE_OF
 
 if TYPE_CHECKING:
     from petdenoise.denoising.model import load_model
+    from petdenoise.denoising.preprocess import estimate_noise
     from petdenoise.denoising.series import denoise_scan
-    from petdenoise.denoising.source import estimate_noise
     from petdenoise.denoising.volume import denoise_volume
     from petdenoise.jobs.batch import denoise_path
     from petdenoise.scans import Scan, find_scans, read_scan, to_suv, write_scan

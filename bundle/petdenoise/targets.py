@@ -4,10 +4,10 @@ Stored runs and models hold these names. So a part may move to another module, b
 """
 
 _NAMES_IN = {
-    "denoising.description": "Domain",
+    "denoising.model_info": "Domain",
     "denoising.model": "load_model",
     "denoising.series": "denoise_scan",
-    "denoising.source": "estimate_noise",
+    "denoising.preprocess": "estimate_noise",
     "denoising.volume": "denoise_volume",
     "evaluation.safety.card": "write_card",
     "jobs.batch": "denoise_path",

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from petdenoise import InputError, estimate_noise
-from petdenoise.denoising import source
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising import preprocess
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.noise_map import BANDS
 from petdenoise.evaluation.safety.subjects import torso
 from petdenoise.evaluation.safety.uptake import crowded
@@ -95,6 +95,6 @@ def test_a_place_has_the_value_of_the_whole_map(band, place):
 def test_slabs_give_nearly_the_map_of_the_whole(monkeypatch):
     scan = counts(np.linspace(5, 50, 101)[:, None, None], (101, 40, 40))
     whole = estimate_noise(scan, AFFINE).sd("voxel", scan)
-    monkeypatch.setattr(source, "_MAP_TILING", Tiling(multiple=(8, 8, 8), halo=(16, 0, 0), voxels=70_000))
+    monkeypatch.setattr(preprocess, "_MAP_TILING", Tiling(multiple=(8, 8, 8), halo=(16, 0, 0), voxels=70_000))
     ratios = (estimate_noise(scan, AFFINE).sd("voxel", scan) / whole).mean(axis=(1, 2))
     assert np.median(abs(ratios - 1)) < 0.03 and abs(np.diff(ratios)).max() < 0.08  # No step where slabs meet.

@@ -13,8 +13,8 @@ from skimage.transform import downscale_local_mean
 
 from petdenoise import InputError, Scan, denoise_scan, denoise_volume, load_model
 from petdenoise.denoising import runtime
-from petdenoise.denoising.description import Domain
 from petdenoise.denoising.model import IDENTITY
+from petdenoise.denoising.model_info import Domain
 from petdenoise.measures.blocks import binned, interpolated, neighbours
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.geometry.orientation import axial_affine

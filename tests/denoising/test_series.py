@@ -7,8 +7,8 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from pet_files import make_series, read_slices
-from petdenoise.denoising.description import Domain, Tiling
 from petdenoise.denoising.model import IDENTITY
+from petdenoise.denoising.model_info import Domain, Tiling
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
 from petdenoise.scans import Scan, read_scan, write_scan

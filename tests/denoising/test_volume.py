@@ -8,8 +8,8 @@ from scipy import ndimage
 from skimage.transform import downscale_local_mean
 
 from petdenoise.denoising.coarse import CoarsePass
-from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.model import IDENTITY
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.tiling import plan_tiles
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError

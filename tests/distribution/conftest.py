@@ -5,7 +5,7 @@ import pytest
 import torch
 from monai.bundle import ConfigParser
 
-from petdenoise.denoising.description import Domain
+from petdenoise.denoising.model_info import Domain
 from petdenoise.training.saving.export import export_model
 
 

@@ -10,7 +10,7 @@ from monai.inferers import SlidingWindowInferer
 from monai.transforms import DivisiblePad, LoadImage, Orientation
 
 from petdenoise import InputError, denoise_volume, load_model
-from petdenoise.denoising.description import Description, Domain, Tiling
+from petdenoise.denoising.model_info import Description, Domain, Tiling
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.resources import BUNDLE_ROOT, CONFIGS, MODELS

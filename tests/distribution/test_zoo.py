@@ -19,8 +19,8 @@ from monai.data import MetaTensor
 
 from node.harness import write_series
 from petdenoise import __version__, denoise_volume
-from petdenoise.denoising.description import Description
 from petdenoise.denoising.model import load_model
+from petdenoise.denoising.model_info import Description
 from petdenoise.jobs.batch import denoise_path
 from petdenoise.resources import BUNDLE_ROOT, CONFIGS, MODELS
 from petdenoise.scans import read_scan

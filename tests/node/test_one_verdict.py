@@ -13,8 +13,8 @@ from evaluation.scenes import AFFINE, rows, save_dicom, torso
 from node.harness import send, wait_for
 from petdenoise.cli import main
 from petdenoise.denoising import series
-from petdenoise.denoising.description import Domain
 from petdenoise.denoising.model import IDENTITY, load_model
+from petdenoise.denoising.model_info import Domain
 from petdenoise.denoising.runner import Runner
 from petdenoise.evaluation.evaluate import evaluate
 from petdenoise.evaluation.request import Request

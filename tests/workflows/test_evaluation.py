@@ -9,7 +9,7 @@ from monai.metrics import SSIMMetric
 from evaluation.scenes import PLACES, masks, rows, save, torso
 from petdenoise.cli import main
 from petdenoise.denoising import model
-from petdenoise.denoising.description import Domain
+from petdenoise.denoising.model_info import Domain
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.runtime import Predict
 from petdenoise.measures.blocks import binned, interpolated
 from petdenoise.scans.scan import Spacing, Volume

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.denoising.checks import Measures
-from petdenoise.denoising.description import Domain
-from petdenoise.denoising.source import Source
+from petdenoise.denoising.model_info import Domain
+from petdenoise.denoising.preprocess import Source
 from petdenoise.errors import InputError
 from petdenoise.scans.geometry.orientation import as_axial
 

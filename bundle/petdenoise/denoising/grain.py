@@ -5,7 +5,7 @@ A faint focus then stays doubtful, beside noise to judge it by, and the image lo
 
 import numpy as np
 
-from petdenoise.measures.blocks import binned, interpolated, neighbours, spread, voxels_across
+from petdenoise.measures.blocks import binned, interpolated, neighbours, redistribute, voxels_across
 from petdenoise.scans.scan import Spacing, Volume
 
 _LIMIT = 0.8
@@ -25,7 +25,7 @@ def grain_of(removed: Volume, result: Volume, spacing: Spacing, tissue: float, g
     level = np.maximum(result, np.float32(_AIR * tissue))
     noise = removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
     # The limit cuts more from peaks than from dips, and that activity is spread over the region.
-    noise += spread(removed - noise, level, _BLOCK)
+    noise += redistribute(removed - noise, level, _BLOCK)
     return np.asarray(grain**0.5 * (grain * noise + (1 - grain) * _clumps(noise, spacing)), np.float32)
 
 

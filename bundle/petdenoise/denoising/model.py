@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from petdenoise.denoising.description import Description, Domain, Tiling
+from petdenoise.denoising.model_info import Description, Domain, Tiling
 from petdenoise.denoising.noise_map import estimator
 from petdenoise.denoising.runtime import (
     Predict,

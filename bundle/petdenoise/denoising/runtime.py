@@ -16,7 +16,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.scans.scan import Spacing, Volume
 
 if TYPE_CHECKING:

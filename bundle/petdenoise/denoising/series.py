@@ -12,6 +12,7 @@ from petdenoise.denoising.checks import RETRY, Checks, Measures, compare, is_mos
 from petdenoise.denoising.domain import outside_domain, require_counts
 from petdenoise.denoising.joint.frames import denoise_frames
 from petdenoise.denoising.model import Model, load_model
+from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.record import (
     JOINT_METHOD,
     Record,
@@ -20,7 +21,6 @@ from petdenoise.denoising.record import (
     describe_source,
     new_record,
 )
-from petdenoise.denoising.source import Source
 from petdenoise.denoising.volume import denoise_source, require_extras, require_settings
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, suv_factor

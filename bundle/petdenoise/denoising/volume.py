@@ -14,11 +14,11 @@ from petdenoise.denoising.grain import grain_of
 from petdenoise.denoising.guard import raw_shares
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise_map import NoiseMap
+from petdenoise.denoising.preprocess import MOST_CONTRAST, Source
 from petdenoise.denoising.runtime import Predict
-from petdenoise.denoising.source import MOST_CONTRAST, Source
 from petdenoise.denoising.tiling import Tile, plan_tiles, voxels_seen
 from petdenoise.errors import InputError
-from petdenoise.measures.blocks import spread
+from petdenoise.measures.blocks import redistribute
 from petdenoise.scans.geometry.boxes import Box, placed_in, relative_to
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume
@@ -160,7 +160,7 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
         change -= shares * change
     if rim is not None:
         # No network can tell how the image went on past a mask, but the rim's own counts tell its mean.
-        change -= spread(change * rim[inside], np.maximum(result, 0) * rim[inside], _RIM_BLOCK)
+        change -= redistribute(change * rim[inside], np.maximum(result, 0) * rim[inside], _RIM_BLOCK)
     if grain:
         change += grain_of(-change, raw + change, source.spacing, source.tissue, grain)
     change[missing[inside] if shares is None else missing[inside] | (shares == 1)] = 0

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from petdenoise.denoising.noise_map import NoiseMap
-from petdenoise.denoising.source import Source
+from petdenoise.denoising.preprocess import Source
 from petdenoise.measures.noise import LocalNoise
 from petdenoise.measures.tissue import observer_tissue_level, tissue_level
 from petdenoise.scans.geometry.orientation import axial_affine

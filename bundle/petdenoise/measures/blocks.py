@@ -53,7 +53,7 @@ def repeated(blocks: NDArray[Any], factors: Sequence[int], shape: Sequence[int])
     return blocks[tuple(map(slice, shape))]
 
 
-def nearby(voxels: Volume, factors: Sequence[int]) -> Volume:
+def block_sum(voxels: Volume, factors: Sequence[int]) -> Volume:
     """For each block, the sum of its own mean and those of its 26 neighbours."""
     return neighbours(np.add, binned(voxels, factors))
 
@@ -66,9 +66,9 @@ def box_mean(voxels: Volume) -> Volume:
     return sums
 
 
-def spread(amounts: Volume, weights: Volume, factors: Sequence[int]) -> Volume:
+def redistribute(amounts: Volume, weights: Volume, factors: Sequence[int]) -> Volume:
     """The same total in each region of 3 × 3 × 3 blocks, shared out among its voxels by their weights."""
-    ratios = nearby(amounts, factors) / (nearby(weights, factors) + np.float32(1e-12))
+    ratios = block_sum(amounts, factors) / (block_sum(weights, factors) + np.float32(1e-12))
     return weights * interpolated(ratios, factors, weights.shape)
 
 

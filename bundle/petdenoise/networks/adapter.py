@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.runtime import for_any_size
 from petdenoise.networks.generator import Generator
 from petdenoise.networks.slices import as_slices

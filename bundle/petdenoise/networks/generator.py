@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 
 
 class Generator(nn.Module):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.noise_map import BANDS, LEAST_NOISE
 from petdenoise.networks.generator import Generator
 from petdenoise.networks.noise_estimator import NoiseEstimator

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.errors import InputError
 from petdenoise.networks.generator import Generator
 from petdenoise.networks.slices import as_slices, stack_neighbours

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.runtime import first_line
 from petdenoise.errors import InputError
 from petdenoise.networks.adapter import Adapter

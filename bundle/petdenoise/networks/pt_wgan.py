@@ -9,7 +9,7 @@ import torch
 from monai.networks.nets import UNet
 from torch import Tensor, nn
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.errors import InputError
 from petdenoise.networks.generator import Generator
 

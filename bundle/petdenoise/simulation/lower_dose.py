@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage, optimize, special
 
 from petdenoise.denoising.noise_map import BANDS, LEAST_NOISE, MILLILITRE_MM, WIDE_MM, NoiseMap
-from petdenoise.denoising.source import estimate_noise
+from petdenoise.denoising.preprocess import estimate_noise
 from petdenoise.errors import InputError
 from petdenoise.measures.body import body_box
 from petdenoise.scans.derivation import Derivation

@@ -13,9 +13,9 @@ from monai.data import MetaTensor
 from torch import Tensor, nn
 from torch.nn import functional
 
-from petdenoise.denoising.description import Description, Tiling
 from petdenoise.denoising.joint.frames import denoise_frames
 from petdenoise.denoising.model import IDENTITY, Model, load_network
+from petdenoise.denoising.model_info import Description, Tiling
 from petdenoise.denoising.runtime import torch_predictor
 from petdenoise.denoising.volume import denoise_volume, require_settings
 from petdenoise.errors import InputError

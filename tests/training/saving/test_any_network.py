@@ -20,8 +20,8 @@ from torch import nn
 
 from petdenoise.cli import main
 from petdenoise.denoising import model as models
-from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.model import load_model, load_network
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.runtime import for_any_size
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError

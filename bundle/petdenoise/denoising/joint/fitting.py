@@ -6,7 +6,7 @@ The guides say where the edges are. How much uptake lies on each side comes from
 import numpy as np
 
 from petdenoise.denoising.joint.grids import CELL, Interpolation, weighted_sum
-from petdenoise.measures.blocks import binned, box_mean, interpolated, nearby
+from petdenoise.measures.blocks import binned, block_sum, box_mean, interpolated
 from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
@@ -31,7 +31,7 @@ def fit_components(frames: Volume, analysis: Volume, images: Volume, first_raw: 
     """
     guides, measured = images[:-1], images[-1]
     level = np.maximum(guides[0], 0) + np.float32(_AIR * tissue_level(guides[0]) + _TINY)
-    removed = nearby(np.square(first_raw - guides[0]), _WIDE_BLOCK) / nearby(level, _WIDE_BLOCK)
+    removed = block_sum(np.square(first_raw - guides[0]), _WIDE_BLOCK) / block_sum(level, _WIDE_BLOCK)
     variance = level * interpolated(removed, _WIDE_BLOCK, level.shape)
     wide = _Windows(guides, measured, _WIDE_RIDGE * variance, _WIDE_BLOCK)
     narrow = _Windows(guides, measured, _NARROW_RIDGE * variance, CELL)

@@ -15,7 +15,7 @@ from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.joint.scores import Scorer, soft_threshold
 from petdenoise.denoising.model import Model
-from petdenoise.denoising.source import Source
+from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.volume import denoise_source
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import binned, interpolated

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from petdenoise.denoising.description import Description
 from petdenoise.denoising.model import load_model
+from petdenoise.denoising.model_info import Description
 from petdenoise.denoising.runtime import first_line
 from petdenoise.evaluation.safety.battery import quick_battery
 from petdenoise.evaluation.safety.criteria import Row, table

@@ -12,7 +12,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from petdenoise.denoising.source import pedestal_of
+from petdenoise.denoising.preprocess import pedestal_of
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import positive_mean
 from petdenoise.measures.tissue import tissue_level

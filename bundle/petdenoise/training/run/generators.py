@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from petdenoise.denoising.description import Tiling
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.runtime import first_line
 from petdenoise.errors import InputError, cause_behind
 from petdenoise.networks.adapter import Adapter

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from petdenoise.denoising.description import Description, Domain
 from petdenoise.denoising.model import CODE, model_folder
+from petdenoise.denoising.model_info import Description, Domain
+from petdenoise.denoising.preprocess import estimate_noise
 from petdenoise.denoising.runtime import compiled_predictor, first_line, torch_predictor
-from petdenoise.denoising.source import estimate_noise
 from petdenoise.errors import InputError
 from petdenoise.networks.adapter import Adapter
 from petdenoise.networks.carry_over import carried_over

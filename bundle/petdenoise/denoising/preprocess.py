@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from petdenoise.denoising.description import Tiling
 from petdenoise.denoising.masks import Mask, has_chance_zeros, mirror_into, rim_in_tissue, wide_zeros, without_padding
+from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.noise_map import BLOCK, NoiseMap, estimator
 from petdenoise.denoising.runtime import MEASURED_ZERO, release_memory
 from petdenoise.denoising.tiling import plan_slabs
