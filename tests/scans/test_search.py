@@ -175,7 +175,7 @@ def test_an_archive_that_is_not_read_is_named_beside_a_loose_scan(kind, tmp_path
     archive, content = tmp_path / "in" / "b.zip", zipped(tmp_path / "b.zip", "b").read_bytes()
     archive.write_bytes(content[:-400]) if kind == "cut off" else zipped(archive, files={"inner.zip": content})
     assert denoise(tmp_path / "in", tmp_path / "out") == 1
-    assert f"{archive}: " in "".join(capsys.readouterr())
+    assert f"{archive if kind == 'cut off' else archive / 'inner.zip'}: " in "".join(capsys.readouterr())
     assert read_scan(tmp_path / "out").derivation.denoised
 
 
@@ -205,3 +205,19 @@ def test_deflate64_is_read_and_checked(tmp_path, scratch):
         archive.write_bytes(each)
         with pytest.raises(InputError, match="damaged"):
             find_scans(archive)
+
+
+@pytest.mark.parametrize("name", ["b.tar", "b.TAR.GZ", "b.tgz", "b.7z", "b.7z.001", "b.rar", "b.zip.part", "1.dcm.gz"])
+def test_another_kind_of_archive_is_named_beside_a_scan(name, tmp_path):
+    make_series("a").save(tmp_path / "a")
+    for each in (name, "blood.tsv.gz", "notes.part"):
+        (tmp_path / each).write_bytes(bytes(600))
+    found = find_scans(tmp_path)
+    assert (len(found.scans), [error.subject for error in found.refused]) == (1, [str(tmp_path / name)])
+
+
+def test_an_archive_is_named_beside_the_scans_of_the_archive_that_holds_it(tmp_path):
+    inner = zipped(tmp_path / "inner.zip", "b").read_bytes()
+    found = find_scans(outer := zipped(tmp_path / "outer.zip", "a", files={"b.zip": inner, "c.7z": b"7z"}))
+    assert len(found.scans) == 1
+    assert {error.subject for error in found.refused} == {str(outer / "b.zip"), str(outer / "c.7z")}

@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 
 from petdenoise.errors import InputError
 from petdenoise.scans.derivation import Derivation
-from petdenoise.scans.formats.names import image_suffix, is_archive
+from petdenoise.scans.formats.names import image_suffix
 from petdenoise.scans.scan import Affine, ScanSource
 from petdenoise.words import plural
-
-_PACKED = (".tar", ".tar.gz", ".tgz", ".7z", ".rar")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,9 +113,7 @@ class Inventory:
         if not self.scans and not self.refused:
             cause = f"holds no PET scan, only {self.skipped_summary}" if self.skipped else "is empty"
             remedy = "Give a PET DICOM series, or a NIfTI, NRRD, MetaImage, ECAT 7 or Analyze file"
-            if any(_is_left_packed(file.path) for file in self.skipped):
-                remedy = "Unpack the archive, and give its folder"
-            elif path.is_file() and "DICOMDIR" in self.skipped_kinds:
+            if path.is_file() and "DICOMDIR" in self.skipped_kinds:
                 remedy = "Give the folder that it is in"
             raise InputError(path, cause, remedy)
 
@@ -136,11 +132,6 @@ def moved_error(error: InputError, folder: Path, archive: Path) -> InputError:
     """An error about an unpacked archive, under the archive's own path."""
     subject, cause = (text.replace(str(folder), str(archive)) for text in (error.subject, error.cause))
     return InputError(subject, cause, error.remedy)
-
-
-def _is_left_packed(path: Path) -> bool:
-    """A zip archive is not opened inside another."""
-    return path.name.lower().endswith(_PACKED) or (is_archive(path) and any(map(is_archive, path.parents)))
 
 
 def _digest(path: Path) -> bytes:

@@ -14,12 +14,15 @@ from petdenoise.scans.formats.names import (
     VOXEL_SUFFIXES,
     image_format,
     is_archive,
+    is_unread_archive,
     named_as_not_pet,
     written_as,
 )
 from petdenoise.scans.formats.older_files import ECAT, PAIR, header_of, older_format, partner
 from petdenoise.scans.formats.sidecar import sidecar_path
 from petdenoise.scans.inventory import Inventory, Skipped, moved_error
+
+_UNPACK = "Unpack the archive and give its folder, or move it away"
 
 
 def find_scans(path: Path | str, *, pet_only: bool = True, ignore: Path | None = None) -> Inventory:
@@ -49,8 +52,12 @@ def _search(path: Path, pet_only: bool, ignore: Path | None = None) -> Inventory
         )
     found = Inventory()
     paths = _files_under(path, ignore, found) if path.is_dir() else [header_of(path)]
-    used = set(filter(is_archive, paths))
-    found.skipped += [Skipped(archive, "zip") for archive in sorted(used)]
+    zips, others = (sorted(filter(kind, paths)) for kind in (is_archive, is_unread_archive))
+    found.skipped += [Skipped(archive, "zip") for archive in zips]
+    found.refused += [
+        InputError(each, "may hold scans, but only whole zip archives are read", _UNPACK) for each in others
+    ]
+    used = {*zips, *others}
     for image in paths:
         if kind := image_format(image) or older_format(image):
             used |= {image, sidecar_path(image), *_add_image(image, kind, pet_only and path.is_dir(), found)}
@@ -153,8 +160,6 @@ def _add_archives(found: Inventory, pet_only: bool) -> None:
     for listed in [each for each in found.skipped if each.kind == "zip"]:
         try:
             inside = _search_archive(listed.path, Path(), pet_only, written_as(listed.path, ""))
-            if any(file.kind == "zip" for file in inside.skipped):
-                inside.require_any(listed.path)
             inside.scans = [scan for scan in inside.scans if not any(map(scan.is_copy_of, found.scans))]
         except InputError as error:
             inside = Inventory(refused=[error])
@@ -174,5 +179,8 @@ def _search_archive(archive: Path, part: Path, pet_only: bool, stands_for: Path)
         found = _search(unpacked.folder / part, pet_only)
     except InputError as error:
         raise moved_error(error, unpacked.folder, archive) from None
+    for inner in [each for each in found.skipped if each.kind == "zip"]:
+        found.skipped.remove(inner)
+        found.refused.append(InputError(inner.path, "may hold scans, but lies inside another archive", _UNPACK))
     unpacked.keep_for(scan.source for scan in found.scans)
     return found.moved(unpacked.folder, archive, stands_for)

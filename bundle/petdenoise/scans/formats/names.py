@@ -19,6 +19,12 @@ ECAT_SUFFIXES = (".v", ".v.gz", ".ecat", *VOXEL_SUFFIXES)
 RECORD_NAME, REPORT_NAME = "petdenoise-record.json", "petdenoise-report"
 
 _READ_SUFFIXES = (*FORMATS, *HEADER_SUFFIXES, *ECAT_SUFFIXES, ".zip")
+# Archives that are not read: other kinds, the parts of a split one, a packed scan, and an unfinished download.
+_UNREAD_ARCHIVE = re.compile(
+    r"\.(tar(\.\w+)?|t[gbx]z2?|tzst|7z|rar|zipx|iso|z\d\d|(zip|7z)\.\d+|(dcm|ima)\.gz|(nii|dcm|ima)\.(bz2|xz|zst)"
+    r"|(zip|7z|rar|tgz|gz)\.(part|partial|crdownload))$",
+    re.IGNORECASE,
+)
 _MASKS = {"mask", "masks", "seg", "dseg", "probseg", "segmentation", "label", "labels"}
 _ANATOMY = {"ct", "ctres", "mr", "mri", "t1w", "t2w", "flair", "bold", "dwi"}
 
@@ -40,6 +46,10 @@ def image_stem(path: Path) -> str:
 
 def is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".zip"
+
+
+def is_unread_archive(path: Path) -> bool:
+    return bool(_UNREAD_ARCHIVE.search(path.name))
 
 
 def written_as(path: Path, suffix: str, besides: Collection[Path] = ()) -> Path:
