@@ -28,7 +28,7 @@ from petdenoise.threads import in_threads
 HIGHEST_SWEPT = 0.95
 _LEVEL_MM = 8.0
 # The result is checked at a dose in this range, which leaves no more than this noise if it can.
-_PROBE_DOSES, _PROBE_NOISE, _TOLERANCE = (0.25, 0.75), 0.8, 0.2
+_PROBE_DOSES, _PROBE_NOISE, _TOLERANCE = (0.25, 0.75), 0.8, 0.15
 _FIT_SHAPE = (32, 48, 48)
 # The table of factors: normal deviates, and the square roots of the factors' relative standard deviation.
 _DEVIATES, _ROOTS = np.linspace(-5.5, 5.5, 221), np.linspace(0.0, 4.0, 201)
