@@ -9,12 +9,14 @@ from petdenoise.evaluation.inputs.case import load_case
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.report.findings import statements
 from petdenoise.evaluation.request import find_cases
+from petdenoise.measures.pairs import NoisyPair
 from petdenoise.measures.roi import body_mask
-from petdenoise.scans import Derivation, Scan, new_dicom_source, write_scan
-from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans import Derivation, Scan, new_dicom_source, read_scan, write_scan
+from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.simulation import body_phantom
 from petdenoise.simulation.cohort import SCANNERS
+from petdenoise.simulation.lower_dose import sweep_doses
 
 SPACING = (3.0, 4.0, 4.0)
 
@@ -91,3 +93,11 @@ def test_a_stated_dose_counts_only_if_the_noise_is_shared(stated_by, thinned, sc
     request = Request(reference=paths[0], low=paths[1], methods={"A": paths[1]})
     shared = load_case(find_cases(request)[0], request, {}).shared_noise
     assert shared == 0.25 if thinned else shared < 0.03
+
+
+def test_the_shared_noise_of_a_filtered_real_scan_is_its_dose(shared_data):
+    scan = read_scan(shared_data / "amyloid_brain" / "pet.nii.gz")
+    full, spacing = as_axial(scan.voxels, scan.affine)
+    doses, body = (0.5, 0.25, 0.05), body_mask(full, spacing)
+    lows = sweep_doses(full, spacing, doses, np.random.default_rng(0))
+    assert [NoisyPair(low, full, spacing, body, 1.0).shared_noise for low in lows] == pytest.approx(doses, abs=0.025)

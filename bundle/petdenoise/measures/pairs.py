@@ -61,8 +61,13 @@ class NoisyPair:
     def shared_noise(self) -> float:
         """How much of the image's noise is in its partner: f if the image has the share f of the partner's events.
 
-        It is the slope of the partner's finest detail on the image's. Fine anatomy raises it a little.
+        It is the slope of the partner's detail on the image's. Whatever else the two have in common can only raise it:
+        anatomy in coarse detail, and the rounding of a filtered scan in the finest. So the lower of the two counts.
         """
+        return float(np.fmin(self._slope, self.coarser._slope))
+
+    @property
+    def _slope(self) -> float:
         one, other = self._details
         return float(np.sum(one * other) / (np.sum(one**2) or np.nan))
 
