@@ -17,10 +17,11 @@ demo: light
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest
 
-lint: setup
+lint: setup node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npm run --silent lint
 
 # The manual as a web site, in site/.
 docs: setup
@@ -51,6 +52,11 @@ runs/0.3.0:
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --requirement requirements-site.txt
 	$(INSTALL) --no-deps highdicom --editable .
+	touch $@
+
+# The linter and the type checker of the pages' scripts.
+node_modules: package-lock.json
+	npm ci --silent --no-audit --no-fund --ignore-scripts
 	touch $@
 
 .venv/installed: .venv/light

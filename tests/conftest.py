@@ -34,3 +34,12 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    """Chromium, driven by Playwright. Open pages with `browsing.opened`."""
+    from browsing import chromium
+
+    with chromium(program("chromium")) as running:
+        yield running

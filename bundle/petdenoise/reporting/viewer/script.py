@@ -1,0 +1,25 @@
+"""A page's script. Browsers load no modules from a file, so the parts are joined into one."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_PARTS = ("elements.js", "images.js", "display.js", "views.js", "pane.js", "viewer.js")
+
+
+@dataclass(frozen=True)
+class Script:
+    text: str
+
+    @property
+    def source(self) -> str:
+        """What names it in a Content-Security-Policy, so that no other script can run in the page."""
+        return f"'sha256-{base64.b64encode(hashlib.sha256(self.text.encode()).digest()).decode()}'"
+
+
+def viewer_script(*users: Path) -> Script:
+    """The viewer, and the scripts that use it; by default the one that serves a report's links."""
+    paths = [*(_SCRIPTS / name for name in _PARTS), *(users or [_SCRIPTS / "report.js"])]
+    return Script("\n".join(path.read_text(encoding="utf-8") for path in paths))
