@@ -49,6 +49,7 @@ nav:
   - Denoise:
       - Denoising: denoising.md
       - The evidence: evidence.md
+      - The viewer: viewer.md
       - Dynamic and gated scans: dynamic.md
       - The default model: model.md
       - The noise map: noise.md

@@ -39,7 +39,7 @@ INPUTS = {
     "training.md": {"pairs": ".", "scan": "series", "halves": "../halves"},
 }
 # Only parsed here, as they need a peer, readers' answers, brains or a paper's large networks. Other tests run them.
-NOT_RUN = re.compile(r"petdenoise serve|study analyse|amyloid|pt_wgan|ouyang")
+NOT_RUN = re.compile(r"petdenoise serve|study (analyse|serve)|amyloid|pt_wgan|ouyang")
 
 _SHORT = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "simulated_count": 1, "battery": "false"}
 SMALL = {

@@ -23,7 +23,7 @@ COMMANDS = {
     "train": "train, fine-tune or cross-validate a model",
     "evaluate": "compare scans with their references: lesions, uptake and fidelity",
     "qualify": "find how far the dose can be cut, and check a phantom against EARL",
-    "study": "create or analyse a blinded reader study",
+    "study": "create, serve or analyse a blinded reader study",
     "serve": "run as a DICOM node",
 }
 

@@ -1,9 +1,15 @@
 """`petdenoise study`."""
 
 import argparse
+import shlex
+import sys
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 from petdenoise.cli.evaluate import add_scan_arguments, request_from
+from petdenoise.errors import InputError
+from petdenoise.staging import stopping_cleanly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +26,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--repeats", type=float, default=0.25, metavar="SHARE", help="of round 1, to read twice (default: %(default)s)")
     add("--format", choices=["dicom", "nifti"], type=str.lower, help="of the series (default: the reference's)")
     add("--seed", type=int, help="makes the shuffle repeatable; keep it from the readers")
+
+    serve = actions.add_parser("serve", help="let the readers read in their browsers")
+    serve.set_defaults(action=_serve)
+    serve.epilog = "--tasks, --organs and --pause-days are kept with the answers, so later runs need not repeat them."
+    add = serve.add_argument
+    add("study", type=Path, metavar="STUDY", help="the study's folder; it need not hold the key")
+    add(
+        "--tasks",
+        nargs="+",
+        default=[],
+        choices=["foci", "quality", "amyloid", "confidence"],
+        type=str.lower,
+        help="what to ask for each series (default: foci quality)",
+    )
+    add("--organs", nargs="+", default=[], metavar="NAME", help="the organs to choose from (default: 19 usual ones)")
+    add("--pause-days", type=int, metavar="N", help="between each reader's two rounds (default: 28)")
+    add("--new-link", type=int, action="append", default=[], metavar="N", help="replace this reader's link")
+    add("--host", type=ip_address, default="127.0.0.1", metavar="IP", help="to listen on (default: this computer only)")
+    add("--port", type=int, default=8765, help="default: %(default)s")
+    add("--tls-certificate", type=Path, metavar="PEM", help="encrypt the connections; give it with any other --host")
+    add("--tls-key", type=Path, metavar="PEM", help="the certificate's key, if that is a file of its own")
 
     analyse = actions.add_parser("analyse", aliases=["analyze"], help="turn the filled sheets into tables")
     analyse.set_defaults(action=_analyse)
@@ -57,8 +84,35 @@ def _create(arguments: argparse.Namespace) -> None:
         dicom=arguments.format and arguments.format == "dicom",
         seed=arguments.seed,
     )
-    print(f"{len(entries)} series in two rounds. Give the readers {arguments.out / READERS_FOLDER}")
-    print(f"Keep {arguments.out / KEY_NAME} from them")
+    print(f"{len(entries)} series in two rounds. Keep {arguments.out / KEY_NAME} from the readers")
+    print(f"To read in a browser: petdenoise study serve {shlex.quote(str(arguments.out))}")
+    print(f"To read in their own viewers, give them {arguments.out / READERS_FOLDER}")
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from petdenoise.study.browser.protocol import settle_protocol
+    from petdenoise.study.browser.series import series_by_round
+    from petdenoise.study.browser.server import StudyServer, tls_context
+
+    if arguments.tls_key and not arguments.tls_certificate:
+        raise InputError("--tls-key", "has no effect alone", "Add --tls-certificate")
+    tls = arguments.tls_certificate and tls_context(arguments.tls_certificate, arguments.tls_key)
+    study, rounds = arguments.study, series_by_round(arguments.study)
+    protocol = settle_protocol(study, arguments.tasks, arguments.organs, arguments.pause_days, arguments.new_link)
+    with StudyServer(study, rounds, protocol, arguments.host, arguments.port, tls) as server:
+        lines = [f"{reader.name}: {link}  ({reader.resume()})" for reader, link in server.links.items()]
+        print(
+            f"Tasks: {', '.join(protocol.tasks)}. Days between a reader's rounds: {protocol.pause_days} (--pause-days)"
+        )
+        print("Give each reader their own link, and no other:", *lines, sep="\n")
+        if not (tls or arguments.host.is_loopback):
+            print(
+                "petdenoise: warning: links and images cross the network unencrypted. Give --tls-certificate",
+                file=sys.stderr,
+            )
+        print("Ctrl-C stops the server. The same command goes on, with the same links.", flush=True)
+        with stopping_cleanly(), suppress(KeyboardInterrupt):
+            server.serve_forever()
 
 
 def _analyse(arguments: argparse.Namespace) -> None:

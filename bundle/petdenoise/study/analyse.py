@@ -11,11 +11,11 @@ from petdenoise.reporting.page import Statement, Table, write_page
 from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, position_cells
 from petdenoise.staging import staged
 from petdenoise.study import noninferiority, results
-from petdenoise.study.create import READERS_FOLDER, sheets_issued
+from petdenoise.study.create import ANSWERS_FOLDER, READERS_FOLDER, sheets_issued
 from petdenoise.study.key import KEY_NAME, read_key
 from petdenoise.study.marks import require_marks_on_uptake, require_shared_coordinates
 from petdenoise.study.results import DIAGNOSTIC, Study
-from petdenoise.study.sheets import read_sheets, read_truth
+from petdenoise.study.sheets import SECONDS, read_sheets, read_truth
 from petdenoise.tables import normalise, write_table
 from petdenoise.words import plural
 
@@ -41,14 +41,15 @@ def analyse_study(
     if not match_mm > 0:
         raise InputError("--match-mm", f"cannot be {match_mm}", "Give a distance such as 15")
     key_path = study / KEY_NAME if study.is_dir() else study
-    key, places = read_key(key_path), sheets or [key_path.parent / READERS_FOLDER]
+    typed, in_browser = key_path.parent / READERS_FOLDER, key_path.parent / ANSWERS_FOLDER
+    key, places = read_key(key_path), sheets or list(filter(Path.exists, (typed, in_browser))) or [typed]
     diseased, no_sheets = (read_truth(truth, key), (key_path, truth)) if truth else ({}, (key_path,))
     paths = [path for place in places for path in _sheets_in(place)]
     paths = [path for path in paths if not (path.is_file() and any(map(path.samefile, no_sheets)))]
     found = Study(key, read_sheets(paths, key), match_mm)
     if not any(found.pairs(arm) for arm in found.arms):
         cause = "has no case that one reader scored in both the reference and another arm"
-        raise InputError(places[0], cause, "Give the filled sheets of both rounds, saved as CSV")
+        raise InputError(places[0], cause, "Wait for round 2, or give the filled sheets of both rounds as CSV")
     unchecked = require_marks_on_uptake(found, key_path.parent)
     require_shared_coordinates(found)
     tested = list(noninferiority.outcomes(found, margins or noninferiority.Margins(), diseased))
@@ -64,6 +65,7 @@ def analyse_study(
         "Lesions": list(results.lesions(found)),
         "Agreement": list(results.agreement(found)),
         "Non-inferiority": list(noninferiority.tables(tested)),
+        "Reading time": list(results.reading_time(found)),
     }
     with staged(out) as folder:
         (folder / "tables").mkdir(parents=True)
@@ -126,13 +128,13 @@ def _sheets_in(place: Path) -> list[Path]:
 def _write_readings(study: Study, folder: Path) -> None:
     readings = (
         vars(each.entry)
-        | {"reader": each.reader, "quality": each.quality, "confidence": each.confidence}
+        | {"reader": each.reader, "quality": each.quality, "confidence": each.confidence, SECONDS: each.seconds}
         | {"foci": len(each.foci) if each.searched else None}
         | {"amyloid": {True: "positive", False: "negative", None: None}[each.amyloid]}
         for each in study.readings
         if each.tasks
     )
-    columns = [*_IDENTITY, "series", "round", "repeat", "quality", "amyloid", "foci", "confidence"]
+    columns = [*_IDENTITY, "series", "round", "repeat", "quality", "amyloid", "foci", "confidence", SECONDS]
     write_table(folder / "readings.csv", readings, columns)
     lesions = (
         vars(finding) | vars(pair[1].entry) | position_cells(at)

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydicom import uid
 
-from petdenoise.scans import SUV_UNITS, DicomSource, Scan, new_dicom_source, suv_factor, write_scan
+from petdenoise.scans import SUV_UNITS, DicomSource, Scan, new_dicom_source, read_scan, suv_factor, write_scan
 from petdenoise.scans.dicom.header import Header
 from petdenoise.scans.dicom.plane import Plane
+from petdenoise.scans.dicom.suv import suv_factor_of
 from petdenoise.scans.scan import Affine, Volume
 
 _PET_ONLY = (
@@ -54,6 +55,19 @@ def write_ct(voxels: Volume, affine: Affine, code: str, folder: Path, dicom: boo
         for plane in source.planes
     ]
     write_scan(Scan(voxels, affine, source=_with_headers(source, headers)), folder / "ct")
+
+
+def read_pet(folder: Path) -> tuple[Scan, float | None]:
+    """What `write_pet` wrote, and any factor to SUV. The nominal weight and dose need not fit the voxels."""
+    scan = read_scan(folder)
+    if isinstance(scan.source, DicomSource) and scan.units == "BQML":
+        return scan, float(suv_factor_of(scan.source).values.max())
+    return scan, 1.0 if scan.units == SUV_UNITS else None
+
+
+def read_ct(folder: Path) -> Scan | None:
+    path = next(filter(Path.exists, (folder / "ct", folder / f"{folder.name}_ct.nii")), None)
+    return read_scan(path, pet_only=False) if path else None
 
 
 def _source(voxels: Volume, affine: Affine, code: str, description: str, number: int) -> DicomSource:

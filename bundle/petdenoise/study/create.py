@@ -16,9 +16,10 @@ from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.staging import require_free, staged
 from petdenoise.study.blinding import write_ct, write_pet
 from petdenoise.study.key import KEY_NAME, Entry, plan, write_key
-from petdenoise.study.sheets import QUALITY_WORDS, write_sheet
+from petdenoise.study.sheets import EXAMPLE, QUALITY_WORDS, write_sheet
 
-READERS_FOLDER = "readers"
+READERS_FOLDER, ANSWERS_FOLDER = "readers", "answers"
+ROUNDS = (1, 2)
 MOST_READERS = 100
 
 
@@ -100,8 +101,8 @@ def _write_series(case: CaseFiles, name: str, entry: Entry, folder: Path, match_
 
 
 def _write_papers(entries: Sequence[Entry], readers: int, folder: Path) -> None:
-    for number in (1, 2):
+    for number in ROUNDS:
         for reader in range(1, readers + 1):
             sheet = folder / f"round-{number}" / f"reader-{reader}-round-{number}.csv"
             write_sheet(f"reader_{reader}", (entry for entry in entries if entry.round == number), sheet)
-    write_page("instructions.html", folder / "instructions.html", quality=QUALITY_WORDS)
+    write_page("instructions.html", folder / "instructions.html", quality=QUALITY_WORDS, example=EXAMPLE)

@@ -9,7 +9,8 @@ import numpy as np
 
 from petdenoise.evaluation.detection.matching import match_points
 from petdenoise.measures.roi import body_mask
-from petdenoise.scans import Scan, find_scans, read_scan
+from petdenoise.scans import Scan, read_scan
+from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.scan import LPS_TO_RAS
 from petdenoise.study.create import series_folder
@@ -30,22 +31,22 @@ def require_marks_on_uptake(study: Study, folder: Path) -> int:
         marked[reading.entry].append(reading)
     present = [entry for entry in marked if series_folder(folder, entry).is_dir()]
     for entry in present:
-        place = series_folder(folder, entry)
-        body = _body(read_scan(find_scans(place).only_scan(place)))
+        body = body_in(series_folder(folder, entry))
         for reading in marked[entry]:
             for focus, row in zip(reading.foci, reading.rows, strict=True):
-                if not _is_near(body, np.array(focus.position_mm), study.match_mm):
+                if not is_near(body, focus.position_mm, study.match_mm):
                     raise row.error(f"marks a place where {entry.series} has no uptake", _REMEDY)
     return len(marked) - len(present)
 
 
-def _body(scan: Scan) -> Scan:
-    """1 in the patient, in axial order."""
+def body_in(folder: Path) -> Scan:
+    """1 in the patient of a series' folder, in axial order."""
+    scan = read_scan(folder)
     mask = body_mask(*as_axial(scan.voxels, scan.affine))
-    return Scan(mask.astype(np.float32), axial_geometry(scan.voxels.shape, scan.affine)[1])
+    return Scan(mask.view(np.uint8), axial_geometry(scan.voxels.shape, scan.affine)[1])
 
 
-def _is_near(body: Scan, position_mm: np.ndarray, reach_mm: float) -> bool:
+def is_near(body: Scan, position_mm: Position, reach_mm: float) -> bool:
     index = np.linalg.solve(LPS_TO_RAS @ body.affine, [*position_mm, 1])[:3]
     ends = np.ceil([index - reach_mm / body.spacing, index + reach_mm / body.spacing]).clip(0, body.voxels.shape)
     return bool(body.voxels[tuple(map(slice, *ends.astype(int)))].any())

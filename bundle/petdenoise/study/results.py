@@ -201,6 +201,22 @@ def lesions(study: Study) -> Iterator[Table]:
             yield from lesion_tables(study.findings(arm), study.searched_cases(arm), arm)
 
 
+def reading_time(study: Study) -> Iterator[Table]:
+    rows = []
+    for arm in (REFERENCE, *study.arms):
+        if times := [each.seconds for each in study.firsts().values() if each.entry.arm == arm and each.seconds]:
+            changes = [
+                Contribution(test.entry.patient, test.entry.case, arm, test.seconds - reference.seconds)
+                for reference, test in (study.pairs(arm) if arm != REFERENCE else [])
+                if reference.seconds and test.seconds
+            ]
+            change = interval(pooled_mean(changes), 0, True) if changes else "–"
+            rows.append([arm, len(times), number(float(np.median(times)), 0), number(float(np.mean(times)), 0), change])
+    if rows:
+        note = "The change is against the same reader's time for the reference, with a t interval over patients."
+        yield Table("Seconds for each series", ["Arm", "Readings", "Median", "Mean", "Change"], rows, note)
+
+
 def agreement(study: Study) -> Iterator[Table]:
     groups = study.comparisons()
     for task, (title, levels) in _TASKS.items():

@@ -14,6 +14,14 @@ from petdenoise.tables import Row, normalise, read_table, write_table
 QUALITY_WORDS = {1: "very poor", 2: "poor", 3: "moderate", 4: "good", 5: "excellent"}
 _AXES = ("x_mm", "y_mm", "z_mm")
 COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "confidence", "coordinates", "notes")
+SECONDS = "reading_seconds"
+EXAMPLE = (
+    ("series", "quality", *_AXES, "organ", "certainty"),
+    ("KTXB1-001", "4", "-62.5", "10", "-412", "liver", "definite"),
+    ("KTXB1-001", "", "131", "44", "-330", "bone", "suspicious"),
+    ("KTXB1-002", "5", "", "", "", "", "none"),
+    ("KTXB1-003", "", "", "", "", "", ""),
+)
 
 _ALIASES = {"code": "series", "image_quality": "quality", "quality_1_5": "quality", "amyloid_status": "amyloid"}
 _ALIASES |= {"x": "x_mm", "y": "y_mm", "z": "z_mm"}
@@ -42,6 +50,7 @@ class Reading:
 
     Attributes:
         searched: Whether the sheet gives its foci, or says that it has none. A blank says neither.
+        seconds: How long the reading took.
         rows: Where each of `foci` was written.
     """
 
@@ -52,6 +61,7 @@ class Reading:
     confidence: float | None = None
     foci: list[MarkedFocus] = field(default_factory=list)
     searched: bool = False
+    seconds: float | None = None
     rows: list[Row] = field(default_factory=list, repr=False)
 
     @property
@@ -85,6 +95,7 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
                 "quality": row.choice("quality", _QUALITY),
                 "amyloid": row.choice("amyloid", POSITIVE_OR_NEGATIVE | dashes),
                 "confidence": row.number("confidence"),
+                "seconds": row.number(SECONDS),
             }
             focus = _focus(row, signs)
             reader, code = row.text("reader") or reader, normalise(row.text("series")) or (code if focus else "")
