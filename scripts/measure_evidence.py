@@ -1,13 +1,15 @@
 """How short and how complete the list of `denoise --report` is: the tables of docs/evidence.md.
 
-    python scripts/measure_evidence.py FAULTY_MODEL --split test
+    python scripts/measure_evidence.py --faulty MODEL --split test
 
-FAULTY_MODEL is the `models` folder of release 0.2.0, or any model that invents and weakens foci.
+MODEL is the `models` folder of release 0.2.0, or any model that invents and weakens foci.
 Choose limits on the validation split, and run `--split test` once.
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,10 @@ from petdenoise.evaluation.safety.extremes import spot
 from petdenoise.evaluation.safety.false_positives import LENGTH_MM, false_peaks
 from petdenoise.evaluation.safety.real import read_real
 from petdenoise.evaluation.safety.subjects import Group, Subject, torso
+from petdenoise.evaluation.safety.uptake import crowded
+from petdenoise.evidence.observer import find_foci
 from petdenoise.evidence.rules import Listed, Verdict, list_foci
-from petdenoise.measures.foci import find_foci
+from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing
 from petdenoise.simulation.lesions import interior
 
@@ -32,9 +36,7 @@ SPLITS = {
     "test": (193, 12, range(27, 37), ["amyloid_brain", "nema_phantom", "earl_phantom"]),
 }
 NEAR_MM = 10.0
-CONTRASTS = (30, 100, 300, 1000)
-# A planted focus counts as weakened if it keeps less than this share of its maximum.
-WEAKENED = 0.7
+CROWD = 200
 
 
 def are_near(places: Sequence, others: Sequence, spacing: Spacing) -> list[bool]:
@@ -71,18 +73,14 @@ def invented(model: Model, subjects: Sequence[Subject], name: str) -> None:
     share("Those that the model observer grades", [hit for hit, graded in zip(hits, are_graded, strict=True) if graded])
 
 
-def weakened(model: Model, subjects: Sequence[Subject], name: str) -> None:
-    hits, rng = [], np.random.default_rng(0)
-    for subject in subjects:
-        scan, places = subject.scans[0.25].copy(), sites(subject, rng, 2 * len(CONTRASTS))
-        shapes = [spot(scan.shape, subject.spacing, at, 6.0) for at in places]
-        for at, shape, contrast in zip(places, shapes, 2 * CONTRASTS, strict=False):
-            scan += contrast * subject.truth[*at] * shape
-        image = denoised(scan, subject.spacing, model)
-        kept = [image[shape > 0.25].max() / scan[shape > 0.25].max() for shape in shapes]
-        lost = [at for at, each in zip(places, kept, strict=True) if each < WEAKENED]
-        hits += are_near(lost, voxels(list_foci(scan, image, subject.spacing), "weakened"), subject.spacing)
-    share(f"Intense 6 mm foci that lose over 30% of their maximum to {name}", hits)
+def crowds(model: Model, subjects: Sequence[Subject]) -> None:
+    """The Gaussian filter of 12 mm stands for a model that takes a crowd of lesions for noise."""
+    pairs = [(scan, each.spacing) for each in subjects for scan in each.scans.values()]
+    methods = {"a Gaussian filter": partial(blur, fwhm_mm=12.0), "the default model": partial(denoised, model=model)}
+    for name, method in methods.items():
+        lists = (list_foci(scan, method(scan, spacing), spacing) for scan, spacing in pairs)
+        hits = [bool(voxels(each, "texture lost")) for each in lists]
+        share(f"Livers with {CROWD} lesions that get a region, after {name}", hits)
 
 
 def planted(model: Model, subjects: Sequence[Subject]) -> None:
@@ -100,30 +98,28 @@ def planted(model: Model, subjects: Sequence[Subject]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("faulty", help="the folder of a model that invents and weakens foci")
+    parser.add_argument("--faulty", help="the folder of a model that invents and weakens foci")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of public scans")
     parser.add_argument("--split", choices=SPLITS, default="validation")
     parser.add_argument("--cache", type=Path, default=Path("runs/measurements"), help="keeps the simulated subjects")
     arguments = parser.parse_args()
     seed, count, sarcomas, others = SPLITS[arguments.split]
     subjects = [cached(arguments.cache, torso, Group(seed, LENGTH_MM, 0, DOSES), number) for number in range(count)]
-    default, bare = load_model(), load_model(arguments.faulty, bare=True)
+    default = load_model()
 
-    invented(bare, subjects, "the faulty model")
-    weakened(bare, subjects, "its network alone")
-    weakened(load_model(arguments.faulty), subjects, "it with the guard")
+    if arguments.faulty:
+        invented(load_model(arguments.faulty, bare=True), subjects, "the faulty model")
     planted(default, subjects)
+    crowds(default, [cached(arguments.cache, torso, crowded(seed, CROWD), number) for number in range(count // 3 or 1)])
     for dose in DOSES:
         pairs = ((each.scans[dose], each.spacing) for each in subjects)
         lengths = [len(list_foci(scan, denoised(scan, spacing, default), spacing)) for scan, spacing in pairs]
-        print(f"Default model, healthy abdomens at {dose:.0%} dose: {lengths}")
+        print(f"Default model, healthy abdomens at {dose:.0%} dose: {np.mean(lengths):.1f} a scan, of {lengths}")
     paths = [f"sarcoma/STS_{number:03d}/PET_image.nii.gz" for number in sarcomas] + others
     for path in paths:
         scan, spacing, _ = read_real(arguments.data / path)
-        foci = list_foci(scan, denoised(scan, spacing, default), spacing)
-        print(
-            f"{path}: {len(voxels(foci, 'weak support'))} with weak support, {len(voxels(foci, 'weakened'))} weakened"
-        )
+        verdicts = Counter(each.verdict for each in list_foci(scan, denoised(scan, spacing, default), spacing))
+        print(f"{path}: {dict(verdicts)}")
 
 
 if __name__ == "__main__":

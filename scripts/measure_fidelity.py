@@ -18,7 +18,7 @@ from petdenoise.evaluation.nema import find_phantom, measure_phantom
 from petdenoise.evaluation.safety.battery import SPLITS, cached
 from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.real import as_smooth, read_real
-from petdenoise.evaluation.safety.support import weigh_foci
+from petdenoise.evidence.rules import weigh_foci
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.uptake import measure_uptake
 from petdenoise.scans.geometry.orientation import axial_affine

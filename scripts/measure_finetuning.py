@@ -27,7 +27,7 @@ from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.simulation import Acquisition, Phantom, Scanner, body_phantom
 
 # Thick slices, and filters far wider than in training.
-SPACING = (6.5, 3.0, 3.0)
+SHAPE, SPACING = (48, 96, 136), (6.5, 3.0, 3.0)
 AFFINE = axial_affine(SPACING)
 SCANNER = Scanner(counts=20_000, resolution_mm=7.0, iterations=4, subsets=21, filter_mm=10.0, axial_filter_mm=0.0)
 DOSE = 0.25
@@ -39,7 +39,7 @@ OPTIONS = {HALVES: [], NOISE_FREE: [], INSERTED: ["--dose", str(DOSE)]}
 
 def subject(number: int) -> tuple[Phantom, Acquisition, list[np.ndarray]]:
     rng = np.random.default_rng([3, number])
-    phantom = body_phantom(rng, shape=(48, 96, 136), spacing=SPACING, lesions=10)
+    phantom = body_phantom(rng, shape=SHAPE, spacing=SPACING, lesions=10)
     short = replace(SCANNER, counts=DOSE * SCANNER.counts)
     return phantom, SCANNER.acquire(phantom, rng), [short.acquire(phantom, rng).reconstruct() for _ in range(2)]
 

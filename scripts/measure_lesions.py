@@ -16,24 +16,22 @@ from petdenoise import load_model
 from petdenoise.evaluation.detection.froc import Marks, sensitivity_at
 from petdenoise.evaluation.detection.matching import persists
 from petdenoise.evaluation.safety import battery
-from petdenoise.evaluation.safety.criteria import denoised
 from petdenoise.evaluation.safety.detection import LENGTH_MM, LESIONS_A_SCAN, Judge, Result, lost_and_invented
 from petdenoise.evaluation.safety.subjects import Group
-from petdenoise.evaluation.safety.support import weigh_foci
-from petdenoise.measures.foci import Observation
+from petdenoise.evidence.observer import Observation
+from petdenoise.evidence.rules import weigh_foci
 from petdenoise.measures.statistics import Proportion, bootstrap
 from petdenoise.reporting.page import interval
 from petdenoise.scans.scan import Volume
 
 
-def count_supported(judge: Judge, dose: float, image: Volume) -> tuple[int, int, int]:
-    """The well-supported foci; those on no lesion or true peak; and of these, those with under half their rise."""
+def count_supported(judge: Judge, dose: float, image: Volume) -> tuple[int, int]:
+    """The well-supported foci, and those of them that have under half their rise in the noise-free image."""
     scan, spacing = judge.subject.scans[dose], judge.subject.spacing
     foci = [each.focus for each in weigh_foci(scan, image, spacing) if each.well_supported]
-    others = [focus for focus in foci if len(judge.mark([focus]).false)]
     raw = Observation(scan, spacing)
     truth = Observation(judge.subject.truth, spacing, raw)
-    return len(foci), len(others), sum(not persists(focus, raw, truth) for focus in others)
+    return len(foci), sum(not persists(focus, raw, truth) for focus in foci)
 
 
 def percent(patients: list, statistic: Callable[[list], float], digits: int = 0) -> str:
@@ -79,10 +77,10 @@ def main() -> None:
         remarks.append(f"{dose:.0%} dose: a matched filter that knows the background finds {informed}.")
         for name in arguments.models:
             model = load_model(name)
-            pairs = [(judge, denoised(judge.subject.scans[dose], judge.subject.spacing, model)) for judge in judges]
+            pairs = [(judge, judge.denoised(dose, model)[0]) for judge in judges]
             print_row(dose, name, [judge(image) for judge, image in pairs], judges)
-            total, other, false = np.sum([count_supported(judge, dose, image) for judge, image in pairs], axis=0)
-            counts = f"{total} well supported, {other} on no true focus, {false} of these false"
+            total, false = np.sum([count_supported(judge, dose, image) for judge, image in pairs], axis=0)
+            counts = f"{total} well supported, {false} of these false"
             remarks.append(f"{dose:.0%} dose, {name}: {counts}, {Proportion(int(false), int(total))}")
     print(*remarks, sep="\n")
 

@@ -20,9 +20,9 @@ from petdenoise.evaluation.detection.matching import compare_foci, lesions_hit
 from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.metrics.amyloid import slice_error, slice_scores, uptake_ratio
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr, slice_metrics, volume_metrics
+from petdenoise.evidence.observer import Observation
 from petdenoise.losses.perceptual import ContentLoss, StyleLoss
 from petdenoise.measures.brain import Brain, vote
-from petdenoise.measures.foci import Observation
 from petdenoise.measures.pooling import Sums, paired_difference
 from petdenoise.measures.roi import body_mask
 from petdenoise.measures.statistics import bootstrap

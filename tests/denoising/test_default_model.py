@@ -17,7 +17,7 @@ from petdenoise.denoising.model import FILES, load_network
 from petdenoise.denoising.runtime import compiled_predictor, torch_predictor
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.nema import find_phantom, measure_phantom
-from petdenoise.evaluation.safety.support import weigh_foci
+from petdenoise.evidence.rules import weigh_foci
 from petdenoise.resources import MODELS
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine

@@ -11,7 +11,7 @@ from scipy import stats
 from evaluation.scenes import PLACES, organs, rows, save, save_dicom, torso
 from petdenoise.cli import main
 from petdenoise.evaluation.inputs.case import load_case
-from petdenoise.evaluation.report import findings, summaries
+from petdenoise.evaluation.report import statements, tables
 from petdenoise.evaluation.report.exports import write_doses
 from petdenoise.evaluation.report.tally_tables import lesion_tables
 from petdenoise.evaluation.request import Request, find_cases
@@ -56,13 +56,13 @@ def test_a_case_without_a_measure_is_left_out_of_both_methods(cohort):
 
 def test_the_same_scans_at_further_doses_narrow_no_interval(cohort):
     def intervals(cohort):
-        tables = [
-            *(summaries.lesion_overview(cohort), *summaries.fidelity(cohort), *list(summaries.uptake(cohort))[1:]),
+        shown = [
+            *(tables.lesion_overview(cohort), *tables.fidelity(cohort), *list(tables.uptake(cohort))[1:]),
             *lesion_tables(cohort.lesions_of_patients("A"), list(cohort.patients), "A"),
-            *summaries.differences(compare_methods(cohort)[:1]),
+            *tables.differences(compare_methods(cohort)[:1]),
         ]
-        cells = [cell for table in tables for row in table.rows for cell in row]
-        cells += [cell for row in summaries.detection(cohort).rows for cell in row[1:3]]
+        cells = [cell for table in shown for row in table.rows for cell in row]
+        cells += [cell for row in tables.detection(cohort).rows for cell in row[1:3]]
         return re.findall(r"\S+ \(.*?\)", " ".join(map(str, cells)))
 
     cases = [
@@ -74,7 +74,7 @@ def test_the_same_scans_at_further_doses_narrow_no_interval(cohort):
     assert len(intervals(cohort)) > 40
     assert intervals(repeated) == intervals(cohort)
     assert [each.dose for each in compare_methods(repeated)] == ["all", "5%", "25%"]
-    assert any("6 cases are of 3 patients" in caveat for caveat in findings.caveats(repeated))
+    assert any("6 cases are of 3 patients" in caveat for caveat in statements.caveats(repeated))
 
 
 def test_the_challenge_s_measures_at_each_dose(cohort, tmp_path):

@@ -4,7 +4,7 @@ from evaluation.scenes import AFFINE, PLACES, SPACING, sphere, torso
 from petdenoise.evaluation.detection.lesions import LesionScorer
 from petdenoise.evaluation.detection.matching import Match, with_same_lesions
 from petdenoise.evaluation.detection.tallies import Counts
-from petdenoise.measures.foci import Focus
+from petdenoise.evidence.observer import Focus
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.smoothing import blur
 

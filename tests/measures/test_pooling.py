@@ -1,13 +1,17 @@
 """Intervals for paired differences and for repeated lesions, and the challenge's measures."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 from skimage import metrics
 from statsmodels.stats.proportion import proportion_confint
 
+from petdenoise.evaluation import CohortResult
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
+from petdenoise.evaluation.results.per_case import Result
 from petdenoise.measures.pooling import Contribution, Sums, paired_difference, pooled_difference, pooled_mean
 from petdenoise.measures.statistics import Proportion
 
@@ -71,6 +75,18 @@ def test_the_challenge_s_global_measures(slices):
         "ssim": metrics.structural_similarity(reference / reference.max(), test / test.max(), data_range=2),
     }
     assert global_metrics(np.float32(reference), np.float32(test)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("measure", "values", "expected"),
+    [("liver_noise_percent", (8, 12), (10, 0, 35.41)), ("ssim_loft", (0.9, 0.96), (0.93, 0.549, 1))],
+)
+def test_the_interval_of_two_patients_stays_within_what_the_measure_can_be(measure, values, expected):
+    cases = [
+        SimpleNamespace(patient=number, number=number, images={"A": Result({measure: value})})
+        for number, value in enumerate(values)
+    ]
+    assert CohortResult(None, cases).mean("A", measure) == pytest.approx(expected, abs=0.01)
 
 
 def test_the_challenge_s_local_errors():

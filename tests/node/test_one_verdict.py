@@ -1,4 +1,4 @@
-"""Every way to run a model gives one verdict on the same scan."""
+"""The command, the bundle, `evaluate`, `qualify`, the battery and the node give one verdict on the same scan."""
 
 import json
 from contextlib import nullcontext
@@ -9,7 +9,7 @@ import pydicom
 import pytest
 from monai.bundle import ConfigParser
 
-from evaluation.scenes import AFFINE, rows, save_dicom, torso
+from evaluation.scenes import AFFINE, PLACES, SPACING, masks, organs, rows, save_dicom, torso
 from node.harness import send, wait_for
 from petdenoise.cli import main
 from petdenoise.denoising import series
@@ -18,9 +18,12 @@ from petdenoise.denoising.model_info import Domain
 from petdenoise.denoising.runner import Runner
 from petdenoise.evaluation.evaluate import evaluate
 from petdenoise.evaluation.request import Request
+from petdenoise.evaluation.safety.detection import DOSE, Judge, detection
+from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.qualification.patients import run, store
 from petdenoise.resources import BUNDLE_ROOT, CONFIGS
 from petdenoise.scans import Mark, Scan, read_scan
+from petdenoise.simulation import Phantom
 from petdenoise.training.run.settings import run_config
 from petdenoise.training.saving.export import export_model
 
@@ -50,7 +53,7 @@ def of_words(words, refusal):
 
 
 @pytest.mark.parametrize(("expected", "voxel_mm"), [(WRITTEN, (1, 6)), (MARKED, (1, 2)), (REFUSED, (1, 6))])
-def test_the_command_the_bundle_evaluate_qualify_and_the_node_agree(expected, voxel_mm, node, tmp_path, monkeypatch):
+def test_all_six_ways_agree(expected, voxel_mm, node, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run, "write_results", lambda *_: None)
     if expected == REFUSED:
@@ -77,6 +80,13 @@ def test_the_command_the_bundle_evaluate_qualify_and_the_node_agree(expected, vo
     assert main(["qualify", "patients", "scans", "--out", "qualified", "--model", model, "--device", "cpu"]) == 0
     measurement = store.load(*Path("qualified/measurements").iterdir())
     found["qualify"] = of_words(measurement.failure, "failed its checks")
+
+    scan = read_scan(low).voxels
+    anatomy = {"regions": organs(), "region_names": {2: "liver"}, "lesions": masks(PLACES[:1]).astype(int)}
+    phantom = Phantom(activity=scan, ct=scan, spacing=SPACING, **anatomy)
+    judge = Judge(Subject(phantom, scan, scan, {1.0: read_scan(full).voxels, DOSE: scan}))
+    refused, marked, *_ = detection(methods["model"], [judge], "a torso")
+    found["battery"] = REFUSED if refused.value else MARKED if marked.value else WRITTEN
 
     node.start(model=model, device="cpu")
     send(node.port, [pydicom.dcmread(path) for path in sorted(low.iterdir())])

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
+    from petdenoise.evidence.observer import find_foci
     from petdenoise.jobs.batch import denoise_path
-    from petdenoise.measures.foci import find_foci
     from petdenoise.reporting.pictures import comparison_figure, save_figure
     from petdenoise.scans import read_scan, to_suv, write_scan
     from petdenoise.scans.geometry.orientation import as_axial, axial_affine
@@ -38,8 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
         checks = denoise_path(draft / "quarter_dose", draft / "denoised").outcomes[0].checks
         result = to_suv(read_scan(draft / "denoised"))
         images = {"Quarter dose": low, "Denoised": as_axial(result.voxels, result.affine)[0], "Full dose": full}
-        foci = find_foci(full, _SPACING, strongest=0)
-        save_figure(comparison_figure(images, _SPACING, foci, "SUV"), draft / "comparison.png")
+        clearest = max(find_foci(full, _SPACING), key=lambda focus: (focus.diameter_mm < 20, focus.snr))
+        save_figure(comparison_figure(images, _SPACING, round(clearest.position[0]), "SUV"), draft / "comparison.png")
     if checks:
         print(*(f"  {line}" for line in checks.summary), sep="\n")
     print(f"Open {folder / 'comparison.png'}. The DICOM series are beside it.")

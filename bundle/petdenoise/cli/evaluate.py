@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
     from petdenoise.evaluation.evaluate import evaluate
-    from petdenoise.evaluation.report.findings import in_words
+    from petdenoise.evaluation.report.statements import in_words
     from petdenoise.evaluation.request import HasFramesError, find_cases
 
     if arguments.frames:

@@ -9,10 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from petdenoise.measures.blocks import SD_PER_MEAN_DEVIATION, binned, neighbours, repeated, voxels_across
+from petdenoise.measures.noise import BEYOND_DOUBT
 from petdenoise.scans.scan import Spacing, Volume
 
 # The raw values come back in part at the first number of standard deviations, and whole at the second.
-_BEYOND_DOUBT = (6.0, 8.0)
+_RAMP = (BEYOND_DOUBT, BEYOND_DOUBT + 2)
 _BIN_MM = 3.5
 # A small intense focus is this many times as bright as the result at this distance, on all six sides.
 _INTENSE, _RING_MM = 3.0, 12.0
@@ -43,16 +44,14 @@ def raw_shares(
             np.minimum(after, tissue),
         )
         # The map's blocks are two slices thick, so it misses part of the steep rise of noise in a scan's last slice.
-        spread = np.sum(np.minimum(abs(scores), _BEYOND_DOUBT[0]) * weights, axis=(1, 2)) / (
-            weights.sum(axis=(1, 2)) + air
-        )
+        spread = np.sum(np.minimum(abs(scores), _RAMP[0]) * weights, axis=(1, 2)) / (weights.sum(axis=(1, 2)) + air)
         return np.asarray(scores / np.clip(SD_PER_MEAN_DEVIATION * spread, 1, 2)[:, np.newaxis, np.newaxis])
 
     # A small intense focus is weighed against its surroundings, so it stays raw however little of it was lost.
     ring = _ring(sharp[1], tuple(np.multiply(spacing, factors)), tissue / 2)
     sharp[1] = np.where(sharp[0] + air > _INTENSE * (ring + air), np.minimum(ring, sharp[1]), sharp[1])
     scores = np.maximum(score(1, *sharp), score(3, *wide))
-    low, high = _BEYOND_DOUBT
+    low, high = _RAMP
     if not scores.max() > low:
         return None
     return repeated(neighbours(np.maximum, np.clip((scores - low) / (high - low), 0, 1)), factors, raw.shape)

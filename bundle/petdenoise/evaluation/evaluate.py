@@ -10,7 +10,7 @@ from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import dose_in_words
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import Case, load_case
-from petdenoise.evaluation.report import findings, plots, summaries
+from petdenoise.evaluation.report import plots, statements, tables
 from petdenoise.evaluation.report.exports import (
     write_comparisons,
     write_doses,
@@ -95,25 +95,25 @@ def _write_report(cohort: CohortResult, comparisons: list[MethodComparison], gal
         today=date.today().isoformat(),
         cohort=cohort,
         gallery=gallery,
-        statements={name: findings.statements(cohort, name) for name in methods},
-        caveats=findings.caveats(cohort),
-        doses=list(summaries.by_dose(cohort)),
-        differences=list(summaries.differences(comparisons)),
+        statements={name: statements.statements(cohort, name) for name in methods},
+        caveats=statements.caveats(cohort),
+        doses=list(tables.by_dose(cohort)),
+        differences=list(tables.differences(comparisons)),
         dose_in_words=dose_in_words,
-        overview=summaries.lesion_overview(cohort),
-        detection=[summaries.detection(cohort)] if any_lesions else [],
+        overview=tables.lesion_overview(cohort),
+        detection=[tables.detection(cohort)] if any_lesions else [],
         breakdowns={
             name: [
                 *lesion_tables(cohort.lesions_of_patients(name), list(cohort.patients), name),
-                *summaries.patient_traits(cohort, name),
+                *tables.patient_traits(cohort, name),
             ]
             for name in methods
         },
-        uptake=list(summaries.uptake(cohort)),
-        amyloid=list(summaries.amyloid(cohort)),
-        phantoms=list(summaries.phantoms(cohort)),
-        fidelity=list(summaries.fidelity(cohort)),
-        regions=list(summaries.by_region(cohort)),
+        uptake=list(tables.uptake(cohort)),
+        amyloid=list(tables.amyloid(cohort)),
+        phantoms=list(tables.phantoms(cohort)),
+        fidelity=list(tables.fidelity(cohort)),
+        regions=list(tables.by_region(cohort)),
         froc=data_uri(plots.froc(cohort)) if any_lesions else None,
         bland_altman=data_uri(plots.bland_altman(cohort)) if any_lesions else None,
         histograms=data_uri(plots.joint_histograms(cohort)),

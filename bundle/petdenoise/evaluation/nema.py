@@ -10,7 +10,7 @@ from scipy import ndimage, optimize
 from scipy.spatial.distance import cdist
 
 from petdenoise.errors import InputError
-from petdenoise.measures.foci import Focus, find_foci
+from petdenoise.evidence.observer import Focus, find_foci
 from petdenoise.measures.roi import Mask, ball, ball_mean
 from petdenoise.measures.uptake import measure_uptake
 from petdenoise.scans.geometry.smoothing import blur

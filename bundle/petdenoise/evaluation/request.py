@@ -16,7 +16,7 @@ from petdenoise.cohorts.sources import with_split_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.regions import read_region_names
+from petdenoise.measures.regions import region_names_for
 from petdenoise.scans import ScanFiles
 from petdenoise.scans.geometry.orientation import axial_geometry
 from petdenoise.scans.geometry.resampling import require_same_grid
@@ -90,14 +90,8 @@ class Request:
         return [*self.methods, *([LOW, GAUSSIAN] if self.low else [])]
 
     def label_names(self) -> dict[int, str]:
-        if self.region_names:
-            return read_region_names(self.region_names)
-        if self.regions:
-            folder = self.regions if self.regions.is_dir() else self.regions.parent
-            for path in (folder / "regions.json", folder.resolve().parent / "regions.json"):
-                if path.is_file():
-                    return read_region_names(path)
-        return {} if self.amyloid_cutoff is None else FREESURFER_NAMES
+        names = region_names_for(self.regions, self.region_names)
+        return names or ({} if self.amyloid_cutoff is None else FREESURFER_NAMES)
 
 
 class HasFramesError(InputError):

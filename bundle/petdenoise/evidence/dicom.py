@@ -27,6 +27,7 @@ _SCHEME = "99PETDENOISE"
 _VERDICTS = {
     "weak support": Code("WEAK_SUPPORT", _SCHEME, "Focus with weak support in the raw data"),
     "weakened": Code("WEAKENED", _SCHEME, "Focus weakened by denoising"),
+    "texture lost": Code("TEXTURE_LOST", _SCHEME, "Region smoothed beyond its noise"),
 }
 _SUV = Code("{SUVbw}g/ml", "UCUM", "Standardized Uptake Value body weight")
 # Viewers print a unit's code after the value, so UCUM's plain `1` would read as a further digit.

@@ -14,7 +14,7 @@ from petdenoise.evidence.rules import Listed, list_foci
 from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import sphere_diameter_mm
 from petdenoise.scans import DicomSource, Mark, Scan
-from petdenoise.scans.geometry.boxes import Box, affine_of, grow_box
+from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing, grow_box, relative_to
 from petdenoise.scans.geometry.coordinates import Position, patient_position, position_cells
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.geometry.smoothing import blur
@@ -165,12 +165,19 @@ def _mean_frame(scan: Scan, factors: Volume | None = None, box: Box = ()) -> Vol
 
 
 def _around(listed: Listed, spacing: Spacing) -> Box:
+    if listed.blocks:
+        return enclosing(*listed.blocks)
     return grow_box(tuple(slice(at, at + 1) for at in listed.voxel), spacing, listed.radius_mm)
 
 
 def _outline(image: Volume, listed: Listed, spacing: Spacing) -> NDArray[np.bool_]:
     """The voxels that join the focus above half its height, as far as they lie inside its shell."""
     near = _around(listed, spacing)
+    if listed.blocks:
+        region = np.zeros(image[near].shape, bool)
+        for block in listed.blocks:
+            region[relative_to(block, near)] = True
+        return region
     smooth = blur(image[near], spacing, _OUTLINE_MM)
     centre = tuple(at - side.start for at, side in zip(listed.voxel, near, strict=True))
     offsets = (np.moveaxis(np.indices(smooth.shape), 0, -1) - centre) * spacing

@@ -18,7 +18,7 @@ from petdenoise.threads import in_threads
 
 SHEET = (1200, 1040)
 COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "good": "#1b7f4b", "note": "#5b6673"}
-VERDICT_COLOURS = {"weakened": COLOURS["alarm"], "weak support": COLOURS["caution"]}
+VERDICT_COLOURS = {"weakened": COLOURS["alarm"], "texture lost": COLOURS["alarm"], "weak support": COLOURS["caution"]}
 
 # In pixels.
 _MARGIN, _CAPTION, _RING, _CARD = 30, 28, 13, 356

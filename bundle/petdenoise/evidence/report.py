@@ -7,9 +7,8 @@ import numpy as np
 
 from petdenoise.evidence.findings import Findings, find_evidence
 from petdenoise.evidence.pictures import close_up, comparison
-from petdenoise.evidence.support import WELL_SUPPORTED
 from petdenoise.evidence.wording import MOST_SHOWN, measurements, statements
-from petdenoise.measures.noise import relative_noise
+from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
 from petdenoise.reporting.page import Statement, write_page
 from petdenoise.reporting.tiles import image_uri
 from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_scan
@@ -74,7 +73,7 @@ def _write_pages(findings: Findings, folder: Path) -> None:
         picture=image_uri(picture),
         cards=cards,
         method=findings.method,
-        threshold=WELL_SUPPORTED,
+        threshold=BEYOND_DOUBT,
     )
 
 

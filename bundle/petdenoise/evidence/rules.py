@@ -1,69 +1,40 @@
-"""The short list: the places where the denoised image could change a reading. docs/evidence.md gives the rule.
+"""The short list: the places where the denoised image could change a reading.
 
-It needs the two images and nothing of the model. Fine grids are binned first, and only peaks are looked at closely.
+A focus is listed if one image shows it beyond doubt and the other does not bear it out. A region is listed if the
+result holds less of its texture than noise explains. Both need the two images and nothing of the model.
+docs/evidence.md gives the rule and its rate of false listings.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
+from scipy import ndimage
 
-from petdenoise.evidence.support import LEAST_LEVEL, SHELL_MM, WELL_SUPPORTED, Rise, Scale, scales_of
-from petdenoise.measures.blocks import binned, neighbours
+from petdenoise.evidence.observer import DIMMEST, SMOOTHING_MM, Focus, Observation, map_noise
+from petdenoise.measures.blocks import binned, block_sum, voxels_across
+from petdenoise.measures.noise import BEYOND_DOUBT
+from petdenoise.scans.geometry.boxes import Box
+from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.threads import in_threads
 
-Verdict = Literal["weak support", "weakened"]
+Verdict = Literal["weakened", "texture lost", "weak support"]
 
-# Voxels are binned up to this size, which the finer filter hardly notices.
-_BIN_MM = 4.2
-# Binned slices that are made together, so that they stay in the processor's cache.
-_SLAB = 2
-# The second shell is for foci of more than about 20 mm.
-_SHELLS_MM = (SHELL_MM, 2 * SHELL_MM)
-# At this distance a small focus has ended, and an oblique vessel still meets one of the shell's directions.
-_RIDGE_MM = 10.0
-# A peak with less than this share of its height over the second shell is the top of an organ or a large tumour.
-_OWN_HEIGHT = 0.65
-# In tissue levels: the dimmest peak that is looked at, and the level around a stray count outside the body.
-_DIMMEST, _AIR = 0.3, 0.1
+BORNE_OUT = 0.7
+"""One image bears out what the other shows if it has this share of it."""
 
-
-class _Visible(NamedTuple):
-    """What a faint focus needs to catch the eye in the denoised image.
-
-    Attributes:
-        contrast: Its height over the upper quartile of its shell, as a share of that level.
-        over_noise: That height in standard deviations of the noise that is left.
-        unevenness: The most that the shell's quartiles differ, as a share of the height. Busy anatomy hides a focus.
-        over_ridge: The share of the height that is left over two opposite sides. On a vessel or a rib, little is.
-        quieter: How many times denoising has lowered the noise around it.
-        gain: How many times as high it stands over the noise as in the raw image.
-    """
-
-    contrast: float
-    over_noise: float
-    unevenness: float
-    over_ridge: float
-    quieter: float
-    gain: float
-
-
-# Set on simulated abdomens and on real full-dose scans, whose fine structure passes any lower limits.
-_CLEARLY = _Visible(contrast=0.2, over_noise=5.0, unevenness=0.5, over_ridge=0.65, quieter=2.2, gain=1.2)
-# Where foci of that kind crowd, the model is drawing from noise, and fainter ones are suspect too.
-_FAINTLY = _Visible(contrast=0.12, over_noise=1.9, unevenness=1.0, over_ridge=0.2, quieter=1.8, gain=1.0)
-_CROWD, _CROWD_PER_LITRE = 6, 0.8
-# A focus was added, whatever the noise did, if the raw image holds less than this share of its rise.
-_HELD, _ADDED_CONTRAST, _BULGE_SD = 0.55, 0.3, 4.5
-# A focus was weakened if it keeps less than this share of its rise, and the loss is this many standard deviations.
-_KEPT, _LOSS_SD = 0.7, 4.0
-# Noise on a rib or a vessel just reaches both limits now and then, so support and loss must also add up to this.
-_TOGETHER_SD = 12.5
-# From this support up, noise cannot explain a lower maximum, so the hottest voxel must keep its value too.
-_INTENSE, _KEPT_MAXIMUM = 25.0, 0.8
+# The matched filters for small and for larger foci. Voxels are binned up to a size that the first hardly notices.
+_FILTERS_MM, _BIN_MM = (SMOOTHING_MM, 11.0), 4.2
+# What catches the eye: a rise of this share, which is this many times the spread on the shell around it.
+_VISIBLE, _OVER_SHELL = 0.2, 3.5
+# Texture is what a filter of the first width removes. It is pooled over 3 × 3 × 3 blocks of the second.
+_TEXTURE_MM, _BLOCK_MM = 20.0, 15.0
+# Noise explains a loss of one variance. The map's error and chance can double that, but seldom in so many blocks.
+_TEXTURE_LOSS, _FEWEST_BLOCKS = 2.0, 4
 
 
 @dataclass(frozen=True)
@@ -73,9 +44,10 @@ class Listed:
     Attributes:
         voxel: Its (slice, row, column).
         radius_mm: That of the shell which it was measured against.
-        support: Its rise in the raw image, in standard deviations of the noise.
-        kept: Its rise after denoising, as a share of that in the raw image. Infinite if the raw image has none.
+        support: Its rise in the raw image, or a region's texture there, in standard deviations of the noise.
+        kept: The same after denoising, as a share of that in the raw image. Infinite if the raw image has none.
         change: How far denoising made it stand out or fade, in standard deviations. It orders the list.
+        blocks: The parts of a region.
     """
 
     verdict: Verdict
@@ -84,133 +56,148 @@ class Listed:
     support: float
     kept: float
     change: float
+    blocks: tuple[Box, ...] = ()
+
+
+class Weighed(NamedTuple):
+    """A focus of either image, with `support` and `kept` as in `Listed`."""
+
+    focus: Focus
+    support: float
+    kept: float
+
+    @property
+    def well_supported(self) -> bool:
+        return self.support >= BEYOND_DOUBT
+
+
+class Comparison:
+    """A raw volume and its result, in axial order, as the model observer sees them.
+
+    Attributes:
+        factors: How many voxels were binned along each axis. The observer's views and the noise map are of the bins.
+        views: For each filter, the raw image and the result.
+    """
+
+    def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing) -> None:
+        self._spacing, self._last = spacing, np.subtract(raw.shape, 1)
+        self.factors = np.maximum(_BIN_MM // np.array(spacing), 1).astype(int)
+        before, after = in_threads(lambda image: binned(image, self.factors.tolist()), (raw, denoised))
+        size = tuple((self.factors * spacing).tolist())
+        self.noise_map = map_noise(before, size)
+
+        def views(width_mm: float) -> tuple[Observation, Observation]:
+            seen = Observation(before, size, None, width_mm, self.noise_map)
+            return seen, Observation(after, size, seen, width_mm)
+
+        self.views = in_threads(views, _FILTERS_MM)
+
+    def listed(self) -> list[Listed]:
+        """The weakened foci, the regions, and the foci with weak support. Each kind is by falling change."""
+        faded, added = (sorted(each, key=lambda one: -one.change) for each in (self._weakened(), self._unsupported()))
+        foci = _apart([*faded, *added], self._spacing)
+        lost = [each for each in foci if each.verdict == "weakened"]
+        # Where a single focus is the lost texture, it says more than its region does.
+        regions = [region for region in self._regions() if sum(_holds(region, each.voxel) for each in lost) != 1]
+        return [*lost, *sorted(regions, key=lambda region: -region.change), *foci[len(lost) :]]
+
+    def weigh(self, focus: Focus) -> Weighed:
+        """A focus of one of the `views`, under the filter that gives it the most support."""
+        return max((_weigh(focus, *pair) for pair in self.views), key=lambda each: each.support)
+
+    def on_scan(self, focus: Focus) -> Focus:
+        """With its position in the scan's own voxels."""
+        position = np.minimum((np.add(focus.position, 0.5)) * self.factors - 0.5, self._last)
+        return replace(focus, position=tuple(position.tolist()))
+
+    def _weakened(self) -> Iterator[Listed]:
+        """The raw image shows it beyond doubt, and the result has lost much of it."""
+        for raw, result in self.views:
+            for each in (_weigh(focus, raw, result) for focus in raw.standing_out(_VISIBLE, BEYOND_DOUBT)):
+                if each.well_supported and each.kept < BORNE_OUT:
+                    yield self._listed("weakened", each, each.support * (1 - each.kept))
+
+    def _unsupported(self) -> Iterator[Listed]:
+        """The result shows it clearly over the noise that is left, and the raw image has less height or proof."""
+        raw, result = self.views[0]
+        left = result.noise_in(result.image).ravel()
+        quieter = result.noise_in(raw.image).ravel() / left
+        for each in map(self.weigh, result.standing_out(_VISIBLE, BEYOND_DOUBT * left)):
+            focus, plane = each.focus, result.index(each.focus)[0]
+            is_plain = focus.height > _OVER_SHELL * result.spread(focus)
+            is_clearer = is_plain and BORNE_OUT * each.kept * quieter[plane] > 1
+            if BORNE_OUT * each.kept > 1 or (is_clearer and not each.well_supported):
+                yield self._listed("weak support", each, focus.snr / left[plane] - each.support)
+        # On the flank of a hot organ an added focus is no peak of the result, but it is one of the difference.
+        for raw, result in self.views:
+            for focus in result.bulges(raw, BEYOND_DOUBT):
+                each = _weigh(focus, raw, result)
+                yield self._listed("weak support", each, focus.snr)
+
+    def _listed(self, verdict: Verdict, weighed: Weighed, change: float) -> Listed:
+        focus = self.on_scan(weighed.focus)
+        voxel = tuple(round(at) for at in focus.position)
+        return Listed(verdict, voxel, focus.shell_mm, weighed.support, weighed.kept, float(change))
+
+    def _regions(self) -> Iterator[Listed]:
+        """In each block, the raw image's texture less its noise is what the result should hold."""
+        edges, before, after, is_body = self._textures()
+        is_lost = is_body & (before - after > _TEXTURE_LOSS) & (after < BORNE_OUT**2 * (before - 1))
+        regions, count = ndimage.label(is_lost, np.ones((3, 3, 3)))
+        for region in (regions == label for label in range(1, count + 1)):
+            if len(blocks := np.argwhere(region)) >= _FEWEST_BLOCKS:
+                worst = blocks[(before - after)[region].argmax()]
+                voxel = tuple(np.minimum(worst * edges + edges // 2, self._last).tolist())
+                support, left = float((before[region] - 1).mean()) ** 0.5, float(after[region].mean()) ** 0.5
+                boxes = tuple(tuple(map(slice, (at * edges).tolist(), ((at + 1) * edges).tolist())) for at in blocks)
+                yield Listed("texture lost", voxel, 1.5 * _BLOCK_MM, support, left / support, support - left, boxes)
+
+    def _textures(self) -> tuple[np.ndarray, Volume, Volume, np.ndarray]:
+        """The blocks' edges in the scan's voxels; each image's variance over the noise's; and the body's blocks."""
+        raw, result = self.views[0]
+        edges, inside = voxels_across(_BLOCK_MM, tuple(raw.spacing)), (result.image > DIMMEST).astype(np.float32)
+        noise = block_sum(np.square(result.sd) * inside, edges) + np.float32(1e-12)
+
+        def variance(view: Observation) -> Volume:
+            texture = view.image - blur(view.image, view.spacing, _TEXTURE_MM)
+            return block_sum(np.square(texture * np.float32(view.tissue / raw.tissue)) * inside, edges) / noise
+
+        before, after = in_threads(variance, (raw, result))
+        return edges * raw.stride * self.factors, before, after, block_sum(inside, edges) > 2 / 3 * 27
 
 
 def list_foci(raw: Volume, denoised: Volume, spacing: Spacing) -> list[Listed]:
-    """The weakened foci, then those with weak support, each by falling change. The volumes are in axial order."""
-    search = _Search(raw, denoised, spacing)
-    found = [*search.weakened(), *search.added()]
-    clear = _apart(list(search.made_conspicuous(_CLEARLY)), spacing)
-    is_crowded = len(clear) >= max(_CROWD, _CROWD_PER_LITRE * search.litres)
-    found += search.made_conspicuous(_FAINTLY) if is_crowded else clear
-    return _apart(sorted(found, key=lambda each: (each.verdict != "weakened", -each.change)), spacing)
+    return Comparison(raw, denoised, spacing).listed()
+
+
+def weigh_foci(raw: Volume, denoised: Volume, spacing: Spacing) -> list[Weighed]:
+    """Every focus that the observer grades in the result or the raw image, by falling support. Models are judged so."""
+    comparison = Comparison(raw, denoised, spacing)
+    foci = [focus for view in comparison.views[0] for focus in view.foci(strongest=0)]
+    weighed = sorted(map(comparison.weigh, foci), key=lambda each: -each.support)
+    weighed = [each._replace(focus=comparison.on_scan(each.focus)) for each in weighed]
+    are_kept = _are_apart([each.focus.position for each in weighed], (each.focus.shell_mm for each in weighed), spacing)
+    return list(compress(weighed, are_kept))
+
+
+def _weigh(focus: Focus, raw: Observation, result: Observation) -> Weighed:
+    before, after = max(raw.rise(focus), 0), max(result.rise(focus), 0) * result.tissue / raw.tissue
+    # Counting noise grows with the level. Taking it at the top of the focus allows for noise's long tail.
+    return Weighed(focus, before / float(raw.sd[raw.index(focus)]), after / before if before else np.inf)
 
 
 def _apart(foci: list[Listed], spacing: Spacing) -> list[Listed]:
-    """Without any focus that lies well inside the shell of an earlier one."""
-    places = np.reshape([each.voxel for each in foci], (-1, 3)) * spacing
-    reaches, is_kept = 0.7 * np.array([each.radius_mm for each in foci]), np.zeros(len(foci), bool)
+    return list(compress(foci, _are_apart([each.voxel for each in foci], (each.radius_mm for each in foci), spacing)))
+
+
+def _are_apart(voxels: ArrayLike, radii_mm: Iterable[float], spacing: Spacing) -> np.ndarray:
+    """False for any focus that lies well inside the shell of an earlier one."""
+    places, reaches = np.reshape(voxels, (-1, 3)) * spacing, 0.7 * np.fromiter(radii_mm, float)
+    is_kept = np.zeros(len(places), bool)
     for index, place in enumerate(places):
         is_kept[index] = (np.linalg.norm(places[is_kept] - place, axis=1) > reaches[is_kept]).all()
-    return [each for each, kept in zip(foci, is_kept, strict=True) if kept]
+    return is_kept
 
 
-def _summits(image: Volume, allowed: NDArray[np.bool_]) -> NDArray[np.intp]:
-    return np.argwhere(allowed & (image == neighbours(np.maximum, image)))
-
-
-def _kept(rise: Rise) -> float:
-    return rise.kept if rise.raw > 0 else np.inf
-
-
-class _Search:
-    def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing) -> None:
-        self._images, self._factors = (raw, denoised), [max(int(_BIN_MM / size), 1) for size in spacing]
-        z, y, x = np.multiply(spacing, self._factors).tolist()
-        small_raw, small_denoised = in_threads(self._binned, self._images)
-        self._scales = scales_of(small_raw, small_denoised, (z, y, x))
-        self._fine: Scale = self._scales[0]
-        body = self._fine.denoised > _DIMMEST
-        self.litres = np.count_nonzero(body) * z * y * x / 1e6
-        self._peaks = _summits(self._fine.denoised, body)
-
-    def made_conspicuous(self, least: _Visible) -> Iterator[Listed]:
-        """Small foci with weak support that catch the eye only because the noise around them is gone."""
-        fine, (before, after) = self._fine, self._fine.textures
-        shells = fine.shells(fine.denoised, self._peaks, SHELL_MM)
-        low, high = np.quantile(shells[:, 1:], (0.25, 0.75), axis=1, method="nearest")
-        heights, levels = shells[:, 0] - high, np.maximum(high, LEAST_LEVEL)
-        sides = fine.shells(fine.denoised, self._peaks, _RIDGE_MM)[:, 1:]
-        # The shell's directions, taken backwards, are the opposite ones.
-        ridges = np.minimum(sides, sides[:, ::-1]).max(axis=1)
-        is_round = (high - low <= least.unevenness * heights) & (shells[:, 0] - ridges >= least.over_ridge * heights)
-        for index in np.flatnonzero(is_round & (high > _AIR) & (heights >= least.contrast * levels)):
-            peak = self._peaks[index]
-            top, *wide = fine.shells(fine.denoised, peak, _SHELLS_MM[1])
-            if heights[index] < _OWN_HEIGHT * (top - np.sort(wide)[len(wide) * 3 // 4]):
-                continue
-            left = after.near(peak)
-            # The ratio nearby is itself noisy, and the whole scan's misses the ends of the field. So both count.
-            quieter = (before.near(peak) / left * before.overall / after.overall) ** 0.5
-            over_noise = float(heights[index] / levels[index] ** 0.5 / left)
-            if over_noise >= least.over_noise and quieter >= least.quieter:
-                rise, support = self._weigh(peak, SHELL_MM)
-                if support < WELL_SUPPORTED and quieter * _kept(rise) >= least.gain:
-                    voxel = self._voxel(peak)
-                    yield Listed("weak support", voxel, SHELL_MM, support, _kept(rise), over_noise - support)
-
-    def added(self) -> Iterator[Listed]:
-        """Foci of any size, and in any surroundings, that are much higher than in the raw image."""
-        fine = self._fine
-        gains = fine.denoised - fine.raw
-        # A focus that has merged with a hot organ is no peak of the image, but it is one of the difference.
-        bulges = _summits(gains, gains > _BULGE_SD / 2 * fine.typical_noise)
-        peaks = np.vstack([self._peaks, bulges[[self._loss(each) <= -_BULGE_SD for each in bulges]]])
-        peaks = peaks[gains[*peaks.T] >= (1 - _HELD) * _ADDED_CONTRAST * LEAST_LEVEL]
-        for radius in _SHELLS_MM:
-            shells = fine.shells(fine.denoised, peaks, radius)
-            around = np.median(shells[:, 1:], axis=1)
-            heights, levels = shells[:, 0] - around, np.maximum(around, LEAST_LEVEL)
-            is_gained = gains[*peaks.T] >= (1 - _HELD) * heights
-            for index in np.flatnonzero(is_gained & (heights >= _ADDED_CONTRAST * levels)):
-                peak = peaks[index]
-                over_noise = float(heights[index] / levels[index] ** 0.5 / fine.textures[1].near(peak))
-                # Under the wider filter, a chance dip of the raw image cannot hide a real organ.
-                rise, wide = (scale.rise(peak, radius) for scale in self._scales)
-                if over_noise >= _CLEARLY.over_noise and min(_kept(rise), _kept(wide)) >= 1 / _HELD:
-                    support = max(rise.support, wide.support)
-                    yield Listed("weak support", self._voxel(peak), radius, support, _kept(rise), over_noise - support)
-
-    def weakened(self) -> Iterator[Listed]:
-        """Well-supported foci of the raw image that lost much of their rise, or of an intense maximum."""
-        fine = self._fine
-        peaks = _summits(fine.raw, fine.raw > _DIMMEST)
-        tops = fine.raw[*peaks.T]
-        losses = (tops - fine.denoised[*peaks.T]) / np.sqrt(np.maximum(tops, LEAST_LEVEL))
-        # Half the limit, as the noise nearby may be less than the scan's.
-        for peak in peaks[losses >= _LOSS_SD / 2 * fine.typical_noise]:
-            if (loss := self._loss(peak)) < _LOSS_SD:
-                continue
-            for radius in _SHELLS_MM:
-                rise, support = self._weigh(peak, radius)
-                # Anatomy cancels in the loss. Beside a hot organ, it shows more of the focus than the shell does.
-                support = max(support, loss)
-                if support >= max(WELL_SUPPORTED, _TOGETHER_SD - loss) and rise.raw > 0:
-                    kept, is_intense = rise.kept, rise.support >= _INTENSE
-                    maximum = self._kept_maximum(peak) if is_intense else 1.0
-                    if kept < _KEPT or maximum < _KEPT_MAXIMUM:
-                        yield Listed("weakened", self._voxel(peak), radius, support, max(min(kept, maximum), 0), loss)
-                        break
-
-    def _binned(self, image: Volume) -> Volume:
-        step = _SLAB * self._factors[0]
-        return np.concatenate([binned(image[at : at + step], self._factors) for at in range(0, len(image), step)])
-
-    def _loss(self, peak: NDArray[np.intp]) -> float:
-        """In standard deviations of the raw image."""
-        raw, denoised = float(self._fine.raw[*peak]), float(self._fine.denoised[*peak])
-        return (raw - denoised) / self._fine.noise(peak, max(raw, denoised))
-
-    def _kept_maximum(self, peak: NDArray[np.intp]) -> float:
-        box = tuple(slice(max(at - 1, 0) * size, (at + 2) * size) for at, size in zip(peak, self._factors, strict=True))
-        before, after = (float(image[box].max()) for image in self._images)
-        return after / before
-
-    def _weigh(self, peak: NDArray[np.intp], radius_mm: float) -> tuple[Rise, float]:
-        """The rise under the finer filter, and the support under the better one."""
-        rises = [scale.rise(peak, radius_mm) for scale in self._scales]
-        return rises[0], max(rise.support for rise in rises)
-
-    def _voxel(self, peak: NDArray[np.intp]) -> tuple[int, ...]:
-        middle = peak * self._factors + np.subtract(self._factors, 1) // 2
-        return tuple(np.minimum(middle, np.subtract(self._images[0].shape, 1)).tolist())
+def _holds(region: Listed, voxel: tuple[int, ...]) -> bool:
+    return any(all(side.start <= at < side.stop for side, at in zip(box, voxel, strict=True)) for box in region.blocks)

@@ -1,5 +1,7 @@
 """The findings in words. They are plain ASCII, so that they suit any DICOM character set."""
 
+from collections import Counter
+
 from petdenoise.evidence.findings import Finding, Findings
 from petdenoise.reporting.page import Statement, number
 from petdenoise.words import plural
@@ -10,11 +12,14 @@ MOST_SHOWN = 30
 
 def statements(findings: Findings) -> list[Statement]:
     """The verdict comes first, unless the scan is marked."""
-    weakened = sum(each.listed.verdict == "weakened" for each in findings.foci)
-    weak = len(findings.foci) - weakened
+    counts = Counter(each.listed.verdict for each in findings.foci)
+    weakened, weak = counts["weakened"], counts["weak support"]
     said = [Statement("caution", f"{mark}.", why and f"{why[:1].upper()}{why[1:]}.") for mark, why in findings.marks]
     if weakened:
         claim = f"Denoising weakened {plural(weakened, 'well-supported focus', 'well-supported foci')}."
+        said.append(Statement("alarm", claim, "Read the original there."))
+    if regions := counts["texture lost"]:
+        claim = f"Denoising smoothed {plural(regions, 'region')} more than noise explains."
         said.append(Statement("alarm", claim, "Read the original there."))
     if weak:
         claim = f"Denoising made {plural(weak, 'focus', 'foci')} more conspicuous than the raw data support."

@@ -1,13 +1,13 @@
-"""The scale and the noise level of a volume.
+"""What can be said of noise without the noise map: the limit for "beyond doubt", and the noise left in an image.
 
-Both estimators of noise start from `_mixed_difference`, but they answer different questions. `relative_noise` is one
-share for a whole scan, and models are trained with it. `LocalNoise` is the model observer's, and varies with the place.
+The map holds for raw scans only. A denoised image, or a difference of two, is measured by its mixed differences.
 """
 
-from functools import cached_property
+from itertools import product
+from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from petdenoise.measures.blocks import binned, voxels_across
 from petdenoise.measures.tissue import tissue_level
@@ -20,9 +20,12 @@ _INDEPENDENT_MM = 9.0
 _BESIDE_ZEROS = 0.4
 _FLATTEST_SHARE = 0.7
 MEDIAN_ABS_NORMAL = 0.6745
-LAG_MM = 10.0
-REACH_MM = 50.0
-_FEWEST_SAMPLES = 20
+_FEWEST_SAMPLES, _LEAST_SHARE = 200, 1e-3
+
+# One false alarm in a hundred scans of a body of 70 litres, in which each 0.25 mL has noise of its own.
+_FALSE_ALARMS, _PLACES, _MAP_READS = 0.01, 70_000 / 0.25, 0.9
+BEYOND_DOUBT = round(NormalDist().inv_cdf(1 - _FALSE_ALARMS / _PLACES) / _MAP_READS, 1)
+"""6.0 standard deviations of the noise map. It allows for a map that reads a tenth too low."""
 
 
 def positive_mean(voxels: Volume) -> float:
@@ -84,43 +87,21 @@ def _mixed_difference(a: Volume, b: Volume, c: Volume, d: Volume) -> Volume:
     return np.asarray(np.abs(a - b - c + d) / 2)
 
 
-class LocalNoise:
-    """The spread of a smoothed image near any point, over the square root of the local level.
+def noise_by_slice(image: Volume, sd: Volume, inside: NDArray[np.bool_], spacing: Spacing) -> Volume:
+    """How much noise each slice of a smoothed image holds, as a multiple of `sd`. It is shaped to multiply a volume.
 
-    It comes from differences across 10 mm squares, which cancel gradients and straight edges. Each slice
-    is judged alone, because noise climbs steeply at the ends of a scanner's field of view.
-
-    Args:
-        level: The uptake at each voxel, in tissue levels. Air is left out.
+    A slice with little tissue `inside` gets the figure of the whole image.
     """
+    down, across = voxels_across(_INDEPENDENT_MM, spacing)[1:]
 
-    def __init__(self, image: Volume, level: Volume, spacing: NDArray[np.float64]) -> None:
-        self._step = np.maximum(1, np.rint(LAG_MM / 2 / spacing[1:])).astype(int)
-        self._reach = np.ceil(REACH_MM / spacing[1:] / self._step).astype(int)
-        mean = np.mean(self._corners(level), axis=0)
-        self._deviations = _mixed_difference(*self._corners(image)) / np.sqrt(np.where(mean > 0.25, mean, np.nan))
+    def corners(volume: NDArray) -> tuple[NDArray, ...]:
+        rows, columns = ((np.s_[: -lag : -(-lag // 2)], np.s_[lag :: -(-lag // 2)]) for lag in (down, across))
+        return tuple(volume[:, y, x] for y, x in product(rows, columns))
 
-    def near(self, index: ArrayLike) -> float:
-        """The robust standard deviation within 50 mm of a voxel, in its slice."""
-        plane, *point = np.rint(index).astype(int)
-        (top, left), (bottom, right) = (
-            np.maximum(0, point // self._step - self._reach),
-            point // self._step + self._reach,
-        )
-        nearby = self._deviations[plane, top:bottom, left:right]
-        nearby = nearby[np.isfinite(nearby)]
-        return _robust_sd(nearby) if nearby.size >= _FEWEST_SAMPLES else self.overall
-
-    @cached_property
-    def overall(self) -> float:
-        return _robust_sd(self._deviations[np.isfinite(self._deviations)])
-
-    def _corners(self, image: Volume) -> tuple[Volume, Volume, Volume, Volume]:
-        grid = image[:, :: self._step[0], :: self._step[1]]
-        return grid[:, 2:, 2:], grid[:, 2:, :-2], grid[:, :-2, 2:], grid[:, :-2, :-2]
-
-
-def _robust_sd(deviations: NDArray[np.floating]) -> float:
-    """From the median absolute deviation; never 0, so that ratios stay finite in a noise-free image."""
-    middle = deviations.size // 2
-    return max(1.4826 * float(np.partition(deviations, middle)[middle]) if deviations.size else 0.0, 1e-3)
+    a, b, c, d = corners(sd)
+    sizes = _mixed_difference(*corners(image)) / ((a + b + c + d) / 4)
+    slices = [plane[used] for plane, used in zip(sizes, np.all(corners(inside), axis=0), strict=True)]
+    every = np.concatenate(slices)
+    overall = np.median(every[:: every.size // 100_000 + 1]) if every.size else 0.0
+    medians = np.array([np.median(each) if each.size >= _FEWEST_SAMPLES else overall for each in slices], np.float32)
+    return np.maximum(medians / MEDIAN_ABS_NORMAL, _LEAST_SHARE)[:, np.newaxis, np.newaxis]

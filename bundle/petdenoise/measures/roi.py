@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -16,7 +16,8 @@ Labels = NDArray[np.integer]
 def body_mask(voxels: Volume, spacing: Spacing) -> Mask:
     """The outline of each axial slice's uptake, with its holes filled."""
     smoothed = blur(voxels, spacing, 8.0)
-    return np.stack([ndimage.binary_fill_holes(plane) for plane in smoothed > 0.25 * observer_tissue_level(smoothed)])
+    inside = smoothed > 0.2 * tissue_level(smoothed[::2, ::2, ::2])
+    return np.stack([ndimage.binary_fill_holes(plane) for plane in inside])
 
 
 def bounding_box(mask: Mask) -> Box:

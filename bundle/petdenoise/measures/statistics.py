@@ -21,6 +21,11 @@ class Estimate(NamedTuple):
     low: float = NAN
     high: float = NAN
 
+    def within(self, least: float, most: float) -> "Estimate":
+        """Cut to the values that the measure can have. With few patients a t interval reaches far beyond them."""
+        low, high = np.clip((self.low, self.high), min(least, self.value), max(most, self.value)).tolist()
+        return Estimate(self.value, low, high)
+
 
 @dataclass(frozen=True)
 class Proportion:

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy import ndimage
 
-from petdenoise.measures.foci import Focus
 from petdenoise.measures.roi import bounding_box
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.reporting.tiles import image_uri, window_top
-from petdenoise.scans.geometry.boxes import Box, grow_box
+from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -52,21 +51,12 @@ def show(axes: Axes, plane: Volume, spacing: Spacing, view: View, top: float, si
     )
 
 
-def _point_of_interest(foci: Sequence[Focus], box: Box, shape: tuple[int, ...]) -> NDArray[np.int_]:
-    """The voxel of `box` to cut slices through: the clearest small focus, or else the middle."""
-    small = [focus for focus in foci if focus.diameter_mm < 20]
-    if not small:
-        return np.array(shape) // 2
-    position = np.rint(max(small, key=lambda focus: focus.snr).position).astype(int)
-    return np.clip(position - [side.start for side in box], 0, np.array(shape) - 1)
-
-
-def comparison_figure(images: Mapping[str, Volume], spacing: Spacing, foci: Sequence[Focus], units: str) -> Figure:
-    """Titled images side by side on one grey scale: projections above, a slice through one of the foci below."""
+def comparison_figure(images: Mapping[str, Volume], spacing: Spacing, plane: int, units: str) -> Figure:
+    """Titled images side by side on one grey scale: projections above, the axial slice `plane` below."""
     guide = ndimage.uniform_filter(list(images.values())[-1], 3)
-    box = grow_box(bounding_box(guide > 0.3 * observer_tissue_level(guide)), spacing, 10.0)
+    box = grow_box(bounding_box(guide > 0.3 * tissue_level(guide)), spacing, 10.0)
     images, guide = {title: voxels[box] for title, voxels in images.items()}, guide[box]
-    level, _, _ = _point_of_interest(foci, box, guide.shape)
+    level = int(np.clip(plane - box[0].start, 0, len(guide) - 1))
     figure, grid = _grid(guide.shape, spacing, len(images), slices=1)
     top = max(window_top(projection(guide)), window_top(guide[level]))
     for (above, below), (title, voxels) in zip(grid.T, images.items(), strict=False):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -19,7 +19,7 @@ _GAP_PIXELS = 3
 
 def window_top(plane: Volume) -> float:
     """The value to show as black: four times the typical tissue in the plane, so hot organs do not hide the rest."""
-    return min(4 * observer_tissue_level(plane[None]), float(plane.max())) or 1.0
+    return min(4 * tissue_level(plane), float(plane.max())) or 1.0
 
 
 def tiles(images: Sequence[Volume], spacing: Spacing, position: Position, width_mm: float, top: float) -> Image.Image:

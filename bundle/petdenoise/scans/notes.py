@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.scan import Scan
 
@@ -16,6 +17,17 @@ def describe_grid(files: ScanFiles) -> str:
     size = " × ".join(map(str, files.shape[:-4:-1]))
     spacing = " × ".join(f"{edge:.3g}" for edge in files.spacing[::-1])
     return f"{size} voxels of {spacing} mm" + (f", {files.shape[0]} frames" if len(files.shape) == 4 else "")
+
+
+def describe_series(scan: Scan | ScanFiles) -> str:
+    """For a report, such as `Series 3, PET AC, of 2024-05-17`. Any other format has its file's name."""
+    source = scan.source
+    if not isinstance(source, DicomSource):
+        return source.location.name if source and source.location else ""
+    day = next(filter(None, map(source.dicom_text, ("SeriesDate", "AcquisitionDate", "StudyDate"))), "")
+    date = f"of {day[:4]}-{day[4:6]}-{day[6:]}" if len(day) == 8 else "with no date"
+    parts = f"Series {source.dicom_text('SeriesNumber')}".strip(), source.dicom_text("SeriesDescription"), date
+    return ", ".join(filter(None, parts))
 
 
 def notes_on(scan: Scan | ScanFiles) -> list[str]:

@@ -176,7 +176,7 @@ def _quality_change(pairs: Sequence[Pair]) -> list[object]:
             for reference, test in pairs
             if reference.quality and test.quality
         ]
-    )
+    ).within(-4, 4)  # Quality is scored from 1 to 5.
     p = mcnemar(np.greater_equal(before, DIAGNOSTIC), np.greater_equal(after, DIAGNOSTIC))
     return [len(before), interval(change, 2, True), number(p, 3)]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from petdenoise.errors import InputError
-from petdenoise.measures.foci import Certainty
+from petdenoise.evidence.observer import Certainty
 from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.study.key import Entry
 from petdenoise.tables import Row, normalise, read_table, write_table

@@ -18,7 +18,7 @@ from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.model import Model
 from petdenoise.errors import InputError
 from petdenoise.evaluation.evaluate import Evaluation
-from petdenoise.evaluation.report.findings import in_words
+from petdenoise.evaluation.report.statements import in_words
 from petdenoise.evaluation.request import LOW, REFERENCE, Request, name_runs
 from petdenoise.simulation.cohort import Phantoms
 from petdenoise.staging import require_free, reserved, staged

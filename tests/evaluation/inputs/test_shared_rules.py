@@ -5,8 +5,8 @@ import pytest
 
 from evaluation.scenes import AFFINE, save, torso
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.evaluation.request import Request
+from petdenoise.measures.regions import Regions
 from petdenoise.scans import Scan, new_dicom_source, suv_factor
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.simulation.heads import LABELS, read_head

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.evaluation.detection.matching import KEPT_SHARE, lesions_hit, match_foci
-from petdenoise.measures.foci import Focus
+from petdenoise.evidence.observer import Focus
 from petdenoise.measures.roi import Labels
 from petdenoise.scans.scan import Spacing
 

@@ -1,4 +1,4 @@
-"""What became of each lesion of a reference in another image. `evaluate` and `qualify` both score by this."""
+"""What became of each lesion of a reference in another image. Every tool scores by this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +18,8 @@ from petdenoise.evaluation.detection.matching import (
     with_same_lesions,
 )
 from petdenoise.evaluation.detection.tallies import Finding
-from petdenoise.evaluation.inputs.regions import Regions
-from petdenoise.measures.foci import CHANGE, GRADES, Certainty, Focus, Observation
-from petdenoise.measures.noise import LocalNoise
+from petdenoise.evidence.observer import CHANGE, GRADES, LEAST_BACKGROUND, Certainty, Focus, Observation
+from petdenoise.measures.regions import Regions
 from petdenoise.measures.roi import Labels, Mask, ball, sphere_diameter_mm
 from petdenoise.measures.uptake import SURROUND_MM, Uptake, measure_uptake
 from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to
@@ -32,8 +31,6 @@ from petdenoise.threads import in_threads
 SMALLEST_OUTLINE_MM = 8.0
 # The least contrast at which an image can be said to show an outlined lesion.
 VISIBLE_CONTRAST = 0.2
-# In tissue levels, as for the observer's own contrast.
-_LEAST_BACKGROUND = 0.5
 _FAINT_PEAKS, _SPARE_PEAKS = 50, 10
 
 
@@ -84,6 +81,7 @@ class LesionScorer:
     Args:
         masks: A label for each known lesion.
         searched: Where peaks are ranked for the `marks`; by default everywhere.
+        noisy: For a reference without noise, a scan whose noise sets the thresholds.
         case, regions: Give each lesion its case's number and its organ.
 
     Attributes:
@@ -98,18 +96,20 @@ class LesionScorer:
         searched: Mask | None = None,
         case: int = 0,
         regions: Regions | None = None,
+        noisy: Volume | None = None,
     ) -> None:
         self._scan, self._masks, self._searched, self._case, self._regions = reference, masks, searched, case, regions
         self._spacing = as_axial(reference.voxels, reference.affine)[1]
-        self._reference = Observation(reference.voxels, self._spacing)
+        yardstick = None if noisy is None else Observation(noisy, self._spacing)
+        self._reference = Observation(reference.voxels, self._spacing, yardstick)
         self.tissue = self._reference.tissue
         self.foci = self._reference.foci(strongest=0)
         self.truth = self._spheres(self.foci) if masks is None else masks
         self._outlines = {} if masks is None else _outlines(masks, self._spacing)
         self._uptakes = {label: self._uptake(reference.voxels, *each) for label, each in self._outlines.items()}
         self._shown = self._grade_outlines() | self._grades(self.foci) if self._outlines else {}
-        # With masks, the reference's faint peaks are false as any image's are; without, they are all that is known.
-        self._normal = self._ranked(self._reference) if masks is None else _by_clarity(self.foci)
+        # With masks, a noisy reference's faint peaks are false as any image's are. Otherwise they are real uptake.
+        self._normal = self._ranked(self._reference) if masks is None or yardstick else _by_clarity(self.foci)
 
     def score(self, images: Sequence[Volume], at_once: bool = False) -> list[ScoredImage]:
         """Images that are scored together have the same lesions to lose. `at_once` trades memory for time."""
@@ -150,7 +150,7 @@ class LesionScorer:
         for label, (box, outline) in self._outlines.items():
             uptakes = self._uptakes[label], self._uptake(voxels, box, outline)
             before, after = (
-                (uptake.mean - uptake.background) / max(uptake.background, tissue * _LEAST_BACKGROUND)
+                (uptake.mean - uptake.background) / max(uptake.background, tissue * LEAST_BACKGROUND)
                 for uptake, tissue in zip(uptakes, (self.tissue, test.tissue), strict=True)
             )
             shown, graded = self._shown.get(label) if before > 0 else None, grades.get(label)
@@ -171,7 +171,6 @@ class LesionScorer:
         It is suspicious if its mean rises over its surround as a suspicious focus or a focal change must.
         """
         seen, limits = self._reference, (GRADES["suspicious"], CHANGE)
-        noise = LocalNoise(seen.image, seen.image, seen.spacing)
         grades: dict[int, Certainty | None] = {}
         for label, (box, outline) in self._outlines.items():
             outside_mm = ndimage.distance_transform_edt(~outline, sampling=self._spacing)
@@ -180,8 +179,8 @@ class LesionScorer:
                 for part in (outline, (outside_mm > SURROUND_MM[0]) & (outside_mm <= SURROUND_MM[1]))
             )
             surround = float(np.median(seen.image[tuple(around.T)])) if len(around) else 0.0
-            height, background = float(seen.image[tuple(inside.T)].mean()) - surround, max(surround, _LEAST_BACKGROUND)
-            snr = height / background**0.5 / noise.near(inside[len(inside) // 2])
+            height, background = float(seen.image[tuple(inside.T)].mean()) - surround, max(surround, LEAST_BACKGROUND)
+            snr = height / background**0.5 / seen.noise[*inside[len(inside) // 2]]
             if any(height / background >= contrast and snr >= least for contrast, least in limits):
                 grades[label] = "suspicious"
         return grades

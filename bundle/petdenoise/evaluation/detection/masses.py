@@ -8,10 +8,10 @@ import numpy as np
 from scipy import ndimage
 
 from petdenoise.evaluation.detection.matching import Match, Outcome
-from petdenoise.measures.foci import CHANGE, Focus, Observation
-from petdenoise.measures.noise import LocalNoise
+from petdenoise.evidence.observer import CHANGE, LEAST_BACKGROUND, Focus, Observation
 from petdenoise.measures.roi import Mask
 from petdenoise.scans.geometry.boxes import Box, grow_box
+from petdenoise.scans.scan import Volume
 
 SMALLEST_ML = 20.0
 # A mass is gone if under this share of its height is left.
@@ -21,7 +21,7 @@ _MARGIN_MM = 8.0
 
 def with_masses(matches: Sequence[Match], reference: Observation, test: Observation) -> list[Match]:
     """Add each mass that only one image shows, in place of the foci in it. Those in both are mostly organs."""
-    noise = cache(lambda: LocalNoise(test.image - reference.image, reference.image, reference.spacing).overall)
+    noise = cache(lambda: reference.noise * reference.noise_in(test.image - reference.image))
     directions: dict[Outcome, tuple[Observation, Observation]] = {"FN": (reference, test), "FP": (test, reference)}
     masses: list[Match] = []
     for outcome, (home, other) in directions.items():
@@ -35,13 +35,13 @@ def with_masses(matches: Sequence[Match], reference: Observation, test: Observat
     return [*masses, *matches]
 
 
-def _masses(home: Observation, other: Observation, noise: Callable[[], float]) -> Iterator[tuple[Focus, Box, Mask]]:
+def _masses(home: Observation, other: Observation, noise: Callable[[], Volume]) -> Iterator[tuple[Focus, Box, Mask]]:
     """The large regions where `home` is twice `other`, beyond noise: each as a focus, with its box and extent."""
     gain, voxel_ml = home.image - other.image, float(np.prod(home.spacing)) / 1000
     raised = (gain > other.image) & (gain > 0.5)
     if np.count_nonzero(raised) * voxel_ml <= SMALLEST_ML:
         return
-    raised[raised] = gain[raised] > CHANGE[1] * noise() * np.sqrt(np.maximum(other.image[raised], 0.5))
+    raised &= gain > CHANGE[1] * noise() * np.sqrt(np.maximum(other.image, LEAST_BACKGROUND))
     regions, _ = ndimage.label(raised)
     large, boxes = np.bincount(regions[raised])[1:] * voxel_ml > SMALLEST_ML, ndimage.find_objects(regions)
     for index in np.flatnonzero(large):
@@ -53,7 +53,7 @@ def _masses(home: Observation, other: Observation, noise: Callable[[], float]) -
         extent = ndimage.distance_transform_edt(~region, sampling=home.spacing) <= _MARGIN_MM
         if core.sum() * voxel_ml <= SMALLEST_ML or not (rim := extent & ~region).any():
             continue
-        background = max(float(np.percentile(home.image[box][rim], 75)), 0.5)
+        background = max(float(np.percentile(home.image[box][rim], 75)), LEAST_BACKGROUND)
         height, left = (float(each.image[box][core].mean()) - background for each in (home, other))
         if height > background / 2 and left < LEFT_SHARE * height:
             z, y, x = (np.argwhere(core).mean(axis=0) + [side.start for side in box]) * home.stride
@@ -63,7 +63,7 @@ def _masses(home: Observation, other: Observation, noise: Callable[[], float]) -
                 height=height,
                 score=score,
                 contrast=height / background,
-                snr=score / noise(),
+                snr=score / float(noise()[box][core].mean()),
                 volume_ml=float(core.sum()) * voxel_ml,
             )
             yield focus, box, extent

@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from petdenoise.measures.foci import Focus, Observation
+from petdenoise.evidence.observer import Focus, Observation
 from petdenoise.measures.roi import Labels
 from petdenoise.scans.scan import Spacing
 

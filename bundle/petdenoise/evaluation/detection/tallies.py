@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from petdenoise.evaluation.detection.matching import Outcome
-from petdenoise.measures.foci import Certainty
+from petdenoise.evidence.observer import Certainty
 from petdenoise.measures.statistics import Proportion, mcnemar
 
 # Each group's name and its largest number of lesions in the reference.

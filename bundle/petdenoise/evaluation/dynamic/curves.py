@@ -11,8 +11,8 @@ from scipy import ndimage
 from petdenoise.errors import InputError
 from petdenoise.evaluation.dynamic.graphical import FEWEST_FRAMES, Input, Samples, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
-from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.measures.blocks import voxels_across
+from petdenoise.measures.regions import BLOOD_NAMES, Regions
 from petdenoise.measures.roi import Mask, ball, body_mask
 from petdenoise.scans import Scan, ScanFiles, read_labels
 from petdenoise.scans.geometry.boxes import Box
@@ -26,7 +26,7 @@ Areas = dict[str, tuple[Box, Mask]]
 
 BODY = "whole body"
 # In the order in which they are taken as the input function, unless the user names one.
-_BLOOD = ("aorta", "blood", "blood_pool", "left_ventricle", "artery", "carotid")
+
 # Without regions, this many hot spots of this size get a curve. Each is the hottest within the last distance.
 _SPOTS, _SPOT_MM, _APART_MM = 5, 12.0, 30.0
 _FIT_FROM_MINUTES = 10.0
@@ -64,7 +64,7 @@ class Fit:
     def input_region(self, areas: Areas) -> str | None:
         names = {normalise(name): name for name in areas}
         if not isinstance(self.input_function, str):
-            return None if self.input_function else next((names[name] for name in _BLOOD if name in names), None)
+            return None if self.input_function else next((names[name] for name in BLOOD_NAMES if name in names), None)
         if (region := names.get(normalise(self.input_function))) is None:
             remedy = f"Give a table, or one of: {', '.join(areas)}" if areas else "Give a table, or --regions too"
             raise InputError(self.input_function, "is neither a file nor a region", remedy)

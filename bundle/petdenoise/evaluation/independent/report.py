@@ -5,7 +5,7 @@ from pathlib import Path
 
 from petdenoise.cohorts.names import dose_in_words
 from petdenoise.evaluation.report.exports import write_comparisons
-from petdenoise.evaluation.report.findings import verdicts
+from petdenoise.evaluation.report.statements import verdicts
 from petdenoise.evaluation.request import GAUSSIAN, LOW
 from petdenoise.evaluation.results.comparisons import ALL_DOSES, compare_methods
 from petdenoise.evaluation.results.pooled import CohortResult

@@ -10,13 +10,13 @@ from petdenoise.cohorts.names import TEST, share_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner, Verdict, judge
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.regions import Regions
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of, compared_files
 from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
 from petdenoise.measures.pairs import NoisyPair
+from petdenoise.measures.regions import Regions
 from petdenoise.measures.roi import Labels, Mask, body_mask, bounding_box
 from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan
 from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing

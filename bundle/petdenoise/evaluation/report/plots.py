@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from petdenoise.evaluation.detection.froc import froc_curve
-from petdenoise.evaluation.report.summaries import biases
+from petdenoise.evaluation.report.tables import biases
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
 from petdenoise.evaluation.results.pooled import HISTOGRAM_TISSUE_LEVELS, CohortResult
 from petdenoise.measures.statistics import limits_of_agreement

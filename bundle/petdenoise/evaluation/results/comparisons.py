@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations, product
 
 from petdenoise.evaluation.request import GAUSSIAN, LOW, group_runs
-from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, LESION_MEASURES, PSNR
+from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, LESION_MEASURES, PSNR, range_of
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pooling import Difference, pooled_difference
 
@@ -52,7 +52,7 @@ def compare_methods(cohort: CohortResult, measures: Sequence[str] = MEASURES) ->
             against=against,
             runs=(len(ours), len(theirs)),
             differences={
-                measure: difference
+                measure: _possible(difference, measure)
                 for measure in measures
                 if (difference := pooled_difference(part.rows([*ours, *theirs], measure), ours, theirs))
             },
@@ -60,3 +60,8 @@ def compare_methods(cohort: CohortResult, measures: Sequence[str] = MEASURES) ->
         for dose, part in ({ALL_DOSES: cohort} | cohort.by_dose()).items()
         for (method, ours), (against, theirs) in (*combinations(methods, 2), *product(methods, baselines))
     ]
+
+
+def _possible(difference: Difference, measure: str) -> Difference:
+    least, most = range_of(measure)
+    return difference._replace(estimate=difference.estimate.within(least - most, most - least))

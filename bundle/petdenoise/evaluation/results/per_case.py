@@ -36,6 +36,19 @@ CHALLENGE_COLUMNS = tuple(
 )
 _BIASES = {f"suv_{measure}_bias_percent": measure for measure in ("peak", "max", "mean")}
 LESION_MEASURES = ("sensitivity_percent", "invented_per_scan", *_BIASES)
+# The values that a measure can have, by a word in its name. Any other measure is never negative.
+_RANGES = {
+    **dict.fromkeys(("psnr", "gain"), (-np.inf, np.inf)),
+    **dict.fromkeys(("classifier", "fbm"), (0.0, 1.0)),
+    "bias": (-100.0, np.inf),
+    "sensitivity": (0.0, 100.0),
+    "ssim": (-1.0, 1.0),
+    "r2": (-np.inf, 1.0),
+}
+
+
+def range_of(measure: str) -> tuple[float, float]:
+    return next((_RANGES[word] for word in measure.split("_") if word in _RANGES), (0.0, np.inf))
 
 
 @dataclass

@@ -16,7 +16,7 @@ from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.fidelity import joint_histogram
 from petdenoise.evaluation.request import REFERENCE, Request
-from petdenoise.evaluation.results.per_case import CaseResult, Result
+from petdenoise.evaluation.results.per_case import CaseResult, Result, range_of
 from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import Estimate
 
@@ -114,12 +114,13 @@ class CohortResult:
 
     def mean(self, name: str, metric: str, region: str | None = None) -> Estimate:
         """A column of metrics.csv over cases: its `value`, and the interval from `low` to `high` over patients."""
-        return pooled_mean(self.rows([name], metric, region))
+        return pooled_mean(self.rows([name], metric, region)).within(*range_of(metric))
 
     def bias(self, name: str, measure: str, sizes_mm: tuple[float, float] = (0, np.inf)) -> Estimate:
         """The mean change of `max`, `peak` or `mean` over real lesions, in percent, with an interval over patients."""
         changes = ((case, each) for case in self.cases for each in case.images[name].biases(measure, sizes_mm))
-        return pooled_mean([Contribution(case.patient, case.number, name, change) for case, change in changes])
+        rows = [Contribution(case.patient, case.number, name, change) for case, change in changes]
+        return pooled_mean(rows).within(*range_of("bias"))
 
     def amyloid(self, name: str) -> StatusAgreement:
         """By the uptake ratio if there are regions, and else by the classifier."""

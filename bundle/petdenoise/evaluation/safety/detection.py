@@ -5,20 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft
 from skimage.feature import peak_local_max
 
 from petdenoise.denoising.model import Model
+from petdenoise.denoising.runner import Runner, Verdict
 from petdenoise.evaluation.detection.froc import Marks, mark, sensitivity_at, threshold_at
+from petdenoise.evaluation.detection.lesions import LesionScorer
 from petdenoise.evaluation.detection.matching import lesions_hit
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.safety.criteria import Row, denoised
 from petdenoise.evaluation.safety.subjects import Subject
-from petdenoise.evaluation.safety.support import weigh_foci
-from petdenoise.measures.foci import Focus, find_foci
+from petdenoise.evidence.observer import Focus
+from petdenoise.evidence.rules import weigh_foci
 from petdenoise.measures.roi import bounding_box
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Scan, Volume
 from petdenoise.simulation.lesions import interior
 
 LENGTH_MM, LESIONS_A_SCAN, DOSE = 190.0, 15, 0.25
@@ -47,7 +50,8 @@ class Judge:
 
     def __init__(self, subject: Subject) -> None:
         self.subject, spacing = subject, subject.spacing
-        self._normal = find_foci(subject.truth, spacing)
+        truth = Scan(subject.truth, axial_affine(spacing))
+        self._scorer = LesionScorer(truth, subject.phantom.lesions, noisy=subject.scans[max(subject.scans)])
         self.inputs = {dose: self(scan) for dose, scan in subject.scans.items()}
         self.gaussians = {
             dose: self(best_gaussian(scan, subject.truth, spacing, subject.body)[0])
@@ -55,16 +59,12 @@ class Judge:
         }
 
     def __call__(self, image: Volume) -> Result:
-        subject, lesions = self.subject, self.subject.phantom.lesions
-        inside = lesions > 0
-        found, true = (
-            ndimage.sum(v[inside], lesions[inside], np.unique(lesions[inside])) for v in (image, subject.truth)
-        )
-        marks = self.mark(find_foci(image, subject.spacing))
-        return Result(marks, 100 * (found / true - 1), self._spectrum(image), psnr(subject.truth, image, subject.body))
+        ((masked, _, marks),) = self._scorer.score([image])
+        bias = np.array([lesion.bias_percent("mean") for lesion in masked])
+        return Result(marks, bias, self._spectrum(image), psnr(self.subject.truth, image, self.subject.body))
 
-    def mark(self, foci: Sequence[Focus]) -> Marks:
-        return mark(foci, self.subject.phantom.lesions, self.subject.spacing, self._normal)
+    def denoised(self, dose: float, model: Model) -> tuple[Volume, Verdict]:
+        return Runner(model)(Scan(self.subject.scans[dose], axial_affine(self.subject.spacing)))
 
     def informed(self, dose: float) -> Marks:
         """The marks of a matched filter that is given the noise-free image without lesions, as no denoiser is."""
@@ -103,10 +103,12 @@ def lost_and_invented(results: Sequence[Result], full_dose: Sequence[Result]) ->
 
 def detection(model: Model, judges: Sequence[Judge], anatomy: str) -> list[Row]:
     """Detection, uptake, grain and PSNR at quarter dose."""
-    results, smoothest, supported = [], [], []
+    results, smoothest, supported, verdicts = [], [], [], []
     for judge in judges:
         subject = judge.subject
-        image, smooth = (denoised(subject.scans[DOSE], subject.spacing, model, grain) for grain in (None, 0.0))
+        image, verdict = judge.denoised(DOSE, model)
+        smooth = denoised(subject.scans[DOSE], subject.spacing, model, 0.0)
+        verdicts.append(verdict)
         results.append(judge(image))
         smoothest.append(psnr(subject.truth, smooth, subject.body))
         supported.append(judge.well_supported(DOSE, image))
@@ -118,6 +120,8 @@ def detection(model: Model, judges: Sequence[Judge], anatomy: str) -> list[Row]:
     ours, raw = (100 * sensitivity_at([each.marks for each in group]) for group in (results, inputs))
     where = f"{len(bias)} lesions in {anatomy}"
     return [
+        Row(f"Scans of {anatomy} that `denoise` refuses", sum(bool(each.refused) for each in verdicts), most=0),
+        Row("Those that it marks as out of range", sum(bool(each.out_of_range) for each in verdicts)),
         Row(f"{where}: invented", invented),
         Row(f"{where}: lost", lost),
         Row(f"{where}: sensitivity", ours, "%"),

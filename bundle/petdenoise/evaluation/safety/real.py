@@ -12,7 +12,7 @@ from petdenoise.denoising.model import Model
 from petdenoise.evaluation.safety.criteria import Row, denoised
 from petdenoise.evaluation.safety.extremes import spot
 from petdenoise.measures.noise import relative_noise
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.measures.uptake import measure_uptake
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
@@ -119,7 +119,7 @@ def _plain_tissue(voxels: Volume, spacing: Spacing) -> tuple[NDArray[np.bool_], 
     """Where the uptake is even, and the standard deviation of the response there, which grows with its root."""
     level, reach = blur(voxels, spacing, 20.0), [2 * round(10 / size) + 1 for size in spacing]
     lowest = ndimage.minimum_filter(level, reach, mode="constant")
-    plain = (ndimage.maximum_filter(level, reach) < 1.5 * lowest) & (lowest > 0.4 * observer_tissue_level(level))
+    plain = (ndimage.maximum_filter(level, reach) < 1.5 * lowest) & (lowest > 0.4 * tissue_level(level))
     root = np.sqrt(np.maximum(level, 1e-9))
     spread = (
         stats.median_abs_deviation((_response(voxels, spacing) / root)[plain], scale="normal") if plain.any() else 0

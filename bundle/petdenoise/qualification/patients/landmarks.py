@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from petdenoise.measures.blocks import binned, repeated, voxels_across
 from petdenoise.measures.roi import Mask, ball
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.measures.uptake import LIVER_SPHERE_MM
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -40,7 +40,7 @@ class Landmarks:
         self._factors, self._spacing = voxels_across(_COARSE_MM, spacing), spacing
         coarse, size = binned(voxels, self._factors), tuple(np.multiply(spacing, self._factors))
         self._smooth = blur(coarse, size, _SMOOTHING_MM)
-        self.tissue = observer_tissue_level(self._smooth)
+        self.tissue = tissue_level(self._smooth)
         body, plain = self._smooth > _BODY * self.tissue, plain_tissue(coarse, size)
         self.body, self.plain = (repeated(mask, self._factors, voxels.shape) for mask in (body, plain))
 

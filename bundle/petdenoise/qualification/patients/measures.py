@@ -85,7 +85,7 @@ class Measure:
         if self.event_size and not math.isnan(value):
             _, weight, events = map(sum, zip(*tallies, strict=True))
             below, above = _for_events(below, events, self.event_size / weight)
-        return Estimate(value, value - below if self.signed else float(np.maximum(value - below, 0)), value + above)
+        return Estimate(value, value - below, value + above).within(-100 if self.signed else 0, math.inf)
 
 
 def _for_events(reach: float, events: float, each: float) -> tuple[float, float]:

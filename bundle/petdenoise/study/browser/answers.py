@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from petdenoise.measures.foci import Certainty
+from petdenoise.evidence.observer import Certainty
 from petdenoise.scans.geometry.coordinates import Position, position_cells
 from petdenoise.study.browser.protocol import LONGEST_ORGAN, Protocol
 from petdenoise.study.browser.series import cached_body

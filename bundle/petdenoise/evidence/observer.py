@@ -14,11 +14,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from petdenoise.denoising.noise_map import NoiseMap
+from petdenoise.denoising.preprocess import Source
 from petdenoise.measures.blocks import neighbours
-from petdenoise.measures.noise import LocalNoise
+from petdenoise.measures.noise import noise_by_slice
 from petdenoise.measures.roi import Mask, sphere_diameter_mm
-from petdenoise.measures.tissue import observer_tissue_level
+from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.coordinates import Position
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -33,8 +36,11 @@ GRADES: dict[Certainty, tuple[float, float]] = {"definite": (0.6, 12.0), "suspic
 # The least contrast and signal-to-noise ratio of a focal change between two images.
 CHANGE = (0.5, 4.0)
 _FAINTEST_SCORE = 0.02
-# In tissue levels: the dimmest peak that is looked at, and the least background that a height is divided by.
-_DIMMEST_PEAK, _LEAST_BACKGROUND = 0.3, 0.5
+_LEAST_NOISE = 1e-3
+DIMMEST = 0.2
+"""In tissue levels. Anything dimmer is air."""
+LEAST_BACKGROUND = 0.4
+"""In tissue levels. Colder tissue counts as this, so that a few counts in a lung are no high contrast."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +73,11 @@ class Focus:
     def diameter_mm(self) -> float:
         return sphere_diameter_mm(self.volume_ml)
 
+    @property
+    def shell_mm(self) -> float:
+        """The radius of the shell that its rise is measured over."""
+        return max(SHELL_RADII_MM[0], self.diameter_mm)
+
 
 def find_foci(voxels: Volume, spacing: Spacing, reference: Volume | None = None, strongest: int = 100) -> list[Focus]:
     """Every graded focus and the strongest peaks, graded or not, by falling score.
@@ -85,10 +96,12 @@ class Observation:
     Args:
         reference: The observation whose noise sets the thresholds; by default this one.
         smoothing_mm: The width of the eye's filter. The grades are calibrated for the default.
+        noise_map: That of `voxels`, if it is at hand.
 
     Attributes:
         image: Smoothed, in tissue levels, at every `stride`-th voxel; its voxels are `spacing` apart.
         tissue: The tissue level, in the image's units.
+        noise: At each voxel of `image`, the reference's standard deviation over the square root of its level.
     """
 
     def __init__(
@@ -97,16 +110,36 @@ class Observation:
         spacing: Spacing,
         reference: "Observation | None" = None,
         smoothing_mm: float = SMOOTHING_MM,
+        noise_map: NoiseMap | None = None,
     ) -> None:
         # After smoothing, samples a third of the filter's width apart lose nothing.
         self.stride = np.maximum(1, smoothing_mm / 2.9 // np.asarray(spacing)).astype(int)
         self.spacing = np.asarray(spacing) * self.stride
         image = blur(voxels, spacing, smoothing_mm)[tuple(slice(None, None, step) for step in self.stride)]
-        self.tissue: float = (_level_like(reference, image) if reference else observer_tissue_level(image)) or 1.0
+        self.tissue: float = (reference and _level_like(reference, image)) or tissue_level(image[::2, ::2, ::2]) or 1.0
         self._padded = np.pad(np.ascontiguousarray(image / np.float32(self.tissue)), 1, constant_values=-np.inf)
         self.image = self._padded[1:-1, 1:-1, 1:-1]
         self._measured: dict[int, Focus] = {}
-        self._noise: LocalNoise = reference._noise if reference else LocalNoise(self.image, self.image, self.spacing)
+        self.noise: Volume = (
+            reference.noise if reference else self._mapped(noise_map or map_noise(voxels, spacing), smoothing_mm)
+        )
+
+    @cached_property
+    def sd(self) -> Volume:
+        """The standard deviation that the reference's noise has at this image's levels."""
+        return np.asarray(self.noise * np.sqrt(np.maximum(self.image, LEAST_BACKGROUND)))
+
+    def noise_in(self, image: Volume) -> Volume:
+        """For each slice, the noise of an image on the same grid, such as a difference, as a multiple of `sd`."""
+        return noise_by_slice(image, self.sd, self.image > DIMMEST, tuple(self.spacing))
+
+    def _mapped(self, noise_map: NoiseMap | None, width_mm: float) -> Volume:
+        level = np.maximum(self.image, LEAST_BACKGROUND)
+        sd = noise_map.sd(width_mm, level * self.tissue, factors=self.stride) / self.tissue if noise_map else 0 * level
+        np.maximum(sd, _LEAST_NOISE, out=sd)
+        # The map reads too low in a scan's last slices, and in a denoised scan. There the slice itself shows more.
+        sd *= np.maximum(noise_by_slice(self.image, sd, self.image > DIMMEST, tuple(self.spacing)), 1)
+        return np.asarray(sd / np.sqrt(level))
 
     def foci(
         self, strongest: int = 100, by: Literal["score", "snr"] = "score", within: Mask | None = None
@@ -134,6 +167,31 @@ class Observation:
             if focus.certainty or (place < strongest and focus.score > _FAINTEST_SCORE)
         ]
 
+    def standing_out(self, contrast: float, snr: ArrayLike) -> list[Focus]:
+        """The peaks that reach these limits. `snr` may have one for each slice."""
+        _, contrasts, ratios = self._ceilings
+        least = np.broadcast_to(snr, len(self.image))[self._candidates[0][:, 0]]
+        likely = np.flatnonzero((contrasts >= contrast) & (ratios >= least)).tolist()
+        found = zip(map(self._focus, likely), least[likely], strict=True)
+        return [focus for focus, limit in found if focus.contrast >= contrast and focus.snr >= limit]
+
+    def bulges(self, other: "Observation", snr: float) -> list[Focus]:
+        """The peaks of what this image has over another, if they reach so many of the other's standard deviations."""
+        gains = self.image * np.float32(self.tissue / other.tissue) - other.image
+        ratios = gains / other.sd
+        parts, _ = ndimage.label((ratios >= snr) & (self.image > DIMMEST))
+        found = []
+        for label, box in enumerate(ndimage.find_objects(parts), start=1):
+            inside = parts[box] == label
+            peak = np.add(ndimage.maximum_position(gains[box], inside), [side.start for side in box])
+            height, level = float(gains[*peak]), other.image[*peak]
+            sizes = {"score": float(_score(height, level)), "contrast": float(_contrast(height, level))}
+            volume_ml, position = float(inside.sum() * self.spacing.prod()) / 1000, tuple((peak * self.stride).tolist())
+            found.append(
+                Focus(position=position, height=height, snr=float(ratios[*peak]), volume_ml=volume_ml, **sizes)
+            )
+        return found
+
     def changes(self, other: "Observation") -> list[Focus]:
         """The peaks, graded or not, that this image has over another: largest change first.
 
@@ -145,25 +203,35 @@ class Observation:
         gains = np.minimum(tops - levels, tops - surrounds)
         if not (distinct := np.flatnonzero(_contrast(gains, levels) >= CHANGE[0]).tolist()):
             return []
-        noise, found = LocalNoise(self.image - other.image, self.image, self.spacing), []
+        shares, found = self.noise_in(self.image - other.image).ravel(), []
         for index in sorted(distinct, key=lambda index: -gains[index]):
-            peak, score = peaks[index], float(_score(gains[index], levels[index]))
-            if score >= CHANGE[1] * self._noise.near(peak) and score >= GRADES["suspicious"][1] * noise.near(peak):
+            snr = float(_score(gains[index], levels[index]) / self.noise[*peaks[index]])
+            if snr >= max(CHANGE[1], GRADES["suspicious"][1] * shares[peaks[index, 0]]):
                 found.append(self._focus(index))
         return found
 
     def rise(self, focus: Focus) -> float:
         """How far this image rises at the place of any image's focus, over a shell around it, in tissue levels."""
-        radius = max(SHELL_RADII_MM[0], focus.diameter_mm)
-        points = focus.position / self.stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * radius / self.spacing
-        centre, *shell = ndimage.map_coordinates(self.image, points.T, order=1, mode="nearest")
+        centre, *shell = self._about(focus)
         return float(centre - np.median(shell))
+
+    def spread(self, focus: Focus) -> float:
+        """The standard deviation on that shell. Among uneven anatomy, a focus does not catch the eye."""
+        return float(self._about(focus)[1:].std())
+
+    def index(self, focus: Focus) -> tuple[int, ...]:
+        """The voxel of `image` at a focus."""
+        return tuple(np.minimum(np.rint(focus.position / self.stride), np.subtract(self.image.shape, 1)).astype(int))
+
+    def _about(self, focus: Focus) -> Volume:
+        points = focus.position / self.stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * focus.shell_mm / self.spacing
+        return np.asarray(ndimage.map_coordinates(self.image, points.T, order=1, mode="nearest"))
 
     @cached_property
     def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
         """The index, value and surround of each local maximum that rises above its surround."""
         image = self.image
-        summits, _ = ndimage.label((image == neighbours(np.maximum, image)) & (image > _DIMMEST_PEAK))
+        summits, _ = ndimage.label((image == neighbours(np.maximum, image)) & (image > DIMMEST))
         places = np.flatnonzero(summits)
         _, first = np.unique(summits.ravel()[places], return_index=True)
         peaks = np.column_stack(np.unravel_index(places[first], image.shape))
@@ -184,9 +252,7 @@ class Observation:
         """Each candidate's score, contrast and ratio to noise if no valley limits it. Most need no closer look."""
         peaks, tops, surrounds = self._candidates
         scores, contrasts = _score(tops - surrounds, surrounds), _contrast(tops - surrounds, surrounds)
-        noise, distinct = np.full(len(peaks), np.inf), contrasts >= GRADES["suspicious"][0] / 2
-        noise[distinct] = [self._noise.near(peak) for peak in peaks[distinct]]
-        return scores, contrasts, scores / noise
+        return scores, contrasts, scores / self.noise[*peaks.T]
 
     def _focus(self, candidate: int) -> Focus:
         if candidate not in self._measured:
@@ -216,7 +282,7 @@ class Observation:
             height=height,
             score=score,
             contrast=float(_contrast(height, top - height)),
-            snr=score / self._noise.near(peak),
+            snr=score / float(self.noise[*peak]),
             volume_ml=int(core.sum()) * voxel_ml,
         )
 
@@ -224,18 +290,23 @@ class Observation:
 def _level_like(reference: Observation, image: Volume) -> float:
     """An image's value where the reference holds one tissue level. Losing or gaining a mass does not move it."""
     expected, found = reference.image[::2, ::2, ::2], image[::2, ::2, ::2]
-    body = expected > 0.25
+    body = expected > DIMMEST
     ratios = found[body] / expected[body]
-    level = float(np.median(ratios)) if ratios.size else 0.0
-    return level if level > 0 else observer_tissue_level(image)
+    return max(float(np.median(ratios)), 0.0) if ratios.size else 0.0
+
+
+def map_noise(voxels: Volume, spacing: Spacing) -> NoiseMap | None:
+    """The noise map of a volume in axial order; None if it is empty."""
+    source = Source.of(np.asarray(voxels, np.float32), axial_affine(spacing))
+    return source.noise if source else None
 
 
 def _score(height: ArrayLike, background: ArrayLike) -> NDArray[np.floating]:
-    return np.divide(height, np.sqrt(np.maximum(background, _LEAST_BACKGROUND)))
+    return np.divide(height, np.sqrt(np.maximum(background, LEAST_BACKGROUND)))
 
 
 def _contrast(height: ArrayLike, background: ArrayLike) -> NDArray[np.floating]:
-    return np.divide(height, np.maximum(background, _LEAST_BACKGROUND))
+    return np.divide(height, np.maximum(background, LEAST_BACKGROUND))
 
 
 def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[np.int_], float]:

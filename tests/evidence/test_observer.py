@@ -9,7 +9,7 @@ from scipy import ndimage
 from evaluation.scenes import PLACES, SHAPE, SPACING, masks, sphere, torso, with_noise
 from petdenoise.evaluation.detection.froc import Marks, froc_curve, mark, sensitivity_at, threshold_at
 from petdenoise.evaluation.detection.matching import compare_foci, match_points
-from petdenoise.measures.foci import Observation, find_foci
+from petdenoise.evidence.observer import Observation, find_foci
 from petdenoise.measures.roi import ball
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial

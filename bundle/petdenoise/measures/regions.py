@@ -15,6 +15,7 @@ from petdenoise.scans.geometry.boxes import Box, enclosing
 from petdenoise.tables import normalise, read_table
 
 NO_REGION = "elsewhere"
+BLOOD_NAMES = ("aorta", "blood", "blood_pool", "left_ventricle", "artery", "carotid")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,16 @@ class Regions:
             yield name, box, np.isin(self.labels[box], list(parts))
 
 
-def read_region_names(path: Path) -> dict[int, str]:
+def region_names_for(labels: Path | None, names: Path | None) -> dict[int, str]:
+    """From the file `names`, or else from a `regions.json` beside the labels or above them. Empty without either."""
+    if names is None and labels:
+        folder = labels if labels.is_dir() else labels.parent
+        usual = (each / "regions.json" for each in (folder, folder.resolve().parent))
+        names = next(filter(Path.is_file, usual), None)
+    return _read_names(names) if names else {}
+
+
+def _read_names(path: Path) -> dict[int, str]:
     """From JSON, as `{"1": "liver"}` or `{"liver": 1}`, or from a table with the columns `label` and `name`."""
     if path.suffix.lower() != ".json":
         rows = read_table(path, ["label", "name"])
