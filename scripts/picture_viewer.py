@@ -20,9 +20,9 @@ from petdenoise.study.browser.server import StudyServer
 
 ROOT = Path(__file__).resolve().parents[1]
 SCAN = ROOT.parent / "shared" / "data" / "whole_body_fdg"
-WIDTH = 1100
+WIDTH = 1200
 # Where the sarcoma lies in the projection, as shares of its width and height.
-SARCOMA = (0.62, 0.79)
+SARCOMA = (0.6, 0.83)
 
 
 def run(*words: object) -> None:

@@ -36,8 +36,9 @@ def unpacked(content):
     (length,) = struct.unpack_from("<I", content)
     header = json.loads(content[4 : 4 + length])
     steps = np.frombuffer(content, "<f2", offset=4 + length).astype(float) * 2**24
+    steps -= 1024 * np.sign(steps)
     size = np.prod(header["shape"])
-    return header, steps[:size].reshape(header["shape"]) * header["step"], steps[size:]
+    return header, steps[:size].reshape(header["shape"]) * header["step"]
 
 
 @given(st.sampled_from(AXIS_ORDERS), st.floats(-30, 30), st.floats(-9, 9), st.sampled_from([10**6, 8000]))
@@ -45,7 +46,7 @@ def test_any_axis_order_tilt_and_scale_keep_each_value_at_its_place(axes, degree
     tilt = np.eye(4)
     tilt[:3, :3] = Rotation.from_euler("x", degrees, degrees=True).as_matrix()
     voxels, affine = stored_as(patient() * np.float32(10**exponent), tilt @ AFFINE, *axes)
-    header, shown, _ = unpacked(Images({"PET": voxels}, affine, "").packed(most_voxels))
+    header, shown = unpacked(Images({"PET": voxels}, affine, "").packed(most_voxels))
     assert header["reduced"] == (shown.size < voxels.size) == (most_voxels < voxels.size)
     rise = shown - shown.min()
     centre = np.tensordot(np.indices(shown.shape), rise, 3) / rise.sum()
@@ -53,12 +54,12 @@ def test_any_axis_order_tilt_and_scale_keep_each_value_at_its_place(axes, degree
     assert np.dot(header["toPatient"], [*centre, 1]) == pytest.approx(expected, abs=1.5 if header["reduced"] else 0.01)
     assert shown.mean() == pytest.approx(voxels.mean(), rel=1e-3)
     if not header["reduced"]:
-        np.testing.assert_allclose(shown, patient() * 10**exponent, rtol=5e-4)
+        np.testing.assert_allclose(shown, patient() * 10**exponent, rtol=5e-4, atol=header["step"] / 2)
 
 
 @pytest.mark.parametrize("value", [0, -1, np.nan, np.inf])
 def test_a_scan_with_nothing_in_it_is_packed(value):
-    header, shown, _ = unpacked(Images({"PET": np.full((1, 3, 2), value, np.float32)}, AFFINE, "SUV").packed(100))
+    header, shown = unpacked(Images({"PET": np.full((1, 3, 2), value, np.float32)}, AFFINE, "SUV").packed(100))
     assert header["top"] > 0 and np.isfinite(shown).all()
 
 

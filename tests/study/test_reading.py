@@ -15,6 +15,7 @@ from datetime import date, timedelta
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+import nibabel
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -291,3 +292,14 @@ def test_a_certificate_encrypts_the_links(study, tmp_path, program):
     subprocess.run([program("openssl"), *words, "-keyout", tmp_path / "key.pem", "-out", pem], check=True)
     with serving(study, tls=tls_context(pem, tmp_path / "key.pem")) as (link, _):
         assert link.startswith("https://") and ask(link, context=ssl.create_default_context(cafile=pem))[0] == 200
+
+
+@pytest.mark.parametrize("affine", [np.diag([3.5, 3.5, 3, 1]), None])
+def test_a_file_that_gives_no_sides_is_not_shown_with_sure_ones(affine, tmp_path):
+    for folder in ("full", "ai"):
+        (tmp_path / folder).mkdir()
+        nibabel.Nifti1Image(np.float32(organs().T), affine).to_filename(tmp_path / folder / "p1.nii")
+    assert main(["study", "create", str(tmp_path / "full"), str(tmp_path / "ai"), "--out", str(tmp_path / "s")]) == 0
+    with serving(tmp_path / "s") as (link, _):
+        _, images = ask(f"{link}images/{ask(f'{link}open', {})[1]['series']}")
+    assert json.loads(images[4:4100])["sidesKnown"] == (affine is not None)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from petdenoise.scans.dicom.series import DicomSource
+from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.scan import Scan
 
@@ -28,6 +29,11 @@ def describe_series(scan: Scan | ScanFiles) -> str:
     date = f"of {day[:4]}-{day[4:6]}-{day[6:]}" if len(day) == 8 else "with no date"
     parts = f"Series {source.dicom_text('SeriesNumber')}".strip(), source.dicom_text("SeriesDescription"), date
     return ", ".join(filter(None, parts))
+
+
+def sides_known(scan: Scan | ScanFiles) -> bool:
+    """Whether the headers tell the patient's left from the right."""
+    return not isinstance(scan.source, ImageFile) or scan.source.sides_known
 
 
 def notes_on(scan: Scan | ScanFiles) -> list[str]:

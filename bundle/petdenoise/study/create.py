@@ -13,6 +13,7 @@ from petdenoise.evaluation.request import REFERENCE, Request, axial_affine_of, c
 from petdenoise.reporting.page import write_page
 from petdenoise.scans import DicomSource, ScanFiles, read_scan
 from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.notes import sides_known
 from petdenoise.staging import require_free, staged
 from petdenoise.study.blinding import write_ct, write_pet
 from petdenoise.study.key import KEY_NAME, Entry, plan, write_key
@@ -20,6 +21,7 @@ from petdenoise.study.sheets import EXAMPLE, QUALITY_WORDS, write_sheet
 
 READERS_FOLDER, ANSWERS_FOLDER = "readers", "answers"
 ROUNDS = (1, 2)
+SIDES_IN_DOUBT = "left-and-right-are-in-doubt.txt"
 MOST_READERS = 100
 
 
@@ -95,6 +97,8 @@ def _arms_by_patient(cases: Sequence[CaseFiles], request: Request) -> list[dict[
 def _write_series(case: CaseFiles, name: str, entry: Entry, folder: Path, match_scale: bool, dicom: bool) -> None:
     images, units, _ = read_images(case, match_scale, only=name)
     write_pet(images[name], axial_affine_of(case.full), units == "SUV", entry.series, folder, dicom)
+    if not sides_known(case.full):
+        (folder / SIDES_IN_DOUBT).write_text("The scan's file does not tell the patient's left from the right.\n")
     if ct := case.images.get("ct"):
         voxels, _ = as_axial(read_scan(ct, pet_only=False).voxels, ct.affine)
         write_ct(voxels, axial_affine_of(ct), entry.series, folder, dicom)

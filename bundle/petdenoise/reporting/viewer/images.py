@@ -19,13 +19,14 @@ from petdenoise.scans.geometry.resampling import anatomy_on_grid
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, only_finite
 from petdenoise.threads import in_threads
 
-MOST_VOXELS_IN_A_FILE = 10_000_000
-"""A whole body in voxels of 2.5 mm. A browser takes too long to open more."""
+MOST_VOXELS_IN_A_FILE = 16_000_000
+"""A whole body in voxels of under 3 mm. A browser takes too long to open more."""
 # Physicians read a body from SUV 0 to 5, so a window that comes near that is set to it.
 _USUAL_SUV = 5.0
 _FINEST_CT_MM = 1.5
-# The smallest 16-bit float, and so the step between all small ones. Larger ones are exact to 0.05%.
-_LEAST_FLOAT, _LARGEST_FLOAT = 2.0**-24, 65504.0
+# A value is stored as its count of steps plus an offset, which keeps clear of the subnormal floats: those take 30 times
+# as long to make. It is then exact to half a step and 0.05%.
+_STEP, _OFFSET, _LARGEST_FLOAT = 2.0**-24, 2.0**-14, 65504.0
 _STEPS_IN_WINDOW = 4096
 # A header is padded, so that its length does not depend on the values.
 _HEADER_BYTES = 4096
@@ -131,5 +132,6 @@ def _ct_within(ct: Scan, shape: Sequence[int], affine: Affine, most_voxels: int)
 
 
 def _as_halves(voxels: Volume, steps_per_unit: float) -> NDArray[np.float16]:
-    scaled = np.multiply(voxels, steps_per_unit * _LEAST_FLOAT, dtype=np.float32, order="C")
+    scaled = np.multiply(voxels, steps_per_unit * _STEP, dtype=np.float32, order="C")
+    scaled += np.copysign(np.float32(_OFFSET), scaled)
     return scaled.clip(-_LARGEST_FLOAT, _LARGEST_FLOAT, out=scaled).astype("<f2")

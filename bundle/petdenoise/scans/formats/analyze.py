@@ -47,7 +47,9 @@ def open_pair(path: Path) -> PairSource:
         analyze = Spm2AnalyzeHeader(content[: Spm2AnalyzeHeader.sizeof_hdr], check=False)
         header = _as_nifti(analyze, _spm_affine(content, matrix) if matrix else None)
         paths, notes = ((path, matrix, voxels), ()) if matrix else ((path, voxels), (_SIDES_UNKNOWN,))
-        return PairSource.of(paths, header, _voxels_at(analyze), format="Analyze", notes=notes)
+        return PairSource.of(
+            paths, header, _voxels_at(analyze), format="Analyze", notes=notes, sides_known=bool(matrix)
+        )
 
 
 def _voxels_at(header: nibabel.AnalyzeHeader) -> int:

@@ -101,7 +101,8 @@ def open_ecat(path: Path) -> EcatSource:
     notes = (*_position_notes(position), *_count_notes(main, len(frames)), *_calibration_notes(main))
     if not own and (fault := injection_of(main, headers)[1]):
         notes += (f"the header's time of injection is not used, as the uptake time is implausible: {fault}",)
-    return EcatSource((path,), shape, affine, "", sidecar, frames, calibration, steps, format=ECAT, notes=notes)
+    about: dict[str, Any] = {"format": ECAT, "notes": notes, "sides_known": _is_stated(position)}
+    return EcatSource((path,), shape, affine, "", sidecar, frames, calibration, steps, **about)
 
 
 def _record(block: bytes, dtype: np.dtype[Any], order: ByteOrder) -> Any:

@@ -23,6 +23,7 @@ class ImageFile(ABC):
         paths: The file, then the one with its voxels if the header is detached.
         shape: `([frames,] slices, rows, columns)`.
         remark: The header's free text, where petdenoise keeps the units and what it did.
+        sides_known: False if the header does not tell the patient's left from the right.
     """
 
     paths: tuple[Path, ...]
@@ -31,6 +32,7 @@ class ImageFile(ABC):
     remark: str
     sidecar: Sidecar | None
     notes: tuple[str, ...] = field(default=(), kw_only=True)
+    sides_known: bool = field(default=True, kw_only=True)
 
     @abstractmethod
     def read_voxels(self) -> Volume: ...

@@ -52,6 +52,7 @@ class NiftiSource(ImageFile):
         to_mm = np.diag([_MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)] * 3 + [1.0])
         shape, affine = tuple(dimensions[3::-1]), reverse_axes(to_mm @ header.get_best_affine())
         remark = header["descrip"].item().decode("latin-1")
+        more.setdefault("sides_known", bool(header["qform_code"] or header["sform_code"]))
         source = cls(paths, shape, affine, remark, Sidecar.beside(paths[0]), header, voxels_at, **more)
         source.scan_files()
         require_room(paths[-1], math.prod(dimensions) * dtype.itemsize)

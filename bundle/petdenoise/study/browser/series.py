@@ -7,7 +7,7 @@ from pathlib import Path
 from petdenoise.errors import InputError
 from petdenoise.reporting.viewer import Images
 from petdenoise.study.blinding import read_ct, read_pet
-from petdenoise.study.create import READERS_FOLDER, ROUNDS
+from petdenoise.study.create import READERS_FOLDER, ROUNDS, SIDES_IN_DOUBT
 from petdenoise.study.marks import body_in
 
 # Joining voxels would remove noise, which is what readers judge. This holds 440 × 440 pixels from head to toe.
@@ -31,7 +31,8 @@ def series_by_round(study: Path) -> list[list[Path]]:
 @lru_cache(maxsize=3)
 def packed_series(folder: Path) -> bytes:
     pet, to_suv = read_pet(folder)
-    images = Images({"PET": pet.voxels}, pet.affine, "SUV" if to_suv else "", to_suv or 1.0, read_ct(folder))
+    units, sides_known = "SUV" if to_suv else "", not (folder / SIDES_IN_DOUBT).exists()
+    images = Images({"PET": pet.voxels}, pet.affine, units, to_suv or 1.0, read_ct(folder), sides_known)
     return images.packed(MOST_VOXELS)
 
 

@@ -19,10 +19,10 @@
  * @property {boolean} sidesKnown
  */
 
-/** For each 16-bit float, how many times the smallest one it is. */
+/** For each 16-bit float, the count of steps that it stands for. The 1024 is the offset of images.py. */
 const STEPS = Float32Array.from({ length: 65536 }, (_, code) => {
   const [exponent, fraction] = [(code >> 10) & 31, code & 1023];
-  return (code >> 15 ? -1 : 1) * (exponent ? (1024 + fraction) * 2 ** (exponent - 1) : fraction);
+  return (code >> 15 ? -1 : 1) * Math.max(0, (1024 + fraction) * 2 ** (exponent - 1) - 1024);
 });
 
 class Images {

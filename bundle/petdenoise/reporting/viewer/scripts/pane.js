@@ -11,6 +11,8 @@ const WHEEL_PIXELS = 24;
 /** The wheel goes on moving the page if that was moving just now. */
 const PAGE_SCROLL_MS = 300;
 const DRAG_PIXELS = 4;
+/** Room for the letters above and below the patient. */
+const LABEL_PIXELS = 18;
 
 class Pane {
   /** @type {View | null} */
@@ -44,10 +46,10 @@ class Pane {
   /** @param {View} view */
   scaleOf(view) {
     const [one, other] = view.body;
-    const fits = [this.canvas.clientWidth, this.canvas.clientHeight].map(
+    const fits = [this.canvas.clientWidth, this.canvas.clientHeight - 2 * LABEL_PIXELS].map(
       (room, at) => room / Math.abs(one[at] - other[at]),
     );
-    return Math.min(...fits) * view.display.zoom;
+    return Math.max(Math.min(...fits), 0.01) * view.display.zoom;
   }
 
   /**
