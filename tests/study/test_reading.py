@@ -202,6 +202,25 @@ def test_an_answer_waits_for_a_server_that_is_down_and_an_old_window_stops(brows
             expect(page.get_by_label("Positive")).to_be_checked()
 
 
+def test_many_marks_take_one_answer_and_one_beside_the_patient_is_removed(browser, study):
+    with serving(study) as (link, _), opened(browser, link) as page:
+        page.get_by_role("button", name="Go to the images").click()
+        wait_for_series(page, "series 1 of 3")
+        box = page.locator(".axial canvas").bounding_box()
+        for across, down in ((0.4, 0.5), (0.5, 0.5), (0.5, 0.5), (0.6, 0.5), (0.7, 0.5), (0.02, 0.02)):
+            page.mouse.dblclick(box["x"] + across * box["width"], box["y"] + down * box["height"])
+        expect(page.get_by_text("A mark lay outside the patient, and was removed.")).to_be_visible()
+        page.get_by_label("Remove focus 4").click()
+        page.get_by_label("Organ of focus 2").select_option("liver")
+        page.get_by_label("Certainty of focus 2").select_option("suspicious")
+        page.get_by_role("button", name="Make the 2 blank foci liver, suspicious").click()
+        page.get_by_label("2 poor").check()
+        page.get_by_role("button", name="Finish this series").dblclick()
+        wait_for_series(page, "series 2 of 3")
+    sheet = rows(study / "answers" / "reader_1.csv")
+    assert [(row["organ"], row["certainty"]) for row in sheet] == [("liver", "suspicious")] * 3
+
+
 def test_nothing_that_a_reader_receives_tells_the_arm_or_the_patient(study):
     received, lengths = b"", set()
     with serving(study, pause_days=0) as (link, _):

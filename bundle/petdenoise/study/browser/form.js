@@ -2,11 +2,13 @@
 
 /** Two marks this near are one focus that was marked twice. */
 const SAME_FOCUS_MM = 5;
-const MARK_COLOUR = "#00b050";
+const MARK_COLOUR = "#009a44";
 
 class AnswerForm {
   /** @type {Answer | null} */
   answer = null;
+  /** @type {Focus | null} The one that was answered last. */
+  #latest = null;
 
   /**
    * @param {HTMLFormElement} root
@@ -32,6 +34,12 @@ class AnswerForm {
     if (!this.list) return;
     viewer.onDoubleClick = () => this.#mark();
     part(root, "mark", HTMLButtonElement).addEventListener("click", () => this.#mark());
+    part(root, "same", HTMLButtonElement).addEventListener("click", () => {
+      const { organ, certainty } = /** @type {Focus} */ (this.#latest);
+      for (const focus of this.#blank()) Object.assign(focus, { organ, certainty });
+      this.#listFoci();
+      this.#changed();
+    });
     document.addEventListener("keydown", (event) => {
       if (event.key.toLowerCase() === "m" && viewer.takesKey(event)) this.#mark();
     });
@@ -39,7 +47,7 @@ class AnswerForm {
 
   /** @param {Answer | null} answer Null while there is nothing to answer. */
   show(answer) {
-    this.answer = answer;
+    [this.answer, this.#latest] = [answer, null];
     this.root.reset();
     this.root.inert = !answer;
     for (const [name, value] of Object.entries(answer ?? {})) {
@@ -62,9 +70,10 @@ class AnswerForm {
     const { answer } = this;
     const lacks = (/** @type {keyof Answer} */ name) => this.root.elements.namedItem(name) && answer[name] === null;
     const unfinished = answer.foci.flatMap((focus, at) => (focus.organ && focus.certainty ? [] : [at + 1]));
+    const others = unfinished.length > 1 ? `, and of ${unfinished.length - 1} more` : "";
     return [
       this.list && !answer.foci.length && !answer.no_focus ? "Mark a focus, or tick “No focus”." : "",
-      unfinished.length ? `Choose the organ and certainty of focus ${unfinished.join(", ")}.` : "",
+      unfinished.length ? `Choose the organ and certainty of focus ${unfinished[0]}${others}.` : "",
       lacks("amyloid") ? "Give the amyloid status." : "",
       lacks("confidence") ? "Give your confidence, from 0 to 100." : "",
       lacks("quality") ? "Score the image quality." : "",
@@ -100,8 +109,21 @@ class AnswerForm {
     this.onChange();
   }
 
+  #blank() {
+    return this.answer?.foci.filter((focus) => !focus.organ && !focus.certainty) ?? [];
+  }
+
+  /** For a liver full of lesions. Nothing is filled in unless the reader asks. */
+  #offerSame() {
+    const { organ, certainty } = this.#latest ?? {};
+    const count = this.#blank().length;
+    const textContent = `Make the ${count} blank foci ${organ}, ${certainty}`;
+    Object.assign(part(this.root, "same", HTMLElement), { textContent, hidden: !(organ && certainty && count > 1) });
+  }
+
   #listFoci() {
     if (!this.list) return;
+    this.#offerSame();
     const foci = this.answer?.foci ?? [];
     this.list.replaceChildren(...foci.map((focus, at) => this.#row(focus, at + 1)));
     Object.assign(part(this.root, "none", HTMLInputElement), {
@@ -133,6 +155,8 @@ class AnswerForm {
       });
       select.addEventListener("change", () => {
         focus[name] = select.value;
+        this.#latest = focus;
+        this.#offerSame();
         if (byMouse) this.viewer.focus();
         byMouse = false;
         this.#changed();

@@ -200,5 +200,8 @@ function drawRing(context, [x, y], pixels, { label, colour = OVERLAY_COLOUR }) {
   context.beginPath();
   context.arc(x, y, radius, 0, 2 * Math.PI);
   context.stroke();
-  context.fillText(label, x + 0.8 * radius + 2, y - 0.8 * radius);
+  const [right, up] = [x + 0.8 * radius + 2, y - 0.8 * radius];
+  Object.assign(context, { strokeStyle: "#ffffff", lineWidth: 3, lineJoin: "round" });
+  context.strokeText(label, right, up);
+  context.fillText(label, right, up);
 }
