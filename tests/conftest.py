@@ -25,10 +25,11 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def program():
-    """`program("dcm2niix")` gives the path of an installed program."""
+    """`program("dcm2niix")` gives the path of an installed program. A plugin is named by its path."""
 
     def find(name):
         path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+        path = name if Path(name).is_absolute() and Path(name).is_file() else path
         if path is None:
             _missing(f"needs the program {name}; .ci/run lists the Debian packages")
         return path

@@ -15,6 +15,7 @@ import petdenoise
 from petdenoise.cli import main
 from petdenoise.node.settings import load_settings
 from petdenoise.resources import BUNDLE_ROOT
+from petdenoise.scans.tracers import Tracer
 from training import toys
 
 PAGES = {path.name: path for path in (BUNDLE_ROOT / "README.md", *sorted((BUNDLE_ROOT / "docs").glob("*.md")))}
@@ -32,7 +33,7 @@ INPUTS = {
     "start-physicist.md": {"scan": "series", "patients": "series", "phantom": "../nema/full/subject001"},
     "qualification.md": {
         "original": "series",
-        "returned": "series",
+        "returned": "../returned",
         "phantom": "../nema/full/subject001",
         "scans": "series",
     },
@@ -45,7 +46,7 @@ _SHORT = {"max_epochs": 1, "steps_per_epoch": 1, "batch_size": 1, "simulated_cou
 SMALL = {
     r"petdenoise simulate(?!.*--from)": "--count 1 --voxel 8",
     r"--from.*--lesions": "--lesions 1",
-    r"qualify": "--doses 50%",
+    r"qualify (patients|phantom)": "--doses 50%",
     r"qualify.*--ratio": "--ratio 4",
     r"qualify.*--spheres": "--spheres 8",
     r"petdenoise train": " ".join(f"--set {name}={value}" for name, value in _SHORT.items()),
@@ -101,9 +102,12 @@ def test_every_link_leads_somewhere(page):
 def test_the_site_guides_config_is_one_that_the_node_accepts(tmp_path):
     (tmp_path / "node.yaml").write_text(*blocks("site.md", "yaml"))
     settings = load_settings(tmp_path / "node.yaml", {})
-    assert settings.require_servable().title == "ARCHIVE"
-    assert next(rule for rule in settings.rules if rule.matches("Florbetaben", "Brain 20 min")).model == "amyloid"
-    assert not next(rule for rule in settings.rules if rule.matches("FDG", "PET WB Fast")).skip
+    settings.require_servable()
+    assert settings.forward[0].title == "ARCHIVE"
+    assert (
+        next(rule for rule in settings.rules if rule.matches(Tracer("Florbetaben"), "Brain 20 min")).model == "amyloid"
+    )
+    assert not next(rule for rule in settings.rules if rule.matches(Tracer("FDG"), "PET WB Fast")).skip
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +118,9 @@ def examples(tmp_path_factory):
     )
     assert (
         main(["simulate", str(folder / "nema"), *["--anatomy", "nema", "--count", "1", "--voxel", "4", "--dicom"]]) == 0
+    )
+    assert (
+        main(["denoise", str(folder / "cohort/full/subject001"), str(folder / "returned"), "--model", "identity"]) == 0
     )
     for number, half in itertools.product(range(2), (1, 2)):
         toys.write(folder / "halves" / f"p{number}_half{half}.nii", toys.halves(number)[half])

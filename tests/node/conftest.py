@@ -5,7 +5,7 @@ import pydicom
 import pytest
 
 from node.harness import Archive, free_port, wait_for, write_series
-from petdenoise.node import delivery, processing, service
+from petdenoise.node import delivery, outbox, processing, service
 from petdenoise.node.settings import load_settings
 
 
@@ -20,19 +20,21 @@ class Node:
         self.stop()
         options = self._options | {"quiet_seconds": 3600, "min_free_gb": 0} | options
         options = {name: value for name, value in options.items() if value is not None}
-        settings = load_settings(config, {name: str(value) for name, value in options.items()})
+        texts = {name: [*map(str, value)] if isinstance(value, list) else str(value) for name, value in options.items()}
+        settings = load_settings(config, texts)
         self.spool = self._running.enter_context(service.running(settings))
 
     def stop(self):
         self._running.close()
 
-    def reaches(self, *states, reason=""):
-        """Wait until the spool holds series in just these states, and return the last to change."""
+    def reaches(self, *states, reason="", settled=True):
+        """Wait for series in just these states, whose originals are `settled`, and return the last to change."""
 
         def reached():
             found = self.spool.series()
             matches = sorted(each.state for each in found) == sorted(states) and reason in found[-1].reason
-            return matches and found[-1]
+            is_settled = not any(each.is_owed and each.state != "sending" for each in found) or not settled
+            return matches and is_settled and found[-1]
 
         return wait_for(reached)
 
@@ -46,10 +48,29 @@ def archive():
 
 
 @pytest.fixture
+def second():
+    archive = Archive("SECOND")
+    archive.start()
+    yield archive
+    archive.stop()
+
+
+@pytest.fixture
+def unchanging(monkeypatch):
+    """The name of a model that changes nothing, and is not taken for a test."""
+    load = processing.load_model
+    monkeypatch.setattr(
+        processing, "load_model", lambda name, device: load(name.replace("stand-in", "identity"), device)
+    )
+    return "stand-in"
+
+
+@pytest.fixture
 def node(tmp_path, archive, monkeypatch):
     monkeypatch.setattr(processing, "SETTLE_S", 0.1)
     monkeypatch.setattr(processing, "SETTLE_UNRELEASED_S", 0.5)
     monkeypatch.setattr(delivery, "SHORTEST_PAUSE_S", 0.1)
+    monkeypatch.setattr(outbox, "GATHER_S", 0.1)
     monkeypatch.setattr(service, "_IDLE_S", 0.05)
     node = Node(tmp_path / "spool", archive)
     yield node

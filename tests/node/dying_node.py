@@ -6,11 +6,11 @@ import signal
 import sys
 
 from petdenoise.cli import main
-from petdenoise.node import delivery, spool
+from petdenoise.node import dimse, spool
 from petdenoise.scans.dicom import writer
 
 # The third image is on disk but not acknowledged, is written into the result, or is in the archive but not ticked off.
-STEPS = {"receiving": (spool.Spool, "store"), "denoising": (writer, "quantise"), "sending": (delivery, "_store")}
+STEPS = {"receiving": (spool.Spool, "store"), "denoising": (writer, "quantise"), "sending": (dimse, "_store")}
 owner, name = STEPS[sys.argv[1]]
 step, calls = getattr(owner, name), itertools.count(1)
 

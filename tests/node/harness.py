@@ -52,6 +52,14 @@ def write_series(folder, slices=6, patient="Secret", description="Low dose", **h
     return sorted(folder.iterdir())
 
 
+def certificate(program, path):
+    """A self-signed certificate for loopback, in one file with its key."""
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2 -keyout - -subj /CN=test"
+    command = [program("openssl"), *request.split(), "-addext", f"subjectAltName=IP:{LOOPBACK}"]
+    path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+    return path
+
+
 def changed(images, **attributes):
     """The same images with attributes set, or removed where the value is None."""
     for image in images:
@@ -83,13 +91,13 @@ class Archive:
     For an answer of None it breaks off, and for an event it waits until that is set.
     """
 
-    def __init__(self):
-        self.port, self.images, self.answers, self._server = free_port(), [], [], None
-        self.address = f"ARCHIVE@{LOOPBACK}:{self.port}"
+    def __init__(self, title="ARCHIVE"):
+        self.port, self.all, self.answers, self._server = free_port(), [], [], None
+        self.address, self.raw = f"{title}@{LOOPBACK}:{self.port}", []
 
     def start(self, syntaxes=(EXPLICIT, IMPLICIT), tls=None, also=()):
         self.stop()
-        kinds = (PetImage, pydicom.uid.EnhancedPETImageStorage, *also)
+        kinds = (PetImage, pydicom.uid.EnhancedPETImageStorage, pydicom.uid.CTImageStorage, *also)
         self._server = AE("ARCHIVE").start_server(
             (LOOPBACK, self.port),
             block=False,
@@ -111,10 +119,20 @@ class Archive:
         if status is None:
             event.assoc.abort()
         elif status in (0, 0xB000):
+            self.raw.append(event.encoded_dataset(include_meta=False))
             image = event.dataset
             image.file_meta = event.file_meta
-            self.images.append(image)
+            self.all.append(image)
         return status or 0
+
+    @property
+    def images(self):
+        """Those that the node made."""
+        return [image for image in self.all if is_result(image)]
+
+    @property
+    def originals(self):
+        return [image for image in self.all if not is_result(image)]
 
     def latest(self):
         """The images of the series that came last."""
@@ -123,6 +141,14 @@ class Archive:
     def sizes(self):
         """How many images of each series came, repeats included."""
         return sorted(Counter(image.SeriesInstanceUID for image in self.images).values())
+
+
+def is_result(image):
+    return "DerivationDescription" in image or image.Modality in ("OT", "SEG", "SR")
+
+
+def as_ct(images):
+    return changed(images, Modality="CT", SOPClassUID=pydicom.uid.CTImageStorage)
 
 
 def audit_events(spool_folder, event=None):

@@ -16,7 +16,7 @@ def test_a_series_without_a_count_is_marked_and_replaced_by_what_follows(node, a
     images = changed(series(), NumberOfSlices=None)
     send(node.port, images[:4])
     first = node.reaches("done")
-    assert {image.SeriesDescription for image in archive.images} == {"Denoised MAY BE INCOMPLETE (4 images): Low dose"}
+    assert {image.SeriesDescription for image in archive.images} == {"TEST-ONLY MAY BE INCOMPLETE (4 images): Low dose"}
     send(node.port, images[4:])
     node.reaches("done")
     assert archive.sizes() == [4, 6]
@@ -33,7 +33,7 @@ def test_more_images_than_declared_confirm_nothing(node, archive, series):
     wait_for(lambda: node.reaches("waiting").released)
     node.start(quiet_seconds=0.1)
     node.reaches("done")
-    assert "MAY BE INCOMPLETE (6 images)" in archive.images[-1].SeriesDescription
+    assert "CORRECTED MAY BE INCOMPLETE (6 images)" in archive.images[-1].SeriesDescription
 
 
 @pytest.mark.parametrize("aborted", [0, 1])
@@ -57,11 +57,13 @@ def test_slices_that_each_have_a_series_uid_are_not_denoised_one_by_one(node, ar
     assert not archive.images
 
 
-def test_a_cropped_series_can_be_accepted_and_then_equals_the_commands_result(node, archive, series, tmp_path):
-    node.start(quiet_seconds=0.1)
+def test_a_cropped_series_can_be_accepted_and_then_equals_the_commands_result(
+    node, archive, series, tmp_path, unchanging
+):
+    node.start(quiet_seconds=0.1, model=unchanging)
     images = series()
     send(node.port, images[1:4])
-    assert accept(node, node.reaches("failed", reason="--accept").uid) == 0
+    assert accept(node, node.reaches("failed", reason="accept it").uid) == 0
     node.reaches("done")
     for number in (1, 5, 6):
         (tmp_path / "series-1" / f"0000{number}.dcm").unlink()
@@ -92,5 +94,5 @@ def test_a_rule_takes_cropped_series_marked_unless_their_sender_was_cut_off(node
     send(node.port, images)
     node.reaches("done")
     assert [image.SeriesDescription for image in archive.images] == [
-        "Denoised MAY BE INCOMPLETE (4 images): Low dose"
+        "TEST-ONLY MAY BE INCOMPLETE (4 images): Low dose"
     ] * 4

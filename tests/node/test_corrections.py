@@ -2,7 +2,9 @@
 
 import copy
 import fcntl
+import json
 import os
+import shlex
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,8 +14,9 @@ import numpy as np
 import pydicom
 import pytest
 
-from node.harness import audit_events, changed, send, values
+from node.harness import audit_events, changed, send, values, wait_for
 from pet_files import make_series
+from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.node.spool import Spool
 
@@ -116,6 +119,57 @@ def test_a_repeat_with_other_windows_is_no_correction(node, archive, delivered):
     assert node.reaches("done").revision == revision
 
 
+def status(node, capsys):
+    capsys.readouterr()
+    assert main(["serve", "--spool", str(node.folder), "--status", "--json"]) == 0
+    return [row for row in json.loads(capsys.readouterr().out) if row["state"] == "alert"]
+
+
+def test_a_correction_says_so_long_after_and_its_alert_stands_until_cleared(node, archive, series, unchanging, capsys):
+    node.start(model=unchanging, keep_hours=0)
+    images = series(slices=2)
+    for count, weight in enumerate((70, 106, 106, 70), start=1):
+        send(node.port, changed(images, PatientWeight=weight))
+        wait_for(lambda count=count: len(audit_events(node.folder, "deleted")) == count)
+    first, second, repeat, third = archive.images[::2]
+    assert [(each.SeriesNumber, each.SeriesDescription) for each in (first, second, third)] == [
+        (1001, "Denoised: Low dose"),
+        (11001, "Denoised CORRECTED: Low dose"),
+        (21001, "Denoised CORRECTED 2: Low dose"),
+    ]
+    assert repeat == second
+    assert f"replaces the series {first.SeriesInstanceUID}. Changed: weight." in second.DerivationDescription
+    node.start()
+    assert [row["result"] for row in status(node, capsys)] == [first.SeriesInstanceUID, second.SeriesInstanceUID]
+    command = shlex.split(*status(node, capsys)[0]["commands"].values())[1:]
+    assert (main(command), main(command), status(node, capsys)) == (0, 1, [])
+
+
+def test_a_correction_under_new_uids_is_known_and_a_mere_copy_is_none(node, archive, delivered):
+    for number, weight in ((1, 70), (2, 90)):
+        images = corrected(delivered, SeriesInstanceUID=f"1.2.{number}", PatientWeight=weight)
+        for image in images:
+            image.SOPInstanceUID = f"1.2.{number}.{image.InstanceNumber}"
+        send(node.port, images)
+        node.reaches(*["done"] * (1 + number))
+    assert ["CORRECTED" in image.SeriesDescription for image in archive.images[::4]] == [False, False, True]
+
+
+def test_a_correction_that_fails_raises_an_alert_too(node, delivered, capsys):
+    send(node.port, corrected(delivered[:2], PatientWeight=90))
+    node.start(quiet_seconds=0.1)
+    node.reaches("failed")
+    assert "has no new result" in status(node, capsys)[0]["reason"]
+
+
+def test_a_real_result_is_no_correction_of_a_test(node, archive, delivered, unchanging):
+    node.start(model=unchanging)
+    main(["serve", "--spool", str(node.folder), "--retry", delivered[0].SeriesInstanceUID])
+    node.reaches("done")
+    assert [image.SeriesDescription for image in archive.images[::4]] == ["TEST-ONLY: Low dose", "Denoised: Low dose"]
+    assert "Denoised" not in archive.images[0].DerivationDescription
+
+
 @pytest.fixture
 def old_spool(node):
     return shutil.copytree(Path(__file__).parents[1] / "stored" / "0.1.0" / "spool", node.folder)
@@ -148,6 +202,16 @@ def test_a_spool_of_format_2_or_3_goes_on_where_it_was(node, archive, tmp_path, 
     send(node.port, [pydicom.dcmread(make_series("h", shape=(3, 8, 8)).save(tmp_path / "h") / "002.dcm")])
     assert node.reaches("done", "done", "done").description == "PET WB"
     assert [image.PatientID for image in archive.images] == ["MRN4711g"] * 2 + ["MRN4711h"] * 3
+
+
+def test_what_an_older_node_kept_back_is_forwarded_after_the_upgrade(node, archive, second):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "0.3.0" / "spool", node.folder)
+    with closing(sqlite3.connect(node.folder / "queue.sqlite")) as queue, queue:
+        queue.execute("UPDATE series SET state=iif(state='done', 'skipped', 'failed') WHERE state != 'sending'")
+    node.start(keep_hours=1e9, forward=[archive.address, second.address])
+    node.reaches("skipped", "failed", "done")
+    for each in (archive, second):
+        assert sorted(image.PatientID for image in each.originals) == ["MRN4711e"] * 3 + ["MRN4711h"] * 2
 
 
 def test_a_spool_is_not_upgraded_under_a_running_node(old_spool):

@@ -1,6 +1,5 @@
 import socket
 import ssl
-import subprocess
 import threading
 import time
 
@@ -9,7 +8,18 @@ import pydicom
 import pytest
 from pynetdicom.dimse import DIMSEServiceProvider
 
-from node.harness import EXPLICIT, IMPLICIT, LOOPBACK, associate, audit_events, send, values, wait_for, write_series
+from node.harness import (
+    EXPLICIT,
+    IMPLICIT,
+    LOOPBACK,
+    associate,
+    audit_events,
+    certificate,
+    send,
+    values,
+    wait_for,
+    write_series,
+)
 from petdenoise.cli import main
 from petdenoise.node import service
 from petdenoise.node.delivery import pause_after
@@ -57,7 +67,8 @@ def test_duplicate_for_an_image_that_the_node_never_sent_is_a_refusal(node, arch
     node.start()
     left = len(archive.answers)
     wait_for(lambda: len(archive.answers) < left - 1)
-    assert len([*node.spool.outgoing(node.reaches("sending", reason="never sent")).iterdir()]) == 5
+    node.reaches("sending", reason="never sent")
+    assert len(node.spool.outbox.owed(*node.spool.outbox.deliveries())) == 5
 
 
 def test_duplicate_confirms_an_image_whose_answer_was_lost_or_that_was_delivered_long_ago(node, archive, series):
@@ -132,13 +143,7 @@ def test_a_series_that_the_archive_keeps_refusing_can_be_discarded(node, archive
 
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory, program):
-    """Two self-signed certificates for loopback, each in one file with its key."""
-    paths = [tmp_path_factory.mktemp("tls") / "identity.pem" for _ in range(2)]
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 2 -keyout - -subj /CN=test"
-    for path in paths:
-        command = [program("openssl"), *request.split(), "-addext", f"subjectAltName=IP:{LOOPBACK}"]
-        path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
-    return paths
+    return [certificate(program, tmp_path_factory.mktemp("tls") / "identity.pem") for _ in range(2)]
 
 
 def tls(purpose, trusted, identity=None):

@@ -1,5 +1,6 @@
 """The `serve` command between dcmtk's storescu and a real Orthanc."""
 
+import base64
 import http.client
 import io
 import json
@@ -13,10 +14,14 @@ from pathlib import Path
 import pydicom
 import pytest
 
-from node.harness import LOOPBACK, audit_events, free_port, loopback_only, wait_for, write_series
+from node.harness import LOOPBACK, as_ct, audit_events, free_port, loopback_only, send, wait_for, write_series
 from petdenoise.cli import main
+from petdenoise.node.spool import Spool
 
 HERE = Path(__file__).parent
+PLUGIN = "/usr/share/orthanc/plugins/libOrthancDicomWeb.so"
+USER = "node:pass word"
+ROUTE_ALL = "function OnStoredInstance(id) SendToModality(id, 'node') end"
 
 
 class Site:
@@ -50,15 +55,26 @@ class Site:
 
     def ask(self, path, body=None, method="GET"):
         with closing(http.client.HTTPConnection(LOOPBACK, self._http_port)) as connection:
-            connection.request(method, path, None if body is None else json.dumps(body))
+            connection.request(
+                method,
+                path,
+                None if body is None else json.dumps(body),
+                {"Authorization": f"Basic {base64.b64encode(USER.encode()).decode()}"},
+            )
             answer = connection.getresponse()
             assert answer.status == 200
             return json.load(answer) if method == "GET" and not path.endswith("/file") else answer.read()
 
-    def start_node(self, model="identity", dying_while=None, more=()):
+    def start_with_dicomweb(self, **more):
+        """Returns the service's URL."""
+        self.start_orthanc(Plugins=[self._program(PLUGIN)], **more)
+        return f"http://{LOOPBACK}:{self._http_port}/dicom-web"
+
+    def start_node(self, model="identity", dying_while=None, more=(), forward=None):
         starts = len(self.events("started"))
         launcher = [HERE / "dying_node.py", dying_while] if dying_while else ["-m", "petdenoise"]
-        options = f"--port {self.port} --spool spool --forward ORTHANC@{LOOPBACK}:{self._dicom_port} --min-free-gb 0"
+        forward = forward or f"ORTHANC@{LOOPBACK}:{self._dicom_port}"
+        options = f"--port {self.port} --spool spool --forward {forward} --min-free-gb 0"
         node = self._start([sys.executable, *launcher, "serve", *options.split(), "--model", model, *more])
         wait_for(lambda: len(self.events("started")) > starts or node.poll() is not None)
         assert len(self.events("started")) > starts, (self.folder / "log").read_text()
@@ -122,6 +138,32 @@ def test_the_evidence_and_the_harmonised_series_join_the_study(site, tmp_path):
     assert sorted(kinds) == ["OT", "PT", "PT", "SR"]
 
 
+@pytest.mark.parametrize("by", ["C-STORE", "STOW-RS"])
+def test_an_archive_that_routes_everything_to_the_node_gets_each_image_once(site, series, tmp_path, by):
+    (tmp_path / "route.lua").write_text(ROUTE_ALL)
+    (tmp_path / "password").write_text(USER + "\n")
+    users = {"AuthenticationEnabled": True, "RegisteredUsers": dict([USER.split(":")])}
+    url = site.start_with_dicomweb(LuaScripts=["route.lua"], **users)
+    is_web = by == "STOW-RS"
+    more = ["--originals", "--quiet-seconds", "1", *["--forward-password-file", "password"] * is_web]
+    site.start_node(forward=url if is_web else None, more=more)
+    send(site.port, series(slices=3) + as_ct(series(slices=2)))
+    (own,) = as_ct(series(slices=1))
+    own.save_as(tmp_path / "own.dcm", enforce_file_format=True)
+    assert site.storescu([tmp_path / "own.dcm"], archive=True) == 0
+
+    def has_come_to_rest():
+        with closing(Spool(site.spool)) as spool:
+            states = sorted((each.shown_state, each.images) for each in spool.series())
+        is_routing = any(job["State"] != "Success" for job in site.ask("/jobs?expand"))
+        return not is_routing and states == [("done", 3), ("skipped", 1), ("skipped", 2), ("skipped", 3)]
+
+    wait_for(has_come_to_rest)
+    assert sorted(site.series_sizes()) == [1, 2, 3, 3]
+    assert len(site.taken()) == 9
+    assert "pass word" not in (site.spool / "audit.jsonl").read_text() + (tmp_path / "log").read_text()
+
+
 @pytest.mark.parametrize("step", ["receiving", "denoising", "sending"])
 def test_after_kill_9_the_series_arrives_once(site, tmp_path, step):
     paths = write_series(tmp_path / "series")
@@ -136,7 +178,7 @@ def test_after_kill_9_the_series_arrives_once(site, tmp_path, step):
     wait_for(lambda: site.events("delivered"))
     assert site.series_sizes() == [6]
     assert len(site.taken()) == 6 + (step == "sending")
-    assert len([*site.spool.rglob("*.dcm")]) == 6
+    wait_for(lambda: len([*site.spool.rglob("*.dcm")]) == 6)
 
 
 def test_after_an_archive_that_is_down_then_refusing_each_series_arrives_once(site, tmp_path):

@@ -29,9 +29,9 @@ def modalities(archive):
 
 
 @pytest.mark.parametrize("syntax", [EXPLICIT, IMPLICIT])
-def test_all_outputs_arrive_once_and_equal_the_commands(node, archive, series, tmp_path, syntax):
+def test_all_outputs_arrive_once_and_equal_the_commands(node, archive, series, tmp_path, syntax, unchanging):
     archive.start([syntax], also=CLASSES)
-    node.start(evidence=True, harmonise="6 mm")
+    node.start(evidence=True, harmonise="6 mm", model=unchanging)
     images = series()
     send(node.port, images)
     done = node.reaches("done")

@@ -97,7 +97,7 @@ def test_an_enhanced_series_is_one_file(node, archive):
     assert [(image.SOPClassUID, image.NumberOfFrames) for image in archive.images] == [
         (pydicom.uid.EnhancedPETImageStorage, len(source.slices))
     ]
-    assert archive.images[0].SeriesDescription == "Denoised: PET WB"
+    assert archive.images[0].SeriesDescription == "TEST-ONLY: PET WB"
 
 
 def test_without_a_count_the_geometry_decides(node, archive, series):

@@ -6,40 +6,26 @@ import pytest
 
 from pet_files import code, make_series
 from petdenoise.cli import main
-from petdenoise.node.tracers import is_tracer
+from petdenoise.node.settings import load_settings
+from petdenoise.scans.tracers import Tracer
 
 
 @pytest.mark.parametrize(
-    ("word", "name", "coded", "fits"),
+    ("rule", "fitting", "others"),
     [
-        ("florbetapir", "Amyvid", "", True),
-        ("Amyvid", "[18F]AV-45", "", True),
-        ("dotatate", "Ga-68 DOTA-TATE", "", True),
-        ("dotatate", "Detectnet", "", True),
-        ("68Ga-DOTATATE", "DOTATATE", "- ^68^Gallium", True),
-        ("Netspot", "Cu-64 dotatate", "", False),
-        ("dotatate", "Ga-68 DOTA-TOC", "", False),
-        ("sstr", "Edotreotide Ga^68^", "", True),
-        ("FDG", "Fludeoxyglucose (18F)", "", True),
-        ("fluorodeoxyglucose", "18FFDG", "", True),
-        ("fdg", "", "C-B1031", True),
-        ("fdg", "Tracer 1", "35321007 Glucose", True),
-        ("fdg", "Amyvid", "C-B1031 Fluorodeoxyglucose F^18^", False),
-        ("456995000", "Amyvid", "", True),
-        ("126714", "", "126714 Nifene F^18^", True),
-        ("amyloid", "C-11 PiB", "", True),
-        ("florbetaben", "AV-1451", "", False),
-        ("psma", "Pylarify", "", True),
-        ("psma-11", "F-18 PSMA-1007", "", False),
-        ("psma-11", "PSMA", "C118961", True),
-        ("fet", "Safety check", "", True),
-        ("fluoroethyltyrosine", "Safety check", "", False),
-        ("fluor", "Amyvid", "- ^18^Fluorine", False),
-        ("fdg", "", "", False),
+        ("tracer: florbetaben, florbetapir", ["Neuraceq/", "Amyvid/"], ["FDG/"]),
+        ("tracer: 'fdg; *psma*'", ["Fludeoxyglucose/", "Pylarify/"], ["Amyvid/"]),
+        ('description: "*preview*"', ["/PET Preview 1", "/preview"], ["/PET WB"]),
+        ('description: "[WB]*3?m"', ["/[WB] PET 3mm"], ["/W 3mm", "/[WB] PET 3mm NAC"]),
+        ('description: ["WB, fast", scout]', ["/PET WB, fast", "/Scout"], ["/PET WB"]),
+        ('description: "*"', ["/", "FDG/PET"], []),
     ],
 )
-def test_a_tracer_is_known_by_its_spellings_trade_names_and_codes(word, name, coded, fits):
-    assert is_tracer(word, name, coded) == fits
+def test_a_rule_as_users_type_it(rule, fitting, others, tmp_path):
+    (tmp_path / "node.yaml").write_text(f"spool: s\nrules:\n- {rule}\n  skip: true")
+    (parsed,) = load_settings(tmp_path / "node.yaml", {}).rules
+    matched = [each for each in fitting + others if parsed.matches(Tracer(each.split("/")[0]), each.split("/")[1])]
+    assert matched == fitting
 
 
 def test_a_dry_run_shows_what_each_series_would_get(tmp_path, capsys):

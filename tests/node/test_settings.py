@@ -28,7 +28,7 @@ def test_by_default_only_loopback_is_listened_on_and_admitted():
 def test_any_other_address_needs_allowed_senders(host):
     with pytest.raises(InputError, match="--allow"):
         load_settings(None, NEEDED | {"host": host}).require_servable()
-    assert load_settings(None, NEEDED | {"host": host, "allow": ["192.0.2.7"]}).require_servable().title == "PACS"
+    load_settings(None, NEEDED | {"host": host, "allow": ["192.0.2.7"]}).require_servable()
 
 
 def test_senders_are_matched_by_address_and_title():
@@ -83,6 +83,13 @@ def test_the_command_line_overrides_the_rules_in_what_it_names_and_no_more(tmp_p
         ("allow: SCANNER", "not an IP address"),
         ("rules: {tracer: FDG}", "not a list of rules"),
         ("rules: [{tracer: FDG}, {tracor: FDG}]", "rule 2: tracor is not an option. Use tracer"),
+        ("rules:\n- description: preview\n- skip: true", "rule 2: has no tracer or description"),
+        ("rules:\n- skip: true\n- description: preview", "remove the dash"),
+        ("rules:\n- description: preview, scout", "Write [preview, scout] for several"),
+        ("rules:\n- description: *preview*", "starts with * or [ needs quotes"),
+        ("unqualified: drop", "not mark or skip"),
+        ("forward: ftp://pacs.example.org", "starts with http"),
+        ("forward: http://pacs.example.org:x/", "no usable host and port"),
         ("rules: [{tracer: [], skip: yes}]", "tracer needs a value"),
     ],
 )
@@ -107,3 +114,40 @@ def test_values_as_users_type_them():
     typed = {"strength": ".5", "port": "0104", "evidence": "Yes", "harmonise": "5 mm", "tls": "Both", "model": "1"}
     settings = load_settings(None, NEEDED | typed)
     assert [getattr(settings, name) for name in typed] == [0.5, 104, True, 5, "both", "1"]
+
+
+WEB, OTHER = "https://pacs.example.org/dicom-web", "https://cloud.example.org/v1"
+
+
+def test_destinations_as_users_type_them():
+    settings = load_settings(None, NEEDED | {"forward": [f"A@h:1, {WEB}/studies/", "PACS@HTTP://[::1]:8042/dw"]})
+    assert [*map(str, settings.forward)] == ["A@h:1", WEB, "http://[::1]:8042/dw"]
+    assert [each.title for each in settings.forward] == ["A", "", "PACS"]
+
+
+def test_each_secret_goes_to_its_own_destination(tmp_path):
+    (tmp_path / "node.yaml").write_text(f"spool: s\nforward: [{WEB}, {OTHER}]\nforward_token_file: {OTHER}/=token")
+    settings = load_settings(tmp_path / "node.yaml", {})
+    settings.require_servable()
+    assert [*map(settings.secrets_for, settings.forward)] == [(None, None), (tmp_path / "token", None)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"forward": [WEB, OTHER], "forward_token_file": "t"}, "URL=FILE"),
+        ({"forward": WEB, "forward_token_file": "t", "forward_password_file": "p"}, "the one secret"),
+        ({"forward_token_file": "t"}, "the one secret"),
+        ({"forward": "http://pacs.example.org", "forward_password_file": "p"}, "in the clear"),
+        ({"forward": "http://pacs.example.org", "tls": "forward"}, "not encrypted"),
+        ({"forward": [WEB, WEB + "/"]}, "given twice"),
+        ({"unqualified": "skip"}, "would skip every series"),
+        ({"forward": "https://me:hunter2@pacs.example.org"}, "may hold a secret"),
+        ({"forward": "https://me:hunter2,x@pacs.example.org"}, "no usable host"),
+        ({"forward": WEB + "?key=hunter2"}, "may hold a secret"),
+    ],
+)
+def test_unsafe_destinations_are_refused_without_showing_a_secret(options, message):
+    with pytest.raises(InputError, match=message) as raised:
+        load_settings(None, NEEDED | options).require_servable()
+    assert "hunter2" not in str(raised.value)

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import shlex
 import ssl
 import subprocess
 from contextlib import closing
@@ -13,7 +14,7 @@ import pytest
 from bs4 import BeautifulSoup
 from prometheus_client.parser import text_string_to_metric_families
 
-from node.harness import LOOPBACK, changed, free_port, send, wait_for
+from node.harness import LOOPBACK, certificate, changed, free_port, send, wait_for
 from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.node import service
@@ -89,6 +90,7 @@ def test_chromium_shows_failures_and_drift_and_header_text_as_text(busy, node, p
     assert page.title.text == "Node PETDENOISE" and not page.select("script, #bold, i")
     for words in (MARKUP, "PET<i>1", "5 of 6 images came", "Drift on PET1. Noise before denoising changed by +100.0%"):
         assert words in page.text
+    assert "No approvals" in page.text and "The original was forwarded unchanged to ARCHIVE@" in page.text
     assert len(page.select("svg")[0].select("circle")) == 15
 
 
@@ -111,11 +113,30 @@ def test_the_health_check_fails_with_a_full_disk_or_a_job_that_keeps_failing(nod
     wait_for(lambda: ask(port, "/health") == (200, "ok"))
 
 
+def test_the_health_check_fails_with_a_spool_that_cannot_be_written(node):
+    node.start(status_port=(port := free_port()))
+    assert 'petdenoise_events_total{event="failed"} 0.0' in ask(port, "/metrics")[1]
+    for name in ("incoming", "series"):
+        (node.folder / name).rename(node.folder / "away")
+        assert ask(port, "/health") == (503, "the spool cannot be written (No such file or directory)")
+        (node.folder / "away").rename(node.folder / name)
+    node.spool._queue.rows("PRAGMA query_only=ON")
+    assert ask(port, "/health")[0] == 503
+    node.spool._queue.rows("PRAGMA query_only=OFF")
+    assert ask(port, "/health") == (200, "ok")
+
+
+def test_the_page_says_what_was_delivered_and_gives_a_command_that_works(busy, node):
+    page = BeautifulSoup(ask(busy, "/")[1], "html.parser")
+    assert page.text.count("The result was delivered to ARCHIVE@") == 2
+    (command,) = (each.text for each in page.select("code") if "--accept" in each.text)
+    assert main(shlex.split(command)[1:]) == 0
+    node.reaches("done", "done", "done")
+
+
 def test_a_protected_page_needs_tls_and_its_password(node, program, tmp_path):
     pem, password = tmp_path / "node.pem", tmp_path / "password"
-    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=node -addext"
-    command = [program("openssl"), *options.split(), f"subjectAltName=IP:{LOOPBACK}", "-keyout", pem, "-out", pem]
-    subprocess.run(command, check=True, capture_output=True)
+    certificate(program, pem)
     protection = {"status_port": (port := free_port()), "status_password_file": password, "tls_certificate": pem}
     password.write_text("short\n")
     with pytest.raises(InputError, match="no usable password"):

@@ -64,7 +64,7 @@ def test_an_export_with_several_durations(tmp_path, capsys):
     assert "90 kg or more" in page
     assert "jansen" not in (printed + page + (tmp_path / "out" / "scans.csv").read_text()).lower()
     figures = {(row["image"], row["dose"], row["measure"]): row for row in rows(tmp_path / "out" / "doses.csv")}
-    assert float(figures["Raw", "0.1", "liver_noise_increase_percent"]["value"]) == pytest.approx(216, abs=40)
+    assert float(figures["Raw", "0.1", "tissue_noise_increase_percent"]["value"]) == pytest.approx(216, abs=40)
     assert float(figures["Raw", "0.8", "suv_mean_bias_percent"]["value"]) == pytest.approx(0, abs=1)
 
 
@@ -240,7 +240,7 @@ def test_a_refused_result_is_a_failure_and_lends_no_figures(good, tmp_path, monk
         save(tmp_path / "scans" / f"p{number}_50pct.nii", gain * scan(number, 0.5))
     assert qualify(tmp_path / "scans", tmp_path / "out") == 0
     ours = {row["measure"]: row for row in rows(tmp_path / "out" / "doses.csv") if row["image"] == DENOISED}
-    assert float(ours["liver_bias_percent"]["value"] or "nan") == pytest.approx(
+    assert float(ours["tissue_bias_percent"]["value"] or "nan") == pytest.approx(
         -50 if good else np.nan, abs=2, nan_ok=True
     )
     assert [ours["results_refused_or_marked"][column] for column in ("value", "verdict")] == ["1", "misses"]

@@ -16,11 +16,11 @@ def read_back(derivation, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["series", "file.nii"])
-@pytest.mark.parametrize("marks", [[], [Mark.OUT_OF_RANGE], list(Mark)])
+@pytest.mark.parametrize("marks", [[], [Mark.OUT_OF_RANGE], list(Mark)[:2], list(Mark)[1:]])
 def test_marks_are_read_back(tmp_path, name, marks):
     derivation = Derivation("Denoised", "By a model at strength 0.5.", True, "abc")
     for mark in marks:
-        derivation = derivation.marked(mark, REASONS[mark])
+        derivation = derivation.marked(mark, REASONS.get(mark, "weight 95 kg, qualified 60 to 80 kg"))
     found = read_back(derivation, tmp_path, name)
     assert (found.denoised, found.simulated_dose, [mark for mark, _ in found.marks]) == (True, None, marks)
     if name == "series":

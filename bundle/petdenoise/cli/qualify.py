@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="TEST", required=True)
 
+    identity = actions.add_parser("identity", help="whether a series comes back from the node unchanged")
+    identity.set_defaults(action=_identity)
+    add = identity.add_argument
+    add("original", type=Path, metavar="ORIGINAL", help="the series that was sent, as exported from the archive")
+    add("returned", type=Path, metavar="RETURNED", help="what a node with --model identity made of it, likewise")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder for report.html and checks.csv")
+
     patients = actions.add_parser("patients", help="the lowest dose at which your patients' scans meet your limits")
     patients.set_defaults(action=_patients)
     add = patients.add_argument
@@ -49,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_shared(parser: argparse.ArgumentParser, doses: str) -> None:
     add = parser.add_argument
-    text = f"the lower doses (default: those of the shorter reconstructions, or else {doses})"
+    text = f"the doses; 100%% is today's (default: those of the shorter reconstructions, or else {doses})"
     add("--doses", nargs="+", default=(), metavar="SHARE", help=text)
     add("--model", default="default", metavar="NAME_OR_DIR", help="default, amyloid, identity, or a training run")
     add("--strength", type=float, default=1.0, metavar="S", help="as for denoise (default: 1)")
@@ -59,14 +66,21 @@ def _add_shared(parser: argparse.ArgumentParser, doses: str) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with stopping_cleanly():
-        statements = arguments.action(arguments)
+        status, statements = arguments.action(arguments)
     for statement in statements:
         print(statement.claim + (f"\n  {statement.detail}" if statement.detail else ""))
     print(f"Report: {arguments.out / 'report.html'}")
-    return 0
+    return status
 
 
-def _patients(arguments: argparse.Namespace) -> list["Statement"]:
+def _identity(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
+    from petdenoise.qualification.identity import qualify_identity
+
+    passed, statements = qualify_identity(arguments.original, arguments.returned, arguments.out)
+    return int(not passed), statements
+
+
+def _patients(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
     from petdenoise.qualification.patients.limits import Limits, read_limits
     from petdenoise.qualification.patients.run import Plan, qualify_patients
     from petdenoise.scans.protocol import Protocol
@@ -76,16 +90,16 @@ def _patients(arguments: argparse.Namespace) -> list["Statement"]:
     kind = LesionKind(diameter_mm=tuple(arguments.diameter), contrast=tuple(arguments.contrast))
     plan = Plan(_runner(arguments), limits, arguments.lesions, kind)
     routine = Protocol(seconds=arguments.seconds, mbq_per_kg=arguments.mbq_per_kg)
-    return qualify_patients(arguments.scans, arguments.out, plan, doses, routine, partial(print, flush=True))[1]
+    return 0, qualify_patients(arguments.scans, arguments.out, plan, doses, routine, partial(print, flush=True))[1]
 
 
-def _phantom(arguments: argparse.Namespace) -> list["Statement"]:
+def _phantom(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
     from petdenoise.qualification.phantom.filling import Filling
     from petdenoise.qualification.phantom.run import qualify_phantom
 
     filling = Filling.of(arguments.ratio, arguments.spheres, arguments.background, arguments.assayed)
     standard, doses = arguments.standard.upper(), _doses(arguments.doses)
-    return qualify_phantom(arguments.series, arguments.out, filling, _runner(arguments), standard, doses)
+    return 0, qualify_phantom(arguments.series, arguments.out, filling, _runner(arguments), standard, doses)
 
 
 def _runner(arguments: argparse.Namespace) -> "Runner":
@@ -110,8 +124,8 @@ def _doses(words: Sequence[str]) -> list[float]:
             share = float(part) / float(whole or 1)
         except (ValueError, ZeroDivisionError):
             share = math.nan
-        if not 0.01 <= share <= HIGHEST_SWEPT:
-            remedy = f"Give shares from 1% to {HIGHEST_SWEPT:.0%}, as in 50% 0.33 1/4"
+        if not (0.01 <= share <= HIGHEST_SWEPT or share == 1):
+            remedy = f"Give shares from 1% to {HIGHEST_SWEPT:.0%}, as in 50% 0.33 1/4, or 100% for today's dose"
             raise InputError("--doses", f"cannot hold {word}", remedy)
         doses.add(rounded(share))
     return sorted(doses, reverse=True)

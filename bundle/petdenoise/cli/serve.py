@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions.add_argument("--retry", nargs="?", const="", metavar="UID", help="take up a series, or all in trouble")
     actions.add_argument("--accept", metavar="UID", help="take a series as whole, such as a cropped one")
     actions.add_argument("--discard", metavar="UID", help="delete a series now, and end its delivery")
+    actions.add_argument("--clear", metavar="UID", help="take down the alert about a corrected series")
     group.add_argument("--json", action="store_true", help="give the status or the dry run as JSON")
 
 
@@ -56,7 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
     from petdenoise.node.spool import Spool
 
     settings = load_settings(arguments.config, options)
-    if not (arguments.status or arguments.json) and {arguments.retry, arguments.accept, arguments.discard} == {None}:
+    actions = {arguments.retry, arguments.accept, arguments.discard, arguments.clear}
+    if not (arguments.status or arguments.json) and actions == {None}:
         return _serve(settings)
     with closing(Spool(settings.spool)) as spool:
         if arguments.retry is not None:
@@ -64,9 +66,13 @@ def run(arguments: argparse.Namespace) -> int:
         elif arguments.accept is not None:
             admin.accept(spool, arguments.accept)
         elif arguments.discard is not None:
-            admin.discard(spool, arguments.discard)
+            print("Deleted.", *admin.discard(spool, arguments.discard))
+        elif arguments.clear is not None:
+            admin.clear(spool, arguments.clear)
+        elif arguments.json:
+            print(json.dumps(admin.status_rows(spool) + admin.alert_rows(spool), indent=2))
         else:
-            print(json.dumps(admin.status_rows(spool), indent=2) if arguments.json else admin.status_text(spool))
+            print(admin.status_text(spool))
     return 0
 
 

@@ -1,13 +1,19 @@
 """Whether a scan is one that the model was trained for."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
-from numpy.typing import NDArray
 
 from petdenoise.denoising.checks import Measures
 from petdenoise.denoising.model_info import Domain
 from petdenoise.denoising.preprocess import Source
 from petdenoise.errors import InputError
 from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.protocol import traits_of
+from petdenoise.scans.scan import Scan, Traits
+from petdenoise.scans.tracers import Tracer
+from petdenoise.words import plural
 
 # Length, depth and width in millimetres that hold 90% of the activity in a head and neck.
 _HEAD_MM = (300.0, 240.0, 210.0)
@@ -29,9 +35,9 @@ def require_counts(subject: object, source: Source, domain: Domain) -> None:
         raise InputError(subject, cause, "Reconstruct it from more counts, or use a model for such scans")
 
 
-def outside_domain(seen: Measures, spacing: NDArray[np.float64], domain: Domain) -> list[str]:
+def outside_domain(seen: Measures, scan: Scan, domain: Domain) -> list[str]:
     """Each way in which a scan, or the sum of its frames, differs from those that the model was trained for."""
-    reasons = []
+    reasons, spacing, (nuclide, age) = [], scan.spacing, scan.traits or traits_of(scan.source)
     smallest, largest = domain.voxel_mm
     if spacing.min() < 0.99 * smallest or spacing.max() > 1.01 * largest:
         size = " x ".join(f"{edge:.3g}" for edge in spacing[::-1])
@@ -40,7 +46,18 @@ def outside_domain(seen: Measures, spacing: NDArray[np.float64], domain: Domain)
         reasons.append(f"noise of {seen.noise:.0%}, where it knows up to {domain.noise:.0%}")
     if domain.anatomy == "brain" and not _fits_a_head(seen):
         reasons.append("more than a head, where it knows only brains")
+    if nuclide and domain.nuclides is not None and nuclide not in {Tracer(each).nuclide for each in domain.nuclides}:
+        reasons.append(f"the nuclide {nuclide}, where it knows {', '.join(domain.nuclides)}")
+    if age is not None and age < domain.youngest_years:
+        reasons.append(f"an age of {plural(int(age), 'year')}, where it knows from {domain.youngest_years:g} up")
     return reasons
+
+
+def widened(domain: Domain, scans: Sequence[Traits]) -> Domain:
+    """The domain with these scans' nuclides and ages too."""
+    nuclides = domain.nuclides and tuple(sorted({*domain.nuclides, *(scan.nuclide for scan in scans)} - {""}))
+    ages = [float(int(scan.age_years)) for scan in scans if scan.age_years is not None]
+    return replace(domain, nuclides=nuclides, youngest_years=min([domain.youngest_years, *ages]))
 
 
 def _fits_a_head(frame: Measures) -> bool:

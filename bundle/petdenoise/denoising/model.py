@@ -66,7 +66,7 @@ IDENTITY = Model(
         name="identity",
         network={},
         tiling=Tiling(multiple=(1, 1, 1), halo=(0, 0, 0), voxels=2**23),
-        domain=Domain(voxel_mm=(0.0, 1e3), noise=1e3),
+        domain=Domain(voxel_mm=(0.0, 1e3), noise=1e3, nuclides=None, youngest_years=0.0),
     ),
     sha256=hashlib.sha256().hexdigest(),
     predict=lambda tile, spacing: tile[0].copy(),

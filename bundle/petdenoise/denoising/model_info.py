@@ -50,11 +50,15 @@ class Domain:
         anatomy: `brain` if the model has seen only heads.
         voxel_mm: Smallest and largest voxel edge.
         noise: The highest typical noise of a voxel, as a share of the uptake.
+        nuclides: Those that it was tested on, such as `F18`. None stands for all.
+        youngest_years: The lowest age that it was tested on.
     """
 
     anatomy: Literal["any", "brain"] = "any"
     voxel_mm: tuple[float, float]
     noise: Annotated[float, msgspec.Meta(ge=0)]
+    nuclides: tuple[str, ...] | None = ("F18",)
+    youngest_years: Annotated[float, msgspec.Meta(ge=0)] = 18.0
 
 
 @dataclass(frozen=True, kw_only=True)

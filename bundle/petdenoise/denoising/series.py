@@ -101,7 +101,7 @@ def denoise_scan(
         voxels = denoise_source(source, loaded, strength, progress, grain=grain, reuse_memory=reuse_memory)[None]
     else:
         voxels = frames.astype(np.float32)
-    out_of_range = outside_domain(seen, scan.spacing, domain)
+    out_of_range = outside_domain(seen, scan, domain)
     derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(frames), out_of_range)
     method = describe_method(loaded, strength, grain)
     return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY if strict else None)

@@ -3,7 +3,9 @@
 import ipaddress
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
@@ -34,11 +36,72 @@ class Destination:
     def parse(cls, text: str) -> Self:
         parts = re.fullmatch(r"(.+)@\s*\[?([\w.:-]+)\]?\s*:\s*(\d+)", text)
         if parts is None:
-            raise ValueError("is not of the form AET@HOST:PORT")
+            raise ValueError("is neither AET@HOST:PORT nor a URL")
         return cls(from_text(parts[1].strip(), Title), parts[2], from_text(parts[3], Port))
 
     def __str__(self) -> str:
         return f"{self.title}@{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class WebDestination:
+    """A DICOMweb service, written `[AET@]URL`. `title` is the one that it calls the node with, if it does."""
+
+    title: str
+    url: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (found := re.fullmatch(r"(?:([^@]+)@\s*)?(https?://\S+)", text, re.IGNORECASE)):
+            raise ValueError("is not a URL that starts with http:// or https://")
+        if re.search("[@?#]", found[2]):
+            raise ValueError("may hold a secret, which would be shown. Use forward_token_file or forward_password_file")
+        try:
+            parts = urlsplit(found[2])
+            if not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise ValueError("has no usable host and port") from None
+        # Manuals often give the address that images are posted to, which is the service's and `/studies`.
+        url = f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/').removesuffix('/studies')}"
+        return cls(from_text(found[1].strip(), Title) if found[1] else "", url)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.url.startswith("https:")
+
+    @property
+    def is_local(self) -> bool:
+        try:
+            return parse_address(self.host).is_loopback
+        except ValueError:
+            return False
+
+    def __str__(self) -> str:
+        return self.url
+
+
+def parse_destination(text: str) -> Destination | WebDestination:
+    return (WebDestination if "://" in text else Destination).parse(text)
+
+
+@dataclass(frozen=True)
+class SecretFile:
+    """Written `[URL=]FILE`. The URL says which destination it is for."""
+
+    url: str
+    path: Path
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        url, _, path = text.partition("=") if "://" in text else ("", "", text)
+        if not path.strip():
+            raise ValueError("names no file")
+        return cls(url and WebDestination.parse(url.strip()).url, Path(path.strip()))
 
 
 @dataclass(frozen=True)

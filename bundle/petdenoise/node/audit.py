@@ -9,6 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 LOG = logging.getLogger("petdenoise.node")
+EVENTS = (
+    *("started", "stopped", "rejected", "refused", "receiving", "corrected", "denoised", "marked", "skipped", "failed"),
+    *("postponed", "delivered", "forwarded", "warning", "alert", "deleted"),
+)
+"""Those of a running node. Each is counted from 0, so that a monitor sees the first one as a rise."""
 
 
 def private_opener(path: str, flags: int) -> int:
@@ -27,7 +32,7 @@ class AuditLog:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter(dict.fromkeys(EVENTS, 0))
 
     def __call__(self, event: str, **facts: object) -> None:
         self.counts[event] += 1

@@ -10,7 +10,7 @@ from petdenoise.scans.dicom.kinds import announced_images, series_type
 from petdenoise.words import plural
 
 _PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientWeight")
-_REMEDY = "Send the whole series again or, if it is whole as it is, use --accept"
+_REMEDY = "Send the whole series again or, if it is whole as it is, accept it"
 
 
 def declared_files(file: DicomFile) -> int | None:

@@ -1,35 +1,28 @@
-"""Sending denoised series to the archive until it has confirmed every image."""
+"""Sending results and originals to one destination until it has confirmed every image."""
 
-import shutil
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from pydicom import dcmread, uid
-from pynetdicom import AE, build_context, evt
-from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from petdenoise.jobs.harmonised import NAME as HARMONISED
-from petdenoise.node.connections import TIMEOUT_S, cut, prepare_to_send
-from petdenoise.node.entries import Series
+from petdenoise.node.addresses import Destination, WebDestination
+from petdenoise.node.audit import without_values
+from petdenoise.node.dimse import DimseLink
+from petdenoise.node.entries import Series, file_name
+from petdenoise.node.links import Link, RefusalError, Store, is_at
+from petdenoise.node.outbox import RESULT, Delivery
+from petdenoise.node.parcels import DENOISED, ORIGINAL, Parcel
 from petdenoise.node.receiver import DUPLICATE
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
-from petdenoise.node.tls import tls_context
-from petdenoise.scans.dicom.file import DicomFile, FileReader
-from petdenoise.scans.dicom.writer import in_syntax
+from petdenoise.scans.dicom.file import FileReader
 
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 300.0
-"""How the mark begins that a series gets then."""
 # The statuses by which an archive says that it may take an image later, from PS3.4 table B.2-1.
 _OUT_OF_RESOURCES = range(0xA700, 0xA800)
-_REJECTED_FOR_GOOD = 1
-
-
-class RefusalError(ConnectionError):
-    """The archive has answered, and does not want this. Only evidence is given up for that; PET is tried again."""
 
 
 def pause_after(failing_for_s: float) -> float:
@@ -37,152 +30,166 @@ def pause_after(failing_for_s: float) -> float:
     return min(max(failing_for_s / 10, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)
 
 
-def postpone(spool: Spool, series: Series, reason: str) -> None:
-    """Try the same step again later. The audit log gets each reason once."""
-    now = time.time()
-    if reason != series.reason:
-        spool.audit("postponed", series=series.uid, reason=reason)
-    spool.update(series, reason=reason, due=now + pause_after(now - series.changed), starts=0)
+def link_to(archive: Destination | WebDestination, settings: Settings) -> Link:
+    if isinstance(archive, Destination):
+        return DimseLink(archive, settings)
+    from petdenoise.node.stow import StowLink
+
+    return StowLink(archive, settings)
 
 
 class Courier:
-    """Delivers the outputs of one source at a time, the denoised series first.
+    """Works through one destination's queue.
 
-    An image's file is removed once the archive has confirmed it. So an attempt goes on where the last one
-    stopped, and a kill repeats one image at most.
+    Each confirmation is noted before the next image goes. So an attempt goes on where the last one stopped, and a
+    kill repeats one image at most.
     """
 
-    def __init__(self, settings: Settings, spool: Spool, stopping: threading.Event) -> None:
-        self._archive, self._spool, self._stopping = settings.require_servable(), spool, stopping
-        self._tls = tls_context(settings, "forward")
-        self._entity = AE(settings.ae_title)
-        self._entity.connection_timeout = 10
-        self._entity.dimse_timeout = self._entity.network_timeout = TIMEOUT_S
-        self._association: Association | None = None
-
-    def hang_up(self) -> None:
-        """End the attempt that another thread is making, however the archive stalls it."""
-        cut(self._association)
+    def __init__(
+        self, archive: Destination | WebDestination, settings: Settings, spool: Spool, stopping: threading.Event
+    ) -> None:
+        self._archive, self._all, self._spool, self._stopping = archive, settings.forward, spool, stopping
+        self.name, self.link, self._outbox = str(archive), link_to(archive, settings), spool.outbox
+        self._reader = FileReader()
 
     def deliver_next(self) -> bool:
         """Make one attempt, if any is due."""
-        due = [series for series in self._spool.series("sending") if series.due <= time.time()]
-        if not due:
+        if not (delivery := self._outbox.next_for(self.name)) or not (series := self._spool.named(delivery.series)):
             return False
-        series = min(due, key=lambda series: series.due)
         try:
-            self._send(series)
+            if delivery.kind == RESULT:
+                self._deliver_result(series, delivery)
+            else:
+                self._forward_originals(series, delivery)
+        except InterruptedError:
+            pass
         except OSError as error:
-            if self._spool.is_current(series) and not self._stopping.is_set():
-                postpone(self._spool, series, f"{self._archive}: {error}")
+            self._postpone(series, delivery, error.strerror or str(error))
+        except Exception as error:  # One odd file must not hold up the queue.
+            self._postpone(series, delivery, f"was not sent an image, after a fault: {without_values(error)}")
         else:
-            self._spool.audit("delivered", series=series.uid, result=series.result, archive=str(self._archive))
-            self._spool.move(series, "done", delivered=series.result)
+            with self._spool.transaction():
+                self._outbox.complete(delivery)
+                self._spool.drop_delivered_result(series)
         return True
 
-    def _send(self, series: Series) -> None:
-        outgoing, marks = self._spool.outgoing(series), series.marks.splitlines()
-        # Backwards by name, the measurements come after the segmentation that they refer to.
-        further = sorted(filter(Path.is_dir, outgoing.iterdir()), key=lambda each: (_is_pet(each), each), reverse=True)
-        self._send_folder(series, outgoing)
-        for folder in further:
+    def _postpone(self, series: Series, delivery: Delivery, reason: str) -> None:
+        """The audit log gets each reason once."""
+        if not self._stopping.is_set() and self._outbox.owed(delivery):
+            if reason != delivery.reason:
+                self._spool.audit("postponed", series=series.uid, reason=f"{self.name}: {reason}")
+            self._outbox.postpone(delivery, reason, time.time() + pause_after(time.time() - delivery.since))
+
+    def _deliver_result(self, series: Series, delivery: Delivery) -> None:
+        for parcels in _batches(self._outbox.owed(delivery)):
+            part = parcels[0].part
             try:
-                self._send_folder(series, folder)
+                self._send(series, delivery, parcels)
             except ConnectionError as error:
-                if _is_pet(folder) or not isinstance(error, RefusalError):
-                    raise ConnectionError(f"has the denoised series, but for the {folder.name} one {error}") from error
-                marks.append(f"the archive did not take the evidence's {folder.name}: it {error}")
-                self._spool.audit("warning", series=series.uid, reason=marks[-1])
-                self._spool.update(series, marks="\n".join(dict.fromkeys(marks)))
-                shutil.rmtree(folder)
+                if part == DENOISED:
+                    raise
+                if not (parcels[0].is_evidence and isinstance(error, RefusalError)):
+                    raise ConnectionError(f"has the denoised series, but for the {part} one {error}") from error
+                mark = f"{self.name} did not take the evidence's {part}: it {error}"
+                self._spool.audit("warning", series=series.uid, reason=mark)
+                self._spool.add_mark(series, mark)
+                self._outbox.confirm(delivery, parcels, sent=False)
+        if not self._spool.is_current(series):
+            raise InterruptedError
+        self._spool.audit("delivered", series=series.uid, result=series.result, archive=self.name)
 
-    def _send_folder(self, series: Series, folder: Path) -> None:
-        paths, reader = sorted(folder.glob("*.dcm")), FileReader()
-        if not paths:
-            return
-        association = self._associate(uid.UID(_read(paths[0], reader).header.text("SOPClassUID")))
-        warnings = set()
+    def _forward_originals(self, series: Series, delivery: Delivery) -> None:
+        self._outbox.confirm(delivery, self._its_own(series, delivery), sent=False)
+        owed, refusal = self._outbox.owed(delivery), None
+        for parcels in _batches(owed):
+            try:
+                self._send(series, delivery, parcels)
+            except RefusalError as error:
+                refusal = error
+        if refusal:
+            raise refusal
+        if owed:
+            self._spool.audit("forwarded", series=series.uid, images=delivery.sent + len(owed), archive=self.name)
+
+    def _its_own(self, series: Series, delivery: Delivery) -> list[Parcel]:
+        """The originals that came from this destination. In doubt an image is sent, since a repeat does no harm.
+
+        Titles are not unique in practice, and one host runs several programs. So a sender must have the destination's
+        address, and either its title or, if it has none, an image that the destination says it holds.
+        """
+        archive, owed = self._archive, self._outbox.owed(delivery)
+        if sum((each.title, each.host) == (archive.title, archive.host) for each in self._all) > 1 and archive.title:
+            return []
+        callers = (sender.rpartition("@") for sender in {parcel.sender for parcel in owed} - {""})
+        senders = {
+            f"{title}@{at}" for title, _, at in callers if archive.title in ("", title) and is_at(archive.host, at)
+        }
+        own = [parcel for parcel in owed if parcel.sender in senders]
+        if archive.title or not own:
+            return own
+        held = set(map(file_name, self.link.held_of(series)))
+        return [each for each in own if each.instance in held and not self._outbox.has_confirmed(delivery, each)]
+
+    def _send(self, series: Series, delivery: Delivery, parcels: Sequence[Parcel]) -> None:
+        """A result is useless in part, so it stops at a refusal. The other originals still go."""
+        warnings, refusal = set(), None
         try:
-            for path in paths:
-                if self._stopping.is_set() or not self._spool.is_current(series):
-                    raise InterruptedError("the node was stopped, or the series corrected or discarded")
-                warnings.add(self._offer(association, _read(path, reader)))
-                path.unlink()
+            with self.link.opened(parcels[0]) as store:
+                for parcel in parcels:
+                    if self._stopping.is_set():
+                        raise InterruptedError
+                    if self._outbox.owed(delivery, parcel.file) != [parcel]:  # It was corrected or discarded.
+                        continue
+                    try:
+                        warnings.add(self._offer(store, parcel, self._spool.folder(series) / parcel.file))
+                        self._outbox.confirm(delivery, [parcel], sent=True)
+                    except RefusalError as error:
+                        refusal = error
+                        if parcel.part != ORIGINAL:
+                            break
         finally:
-            association.release()
             for warning in sorted(warnings - {""}):
-                self._spool.audit("warning", series=series.uid, reason=f"{self._archive}: {warning}")
+                self._spool.audit("warning", series=series.uid, reason=f"{self.name}: {warning}")
+        if refusal:
+            raise refusal
 
-    def _offer(self, association: Association, file: DicomFile) -> str:
-        """Have the archive confirm one image, and return its warning, if any."""
-        if not association.is_established:
-            raise ConnectionError("broke off")
+    def _offer(self, store: Store, parcel: Parcel, path: Path) -> str:
+        """Have the destination confirm one image, and return its warning, if any."""
+        if parcel.part == ORIGINAL:
+            # The scanner may have sent it there too.
+            return _judged(store(path), may_have_it=True)
+        file = self._reader.read(path)
+        if file is None or file.fault or (file.pixels_at is None and not parcel.is_evidence):
+            raise OSError("cannot be sent a result that is damaged in the spool. Discard the series, and send it again")
         output = file.header.text("SeriesInstanceUID")
-        number, offered = int(file.path.stem), self._spool.offered(output)
-        is_repeat = number <= offered
-        if not is_repeat:
+        number, offered = int(path.stem), self._outbox.offered(output, self.name)
+        if number > offered:
             # Noted first: the archive may store the image even if its answer is lost.
-            self._spool.set_offered(output, number)
-        status = _store(association, file)
-        category = code_to_category(status)
-        if category == STATUS_SUCCESS:
-            return ""
-        # The archive's own comment is left out: it may name the patient.
-        meaning = f"status {status:04X} ({STORAGE_SERVICE_CLASS_STATUS.get(status, ('', 'unknown'))[1]})"
-        if category == STATUS_WARNING or (status == DUPLICATE and is_repeat):
-            return meaning
-        self._spool.set_offered(output, offered)
-        remark = ", though this node has never sent it" if status == DUPLICATE else ""
-        raise (ConnectionError if status in _OUT_OF_RESOURCES else RefusalError)(
-            f"refuses an image with {meaning}{remark}"
-        )
-
-    def _associate(self, sop_class: uid.UID) -> Association:
-        archive, connected = self._archive, threading.Event()
-
-        association = self._entity.associate(
-            archive.host,
-            archive.port,
-            # One context each, so that a file goes as it was written if the archive takes both.
-            [build_context(sop_class, each) for each in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)],
-            archive.title,
-            tls_args=(self._tls, archive.host) if self._tls else None,
-            evt_handlers=[
-                (evt.EVT_REQUESTED, lambda event: setattr(self, "_association", event.assoc)),
-                (evt.EVT_CONN_OPEN, prepare_to_send),
-                (evt.EVT_CONN_OPEN, lambda _: connected.set()),
-            ],
-        )
-        if association.is_established:
-            return association
-        if not connected.is_set():
-            raise ConnectionError("cannot be reached" + (", or its certificate is not trusted" if self._tls else ""))
-        if association.is_rejected:
-            answer: Any = association.acceptor.primitive
-            kind = RefusalError if answer.result == _REJECTED_FOR_GOOD else ConnectionError
-            raise kind(f"rejects the association ({answer.reason_str})")
-        if association.rejected_contexts:
-            raise RefusalError(f"does not accept {sop_class.name}")
-        raise ConnectionError("broke off the association")
+            self._outbox.set_offered(output, self.name, number)
+        status = store(path)
+        try:
+            return _judged(status, may_have_it=number <= offered)
+        except ConnectionError:
+            self._outbox.set_offered(output, self.name, offered)
+            raise
 
 
-def _is_pet(folder: Path) -> bool:
-    return folder.name == HARMONISED or folder.name.startswith("result-")
+def _judged(status: int, may_have_it: bool) -> str:
+    """The warning in a status, if any. A failure is raised."""
+    category = code_to_category(status)
+    if category == STATUS_SUCCESS:
+        return ""
+    # The archive's own comment is left out: it may name the patient.
+    meaning = f"status {status:04X} ({STORAGE_SERVICE_CLASS_STATUS.get(status, ('', 'unknown'))[1]})"
+    if category == STATUS_WARNING or (status == DUPLICATE and may_have_it):
+        return meaning
+    remark = ", though this node has never sent it" if status == DUPLICATE else ""
+    raise (ConnectionError if status in _OUT_OF_RESOURCES else RefusalError)(f"refuses an image with {meaning}{remark}")
 
 
-def _read(path: Path, reader: FileReader) -> DicomFile:
-    file = reader.read(path)
-    if file is None or file.fault or (file.pixels_at is None and _is_pet(path.parent)):
-        raise OSError("the result in the spool is damaged. Discard the series, and send it again")
-    return file
-
-
-def _store(association: Association, file: DicomFile) -> int:
-    """Send one image, and return the archive's status."""
-    taken = [context.transfer_syntax[0] for context in association.accepted_contexts]
-    # To change the syntax, pydicom would decode text, which garbles it if its character set is misdeclared.
-    image = dcmread(file.path if file.syntax in taken else in_syntax(file, taken[0]))
-    try:
-        return int(association.send_c_store(image)["Status"].value)
-    except (KeyError, RuntimeError):  # No answer, or the association had just ended.
-        raise ConnectionError("broke off, or did not answer") from None
+def _batches(parcels: Sequence[Parcel]) -> list[list[Parcel]]:
+    """Those that can go in one association."""
+    batches = defaultdict(list)
+    for parcel in parcels:
+        batches[parcel.part, parcel.sop_class, parcel.syntax].append(parcel)
+    return list(batches.values())

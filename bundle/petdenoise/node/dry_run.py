@@ -1,13 +1,17 @@
 """What the node would do with each series of a folder. Only headers are read, and nothing is written or sent."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.denoising.model import model_folder
+from petdenoise.denoising.model import load_model, model_folder
+from petdenoise.denoising.record import describe_method
 from petdenoise.errors import InputError
 from petdenoise.node.completeness import declared_files
 from petdenoise.node.routing import Choice, choose, slice_header
 from petdenoise.node.settings import Settings
+from petdenoise.qualification.approval import Conditions, judge, read_approval
+from petdenoise.scans import Mark, find_scans
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.words import plural
@@ -24,14 +28,30 @@ def dry_run_rows(settings: Settings, folder: Path) -> list[dict[str, object]]:
             series[file.header.text("StudyInstanceUID"), uid].append(file)
     if not series:
         raise InputError(folder, "is not a folder with DICOM series", "Give one that the scanner has exported")
-    return [_row(settings, files) for files in series.values()]
+    approvals = [read_approval(path) for path in settings.approved]
+    scans = {each.paths[0]: each for each in find_scans(folder).scans} if approvals else {}
+    models = {name: load_model(name, "cpu") for name in settings.models} if approvals else {}
+
+    def objection(files: list[DicomFile], choice: Choice) -> str:
+        scan = next((scans[file.path] for file in files if file.path in scans), None)
+        if scan is None or choice.skip:
+            return ""
+        method = describe_method(models[choice.model], choice.strength, choice.grain)
+        return judge(approvals, method, Conditions.of(scan))[1]
+
+    chosen = ((files, choose(settings, slice_header(files))) for files in series.values())
+    return [_row(settings, files, choice, objection(files, choice)) for files, choice in chosen]
 
 
-def _row(settings: Settings, files: list[DicomFile]) -> dict[str, object]:
-    header = slice_header(files)
-    choice, images = choose(settings, header), len({file.header.text("SOPInstanceUID") for file in files})
+def _row(settings: Settings, files: list[DicomFile], choice: Choice, objection: str) -> dict[str, object]:
+    header, images = slice_header(files), len({file.header.text("SOPInstanceUID") for file in files})
+    unqualified = objection and f"{Mark.NOT_QUALIFIED}: {objection}"
+    if unqualified and settings.unqualified == "skip":
+        choice = replace(choice, skip=unqualified)
     declared = 0 if choice.cropped else max(declared_files(file) or 0 for file in files)
-    outcome = f"skipped: {choice.skip}" if choice.skip else _treatment(choice)
+    outcome = (
+        f"skipped: {choice.skip}" if choice.skip else _treatment(choice) + (unqualified and f", marked {unqualified}")
+    )
     if not choice.skip and images < declared:
         outcome = f"fails: only {images} of {declared} images are there. Whole, it would be {outcome}"
     return {
@@ -42,6 +62,7 @@ def _row(settings: Settings, files: list[DicomFile]) -> dict[str, object]:
         "rule": choice.rule,
         "model": None if choice.skip else choice.model,
         "outcome": outcome,
+        "original_forwarded": bool(settings.originals or choice.skip or images < declared),
     }
 
 
@@ -61,4 +82,5 @@ def dry_run_text(settings: Settings, folder: Path) -> str:
         facts = (row["description"], row["tracer"], plural(int(str(row["images"])), "image"))
         lines.append(f"{row['folder']}: {', '.join(map(str, filter(None, facts)))}")
         lines.append(f"  {'rule ' + str(row['rule']) if row['rule'] else 'no rule'}: {row['outcome']}")
+        lines += ["  the original is forwarded unchanged"] * bool(row["original_forwarded"])
     return "\n".join(lines)

@@ -21,6 +21,11 @@ def shown_text(header: "Header", keyword: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text).strip()
 
 
+def file_name(instance: str) -> str:
+    """For an image's UID. No header text reaches a path."""
+    return hashlib.sha256(instance.encode()).hexdigest()[:32] + ".dcm"
+
+
 @dataclass(frozen=True)
 class Image:
     """An image that has just come.
@@ -44,7 +49,7 @@ class Image:
 
     @property
     def name(self) -> str:
-        return hashlib.sha256(self.instance.encode()).hexdigest()[:32] + ".dcm"
+        return file_name(self.instance)
 
 
 @dataclass(frozen=True)
@@ -61,13 +66,15 @@ class Series:
         changed: When an image last came or the state last changed.
         due: The earliest time for the next attempt.
         result: The UID of the denoised series.
-        delivered: The UID of the last denoised series that the archive took whole.
+        delivered: The UID of the last denoised series that every destination took whole.
         transfer: Goes up each time that a sender begins the series again.
         corrected_in: The last transfer that changed an image. Images of earlier ones are outdated.
         accepted: Whether the operator has said that the series is whole as it is.
         rule: The number of the rule that it was treated by, if any.
-        marks: One on each line: what its result is marked with, and which evidence the archive did not get.
+        marks: One on each line: what its result is marked with, and which evidence a destination did not get.
         foci: How many its evidence lists, if there is any.
+        forwards: Whether its originals are forwarded. Once some have been, all later ones are.
+        is_owed: Whether any destination is still waiting for something of it.
     """
 
     name: str
@@ -94,9 +101,13 @@ class Series:
     model: str
     marks: str
     foci: int | None
+    forwards: bool
+    is_owed: bool
 
     @property
     def shown_state(self) -> str:
+        if self.is_owed and self.state in ("done", "skipped"):
+            return "sending"
         return "marked" if self.state == "done" and self.marks else self.state
 
     @property

@@ -1,5 +1,6 @@
 """All that the node makes of one source. The denoised series lies in a folder, and each further one in a subfolder."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,9 @@ def write_outputs(source: Scan, result: Scan, choice: Choice, folder: Path) -> W
     assert isinstance(files.source, DicomSource) and result.derivation
     written = Written(files.source.dicom_text("SeriesInstanceUID"))
     if choice.harmonise:
-        write_scan(harmonised(read_scan(files), choice.harmonise, result.derivation), folder / HARMONISED)
+        write_scan(
+            harmonised(read_scan(files), choice.harmonise, replace(result.derivation, edition=0)), folder / HARMONISED
+        )
     if choice.evidence:
         from petdenoise.evidence.dicom import write_evidence
         from petdenoise.evidence.findings import find_evidence

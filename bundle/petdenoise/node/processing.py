@@ -5,25 +5,34 @@ import threading
 import time
 from dataclasses import replace
 
+from petdenoise import __version__
 from petdenoise.denoising.model import load_model
+from petdenoise.denoising.record import describe_method
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.node.audit import without_values
 from petdenoise.node.completeness import is_known_whole, marked_incomplete, whole_scan
-from petdenoise.node.delivery import postpone
+from petdenoise.node.corrections import Alert, as_edition
+from petdenoise.node.delivery import pause_after
 from petdenoise.node.drift import reading_of
-from petdenoise.node.entries import Series
+from petdenoise.node.entries import Series, State
+from petdenoise.node.outbox import RESULT
 from petdenoise.node.outputs import write_outputs
+from petdenoise.node.parcels import ORIGINAL, results_in
 from petdenoise.node.routing import Choice, choose, slice_header
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.packages import require_package
-from petdenoise.scans import DicomSource, ScanFiles, read_scan
+from petdenoise.qualification.approval import Conditions, judge, read_approval
+from petdenoise.scans import Derivation, DicomSource, Mark, ScanFiles, read_scan
 from petdenoise.scans.dicom.file import FileReader
+from petdenoise.scans.dicom.header import Header
+from petdenoise.scans.dicom.identity import checksums
 
 # Even the declared count waits this long, in case the scanner counts by bed position and more follow.
 SETTLE_S, SETTLE_UNRELEASED_S = 2.0, 10.0
 MAX_STARTS = 10
+TEST_LABEL = "TEST-ONLY"
 
 
 def seconds_of_silence(series: Series, quiet_seconds: float) -> float:
@@ -40,6 +49,7 @@ class Processor:
 
     def __init__(self, settings: Settings, spool: Spool, stopping: threading.Event | None = None) -> None:
         self._settings, self._spool, self._stopping = settings, spool, stopping or threading.Event()
+        self.approvals = [read_approval(path) for path in settings.approved]
         self._models = {name: load_model(name, settings.device) for name in settings.models}
         for name, model in self._models.items():
             if len(model.description.channels) > 1:
@@ -61,11 +71,11 @@ class Processor:
         except InterruptedError:
             self._spool.update(series, starts=series.starts, due=0)
         except InputError as error:
-            self._fail(series, f"{error.cause}. {error.remedy}")
+            self._pass_on(series, "failed", f"{error.cause}. {error.remedy}")
         except OSError as error:
-            postpone(self._spool, series, f"the spool cannot be used ({error.strerror})")
+            self._postpone(series, f"the spool cannot be used ({error.strerror})")
         except Exception as error:
-            self._fail(series, f"a fault in petdenoise: {without_values(error)}")
+            self._pass_on(series, "failed", f"a fault in petdenoise: {without_values(error)}")
         return True
 
     def _is_ready(self, series: Series) -> bool:
@@ -74,13 +84,30 @@ class Processor:
         silent_for = time.time() - max(series.changed, self._awake_since)
         return silent_for >= seconds_of_silence(series, self._settings.quiet_seconds)
 
-    def _fail(self, series: Series, reason: str) -> None:
-        if self._spool.move(series, "failed", reason):
-            self._spool.audit("failed", series=series.uid, reason=reason)
+    def _postpone(self, series: Series, reason: str) -> None:
+        """The audit log gets each reason once."""
+        now = time.time()
+        if reason != series.reason:
+            self._spool.audit("postponed", series=series.uid, reason=reason)
+        self._spool.update(series, reason=reason, due=now + pause_after(now - series.changed), starts=0)
 
-    def _skip(self, series: Series, reason: str) -> None:
-        if self._spool.move(series, "skipped", reason):
-            self._spool.audit("skipped", series=series.uid, reason=reason)
+    def _pass_on(self, series: Series, state: State, reason: str) -> None:
+        """End without a result. The originals go in its place."""
+        spool, originals, header = self._spool, self._spool.unposted(series), self._header(series)
+        with spool.transaction():
+            if not spool.move(series, state, reason, forwards=True, marks=""):
+                return
+            spool.outbox.post(series, ORIGINAL, originals)
+            spool.audit(state, series=series.uid, reason=reason)
+            self._announce(spool.corrections.alert_if_outdated(series, header, self._settings.model == "identity"))
+
+    def _announce(self, alert: Alert | None) -> None:
+        if alert:
+            self._spool.audit("alert", series=alert.series, outdated=alert.result, reason=alert.text)
+
+    def _header(self, series: Series) -> Header:
+        paths = set(self._spool.received(series).glob("*")).difference(self._spool.outdated(series))
+        return slice_header(map(FileReader().read, paths))
 
     def _process(self, series: Series) -> None:
         if series.starts >= MAX_STARTS:
@@ -92,23 +119,29 @@ class Processor:
             return
         if series.counted:
             self._spool.drop_outdated(series)
-        outdated = self._spool.outdated(series)
-        received = self._spool.received(series)
-        paths = set(received.iterdir()).difference(outdated)
-        choice = choose(self._settings, slice_header(map(FileReader().read, paths)))
+        choice = choose(self._settings, self._header(series))
         self._spool.update(series, rule=choice.rule, model="" if choice.skip else choice.model)
         if choice.skip:
-            self._skip(series, choice.skip)
+            self._pass_on(series, "skipped", choice.skip)
+            return
+        outdated = len(self._spool.outdated(series))
+        files = whole_scan(series, self._spool.received(series), outdated=outdated, may_be_cropped=choice.cropped)
+        approval, objection = None, ""
+        if self.approvals:
+            method = describe_method(self._models[choice.model], choice.strength, choice.grain)
+            approval, objection = judge(self.approvals, method, Conditions.of(files))
+        if objection and self._settings.unqualified == "skip":
+            self._pass_on(series, "skipped", f"{Mark.NOT_QUALIFIED}: {objection}")
         else:
-            files = whole_scan(series, received, outdated=len(outdated), may_be_cropped=choice.cropped)
-            self._denoise(series, files, choice)
+            self._denoise(series, files, choice, objection, approval.sha256 if approval and not objection else None)
 
     def _stop_if_asked(self, share: float) -> None:
         if self._stopping.is_set():
             raise InterruptedError
 
-    def _denoise(self, series: Series, files: ScanFiles, choice: Choice) -> None:
-        started, source = time.monotonic(), read_scan(files)
+    def _denoise(self, series: Series, files: ScanFiles, choice: Choice, objection: str, approval: str | None) -> None:
+        spool, started, source = self._spool, time.monotonic(), read_scan(files)
+        values = checksums(source.voxels)
         denoised = denoise_scan(
             source,
             self._models[choice.model],
@@ -117,28 +150,60 @@ class Processor:
             reuse_memory=not choice.evidence,
             progress=self._stop_if_asked,
         )
-        scan, marks = denoised.scan, [f"out of the model's range: {reason}" for reason in denoised.out_of_range]
-        assert scan.derivation and isinstance(files.source, DicomSource)
+        derivation, marks = (
+            denoised.scan.derivation,
+            [f"out of the model's range: {it}" for it in denoised.out_of_range],
+        )
+        assert derivation and isinstance(files.source, DicomSource)
+        if choice.is_test:
+            derivation = _as_test(derivation)
+        if objection:
+            derivation = derivation.marked(Mark.NOT_QUALIFIED, objection)
+            marks.append(f"{Mark.NOT_QUALIFIED}: {objection}")
         if not (whole := is_known_whole(series, files.source)):
-            scan = replace(scan, derivation=marked_incomplete(scan.derivation, files.source))
+            derivation = marked_incomplete(derivation, files.source)
             marks.append("may be incomplete: nothing confirms its count of images")
+        scan = replace(denoised.scan, derivation=derivation)
+        edition, outdated = spool.corrections.edition_of(series, scan, values, choice.is_test)
 
-        outgoing = self._spool.outgoing(series)
+        outgoing = spool.outgoing(series)
         for earlier in outgoing.parent.glob("result-*"):
-            shutil.rmtree(earlier)
-        result, foci, fault = write_outputs(source, scan, choice, outgoing)
+            shutil.rmtree(earlier, ignore_errors=True)
+        result, foci, fault = write_outputs(source, as_edition(scan, edition), choice, outgoing)
         if fault:
             marks.append(f"its evidence could not be made: {fault}")
-            self._spool.audit("warning", series=series.uid, reason=marks[-1])
+            spool.audit("warning", series=series.uid, reason=marks[-1])
 
-        earlier_result = {"supersedes": series.result} if series.result not in ("", result) else {}
         record = {key: value for key, value in denoised.record.items() if key != "source"}
-        facts = {"images": series.images, "may_be_incomplete": not whole, "result": result, **earlier_result}
+        facts = {"images": series.images, "may_be_incomplete": not whole, "result": result, "approval": approval}
+        facts |= {"supersedes": outdated.result} if outdated else {}
         facts |= {"rule": choice.rule, "harmonise": choice.harmonise, "foci": foci}
-        self._spool.audit("denoised", series=series.uid, **facts, record=record)
-        self._spool.add_reading(reading_of(series, denoised, time.time(), time.monotonic() - started))
-        if is_repeat := result == series.delivered:
-            shutil.rmtree(outgoing)
-            # Nothing is sent, so what the archive did not take of this result is still missing there.
-            marks = list(dict.fromkeys(marks + series.marks.splitlines())) if result == series.result else marks
-        self._spool.move(series, "done" if is_repeat else "sending", result=result, marks="\n".join(marks), foci=foci)
+        spool.audit("denoised", series=series.uid, **facts, record=record)
+        if marks:
+            spool.audit("marked", series=series.uid, reason="; ".join(marks))
+        spool.add_reading(reading_of(series, denoised, time.time(), time.monotonic() - started))
+
+        is_repeat, results = result == series.delivered, results_in(outgoing)
+        if result == series.result:
+            # What was confirmed is not sent again, so what a destination did not take is still missing there.
+            marks = list(dict.fromkeys(marks + series.marks.splitlines()))
+        # A file under the series' UID that is no part of the volume, such as a screenshot, is not denoised.
+        used = () if self._settings.originals or series.forwards else {path.name for path in files.paths}
+        originals = spool.unposted(series, but=used)
+        state: State = "done" if is_repeat else "sending"
+        with spool.transaction():
+            if not spool.move(series, state, result=result, marks="\n".join(marks), foci=foci):
+                return
+            spool.corrections.add(edition)
+            self._announce(outdated and spool.corrections.alert_replaced(series, outdated, edition))
+            spool.outbox.post(series, ORIGINAL, originals)
+            if not is_repeat:
+                spool.outbox.forget(parcel.instance for parcel in results if result != series.result)
+                spool.outbox.post(series, RESULT, results)
+        spool.drop_delivered_result(series)
+
+
+def _as_test(derivation: Derivation) -> Derivation:
+    """The model identity changes no value, so nobody must take its series for a denoised one."""
+    details = f"A test of petdenoise {__version__} with the model identity, which changes no value. Not for reading."
+    return replace(derivation, label=TEST_LABEL, details=details)

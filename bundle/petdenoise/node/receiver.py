@@ -24,7 +24,9 @@ from petdenoise.errors import InputError
 from petdenoise.node.completeness import declared_files
 from petdenoise.node.connections import TIMEOUT_S, acknowledge_at_once, cut, end_if_never_requested, tune_socket
 from petdenoise.node.entries import Image, shown_text
+from petdenoise.node.parcels import original
 from petdenoise.node.repeats import change_from
+from petdenoise.node.routing import choose
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.node.tls import tls_context
@@ -196,7 +198,11 @@ class _AssociationHandler:
             # Two images of one transfer under one UID are a fault of the sender's, not a correction.
             if change == "pixels" and image.name in brought and begun and begun.state == "waiting":
                 return self._refuse(DUPLICATE, "another image has come with this UID", series=series, image=instance)
-            before = self._spool.store(image, path, change, brought)
+            forwards = (
+                self._settings.originals or (begun and begun.forwards) or choose(self._settings, file.header).skip
+            )
+            parcel = original(file, image.name, self._sender) if forwards else None
+            before = self._spool.store(image, path, change, brought, parcel)
         self._brought[before.name].add(image.name)
         if change in ("headers", "pixels") and before.state != "waiting":
             self._spool.audit("corrected", series=series, sender=self._sender, changed=change)
@@ -223,7 +229,7 @@ def _printable(text: str) -> str:
 
 
 def syntaxes_for(sop_class: str) -> list[str]:
-    """For PET, only what can be decoded here. Other classes are skipped unread, so any will do."""
+    """For PET, only what can be decoded here. Other classes are forwarded unread, so any will do."""
     return [syntax for syntax in _IN_ORDER if sop_class not in PET_CLASSES or can_decode(syntax)]
 
 

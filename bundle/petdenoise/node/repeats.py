@@ -7,6 +7,7 @@ import numpy as np
 
 from petdenoise.errors import InputError
 from petdenoise.node.entries import Change
+from petdenoise.node.parcels import version_of
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.identity import same_headers
 from petdenoise.scans.dicom.pixels import stored_images
@@ -23,8 +24,8 @@ def change_from(held: Path, digest: str, new: DicomFile, reader: FileReader) -> 
     if is_as_queued and content == new.path.read_bytes():
         return "none"
     old = reader.read(held)
-    if old is None or old.pixels_at is None:
-        return "new"  # What is held is damaged, or is not PET.
+    if old is None or old.pixels_at is None:  # What is held is damaged, or is not PET.
+        return "none" if is_as_queued and version_of(held) == version_of(new.path) else "new"
     try:
         old_values = _values(old)
     except InputError:

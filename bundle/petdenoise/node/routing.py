@@ -8,6 +8,7 @@ from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.dicom.file import DicomFile, is_volume_image
 from petdenoise.scans.dicom.header import Header
+from petdenoise.scans.tracers import Tracer
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Choice:
     harmonise: float
     evidence: bool
 
+    @property
+    def is_test(self) -> bool:
+        return self.model == "identity"
+
 
 def slice_header(files: Iterable[DicomFile | None]) -> Header:
     """The header of a PET slice or, if the series has none, of any of its files."""
@@ -41,7 +46,7 @@ def slice_header(files: Iterable[DicomFile | None]) -> Header:
 
 def choose(settings: Settings, header: Header) -> Choice:
     unwanted = _why_not_wanted(header)
-    texts = kinds.tracer_name(header), kinds.series_description(header), _coded_tracer(header)
+    texts = Tracer.of(header), kinds.series_description(header)
     rules = enumerate(() if unwanted else settings.rules, start=1)
     number, rule = next(((number, rule) for number, rule in rules if rule.matches(*texts)), (None, Rule()))
     return Choice(
@@ -53,12 +58,6 @@ def choose(settings: Settings, header: Header) -> Choice:
             for name in ("model", "strength", "grain", "harmonise", "evidence")
         },
     )
-
-
-def _coded_tracer(header: Header) -> str:
-    injected = header.item("RadiopharmaceuticalInformationSequence")
-    tracer, nuclide = injected.item("RadiopharmaceuticalCodeSequence"), injected.item("RadionuclideCodeSequence")
-    return " ".join((tracer.text("CodeValue") or "-", tracer.text("CodeMeaning"), nuclide.text("CodeMeaning")))
 
 
 def _why_not_wanted(header: Header) -> str | None:

@@ -1,10 +1,11 @@
 """The tables of the spool's queue. A new queue is made in format 1 and upgraded, as a stored one is."""
 
-import sqlite3
 from itertools import chain
 from pathlib import Path
 
-FORMAT = 3
+from petdenoise.node.database import Database
+
+FORMAT = 4
 
 _FORMAT_1 = (
     """CREATE TABLE series (
@@ -42,16 +43,50 @@ _FORMAT_3 = (
         noise REAL, tissue_suv REAL, activity_kept REAL
     )""",
 )
+_FORMAT_4 = (
+    "ALTER TABLE series ADD COLUMN forwards INTEGER DEFAULT 0",
+    "ALTER TABLE images ADD COLUMN sender TEXT DEFAULT ''",
+    "ALTER TABLE images ADD COLUMN posted INTEGER DEFAULT 0",
+    "UPDATE images SET sender = (SELECT sender FROM series WHERE name = images.series)",
+    "ALTER TABLE offered RENAME TO offered_to_one",
+    "CREATE TABLE offered (result TEXT, destination TEXT, images INTEGER NOT NULL, PRIMARY KEY (result, destination))",
+    "INSERT INTO offered SELECT result, '', images FROM offered_to_one",
+    "INSERT OR IGNORE INTO offered SELECT delivered, '', images FROM series WHERE delivered != ''",
+    "DROP TABLE offered_to_one",
+    "CREATE TABLE destinations (name TEXT PRIMARY KEY)",
+    """CREATE TABLE parcels (
+        series TEXT REFERENCES series ON DELETE CASCADE, kind TEXT, file TEXT, part TEXT, sop_class TEXT, syntax TEXT,
+        instance TEXT, version TEXT, sender TEXT, PRIMARY KEY (series, file)
+    )""",
+    """CREATE TABLE deliveries (
+        series TEXT REFERENCES series ON DELETE CASCADE, kind TEXT, destination TEXT, waiting INTEGER DEFAULT 0,
+        sent INTEGER DEFAULT 0, reason TEXT DEFAULT '', since REAL DEFAULT 0, due REAL DEFAULT 0,
+        PRIMARY KEY (series, kind, destination)
+    )""",
+    # One version for each sender: two archives that each change what they route cannot keep an image going round.
+    """CREATE TABLE confirmed (
+        destination TEXT, instance TEXT, sender TEXT, version TEXT, time REAL,
+        PRIMARY KEY (instance, destination, sender)
+    )""",
+    "CREATE INDEX confirmed_by_time ON confirmed (time)",
+    """CREATE TABLE editions (
+        result TEXT PRIMARY KEY, source TEXT, twin TEXT, plain TEXT, number INTEGER, reason TEXT, facts TEXT
+    )""",
+    *(f"CREATE INDEX editions_by_{name} ON editions ({name})" for name in ("source", "twin")),
+    """CREATE TABLE alerts (
+        result TEXT PRIMARY KEY, series TEXT, description TEXT, accession TEXT, time REAL, text TEXT
+    )""",
+)
 
 
-def upgrade(queue: sqlite3.Connection, root: Path) -> None:
-    """Bring the queue of the spool at `root` to the present format, in the caller's transaction."""
-    (found,) = queue.execute("PRAGMA user_version").fetchone()
-    for statement in chain(*(_FORMAT_1, _FORMAT_2, _FORMAT_3)[found:]):
-        queue.execute(statement)
+def upgrade(queue: Database, root: Path) -> int:
+    """Bring a spool's tables to the present format, in the caller's transaction. Returns the format that it had."""
+    found: int = queue.value("PRAGMA user_version")
+    for statement in chain(*(_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)[found:]):
+        queue.change(statement)
     if found == 1:
-        sending = queue.execute("SELECT name, revision, result FROM series WHERE state='sending'").fetchall()
-        for name, revision, result in sending:
+        for name, revision, result in queue.rows("SELECT name, revision, result FROM series WHERE state='sending'"):
             unconfirmed = [int(file.stem) for file in root.glob(f"series/{name}/result-{revision}/*.dcm")]
-            queue.execute("REPLACE INTO offered VALUES (?, ?)", (result, min(unconfirmed, default=0)))
-    queue.execute(f"PRAGMA user_version = {FORMAT}")
+            queue.change("REPLACE INTO offered VALUES (?, '', ?)", result, min(unconfirmed, default=0))
+    queue.change(f"PRAGMA user_version = {FORMAT}")
+    return found

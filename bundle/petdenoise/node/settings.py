@@ -3,26 +3,43 @@
 # ruff: noqa: RUF009 (`_option` is `dataclasses.field`)
 
 import ipaddress
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import yaml
 from msgspec import Meta
 
 from petdenoise.errors import InputError
-from petdenoise.node.addresses import Address, Destination, Port, Sender, Title, parse_address
-from petdenoise.node.tracers import is_tracer
+from petdenoise.node.addresses import (
+    Address,
+    Destination,
+    Port,
+    SecretFile,
+    Sender,
+    Title,
+    WebDestination,
+    parse_address,
+    parse_destination,
+)
 from petdenoise.validation import from_text, require_known
+
+if TYPE_CHECKING:
+    from petdenoise.scans.tracers import Tracer
 
 Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 Amount = Annotated[float, Meta(ge=0, description="a number from 0 up")]
 Switch = Annotated[bool, Meta(description="true or false")]
 Sides = Annotated[Literal["listen", "forward", "both"], Meta(description="one of listen, forward, both")]
+Treatment = Annotated[Literal["mark", "skip"], Meta(description="mark or skip")]
 
 _LOOPBACK = ipaddress.ip_address("127.0.0.1")
+# What divides one value of these options into several. No name of theirs holds it.
+_SEPARATORS = {"tracer": r"[,;|]| or ", "forward": ",", "allow": ","}
 
 
 def _option(metavar: str, summary: str, default: Any = MISSING, parse: Callable[[str], Any] | None = None) -> Any:
@@ -51,11 +68,17 @@ class Rule:
     skip: Switch = _option("", "leave it", False)
     cropped: Switch = _option("", "take it even if it is short of its declared count", False)
 
-    def matches(self, tracer: str, description: str, coded_tracer: str = "") -> bool:
-        fits_tracer = not self.tracer or any(is_tracer(word, tracer, coded_tracer) for word in self.tracer)
-        return fits_tracer and (
-            not self.description or any(word in description.casefold() for word in self.description)
+    def matches(self, tracer: "Tracer", description: str) -> bool:
+        fits_tracer = any(tracer.fits(word.strip("*")) or _has_form(tracer.name, word) for word in self.tracer)
+        fits_description = any(
+            word in description.casefold() or _has_form(description, word) for word in self.description
         )
+        return (fits_tracer or not self.tracer) and (fits_description or not self.description)
+
+
+def _has_form(text: str, pattern: str) -> bool:
+    """Only `*` and `?` are wildcards, as tracers are written with brackets."""
+    return bool({"*", "?"} & set(pattern)) and fnmatchcase(text.casefold(), pattern.replace("[", "[[]"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +86,18 @@ class Settings:
     """Everything that `petdenoise serve` can be told."""
 
     spool: Path = _option("DIR", "the private folder that holds images, the queue and the audit log")
-    forward: Destination | None = _option("AET@HOST:PORT", "the archive", None, Destination.parse)
+    forward: tuple[Destination | WebDestination, ...] = _option(
+        "AET@HOST:PORT|URL", "a destination: an archive, or a DICOMweb service; repeatable", (), parse_destination
+    )
+    forward_token_file: tuple[SecretFile, ...] = _option(
+        "[URL=]FILE", "holds a bearer token for a DICOMweb destination; repeatable", (), SecretFile.parse
+    )
+    forward_password_file: tuple[SecretFile, ...] = _option(
+        "[URL=]FILE", "holds USER:PASSWORD for a DICOMweb destination; repeatable", (), SecretFile.parse
+    )
+    originals: Switch = _option("", "forward the originals of denoised series too", False)
+    approved: tuple[Path, ...] = _option("FILE", "an approval.json of `qualify patients`; repeatable", (), Path)
+    unqualified: Treatment = _option("mark|skip", "what to do with a series that no approval covers", "mark")
     port: Port = _option("N", "the port to listen on", 11112)
     host: Address = _option("ADDRESS", "the address to listen on", _LOOPBACK, parse_address)
     ae_title: Title = _option("AET", "the node's AE title", "PETDENOISE")
@@ -92,15 +126,14 @@ class Settings:
     def models(self) -> list[str]:
         return list(dict.fromkeys(rule.model or self.model for rule in (Rule(), *self.rules)))
 
-    def require_servable(self) -> Destination:
-        """Refuse settings that are unsafe to listen with, and return the archive."""
-        if self.forward is None:
-            raise InputError("--forward", "is missing", "Name the archive as AET@HOST:PORT")
+    def require_servable(self) -> None:
+        """Refuse settings that are unsafe to listen with."""
+        self._require_destinations()
         if not self.host.is_loopback and not self.allow:
             cause = "can be reached from other machines, and no sender is listed"
             raise InputError(f"--host {self.host}", cause, "Add --allow AET@ADDRESS for each sender")
-        if self.forward.port == self.port and self.forward.title == self.ae_title:
-            raise InputError(f"--forward {self.forward}", "has the node's own title and port", "Name the archive")
+        if self.unqualified == "skip" and not self.approved:
+            raise InputError("--unqualified skip", "would skip every series", "Add --approved FILE")
         if self.status_port is None and (self.status_password_file or self.status_host != _LOOPBACK):
             raise InputError("--status-port", "is missing, so there is no status page", "Give its port")
         is_protected = self.status_password_file and self.tls_certificate
@@ -109,9 +142,43 @@ class Settings:
             raise InputError(
                 f"--status-host {self.status_host}", cause, "Add --status-password-file and --tls-certificate"
             )
-        if not self.tls and (self.tls_ca or ((self.tls_certificate or self.tls_key) and not is_protected)):
+        is_encrypted = self.tls or any(each.is_encrypted for each in self._web)
+        if not is_encrypted and (self.tls_ca or ((self.tls_certificate or self.tls_key) and not is_protected)):
             raise InputError("--tls", "is missing, so the certificates are unused", "Give listen, forward or both")
-        return self.forward
+
+    @property
+    def _web(self) -> list[WebDestination]:
+        return [each for each in self.forward if isinstance(each, WebDestination)]
+
+    def _require_destinations(self) -> None:
+        if not self.forward:
+            raise InputError("--forward", "is missing", "Name the archive as AET@HOST:PORT, or by its DICOMweb URL")
+        for each in self.forward:
+            subject = f"--forward {each}"
+            if [*map(str, self.forward)].count(str(each)) > 1:
+                raise InputError(subject, "is given twice", "Keep one")
+            if isinstance(each, Destination):
+                if each.port == self.port and each.title == self.ae_title:
+                    raise InputError(subject, "has the node's own title and port", "Name the archive")
+            elif not each.is_encrypted and self.tls in ("forward", "both"):
+                raise InputError(subject, f"is not encrypted, and --tls {self.tls} requires that", "Use https://")
+            elif not (each.is_encrypted or each.is_local) and any(self.secrets_for(each)):
+                raise InputError(subject, "would be sent a secret in the clear", "Use https://")
+        urls = [each.url for each in self._web]
+        secrets = (*self.forward_token_file, *self.forward_password_file)
+        owners = [secret.url or (urls[0] if len(urls) == 1 else "") for secret in secrets]
+        for secret, owner in zip(secrets, owners, strict=True):
+            if owner not in urls or owners.count(owner) > 1:
+                cause = "is not the one secret of one DICOMweb destination"
+                raise InputError(secret.path, cause, "Write it as URL=FILE, with a URL that --forward has")
+
+    def secrets_for(self, destination: WebDestination) -> tuple[Path | None, Path | None]:
+        """The file with its token and that with its password."""
+        token, password = (
+            next((each.path for each in files if each.url in ("", destination.url)), None)
+            for files in (self.forward_token_file, self.forward_password_file)
+        )
+        return token, password
 
     def admits(self, host: str, title: str | None = None) -> bool:
         """Whether a peer may send. Until its title is known, the address alone is judged."""
@@ -148,17 +215,28 @@ def _read_config(path: Path) -> dict[str, Any]:
     try:
         entries = yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
-        raise InputError(path, f"is not valid YAML ({' '.join(str(error).split())})", "Correct it") from error
+        # The error's own text quotes the line, which may hold a secret.
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it is not text")
+        cause = f"is not valid YAML ({f'line {mark.line + 1}: ' if mark else ''}{problem})"
+        raise InputError(path, cause, "Correct it. A value that starts with * or [ needs quotes") from error
     if not isinstance(entries, dict):
         raise InputError(path, "holds no options", "Write one `name: value` on each line")
     rules = entries.pop("rules", None) or []
     if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
         raise InputError(path, "rules is not a list of rules", "Start each with a dash, as in `- tracer: FDG`")
-    return _parse(Settings, entries, str(path), path.parent) | {
-        "rules": tuple(
-            Rule(**_parse(Rule, rule, f"{path}, rule {number}", path.parent)) for number, rule in enumerate(rules, 1)
-        )
-    }
+    parsed = tuple(_rule(rule, f"{path}, rule {n}", path.parent, len(rules) == 1) for n, rule in enumerate(rules, 1))
+    return _parse(Settings, entries, str(path), path.parent) | {"rules": parsed}
+
+
+def _rule(entries: Mapping[str, Any], where: str, folder: Path, is_alone: bool) -> Rule:
+    rule = Rule(**_parse(Rule, entries, where, folder))
+    if not (rule.tracer or rule.description or is_alone):
+        remedy = 'If it is part of the rule beside it, remove the dash between them. If not, add `description: "*"`'
+        raise InputError(where, "has no tracer or description, so it would take every series", remedy)
+    if isinstance(text := entries.get("description"), str) and re.search("[,;|]", text):
+        remedy = f'Write [{re.sub("[;|]", ",", text)}] for several, or ["{text}"] for one'
+        raise InputError(where, f"description {text!r} could be one text or several", remedy)
+    return rule
 
 
 def _parse(kind: type, entries: Mapping[str, Any], where: str, folder: Path = Path()) -> dict[str, Any]:
@@ -170,17 +248,25 @@ def _parse(kind: type, entries: Mapping[str, Any], where: str, folder: Path = Pa
         option, parsed = known[name], []
         takes_list, parse = option.default == (), option.metadata["parse"] or partial(from_text, wanted=option.type)
         remedy = f"Write it as {option.metadata['metavar'] or 'true or false'}"
-        for text in given if takes_list and isinstance(given, list) and given else [given]:
+        texts = given if takes_list and isinstance(given, list) and given else [given]
+        if name in _SEPARATORS and all(isinstance(text, str) for text in texts):
+            texts = [part for text in texts for part in re.split(_SEPARATORS[name], text) if part.strip()] or texts
+        for text in texts:
             if not isinstance(text, str) or not text.strip():
                 raise InputError(where, f"{name} needs {'a' if takes_list else 'one'} value", remedy)
             try:
-                parsed.append(parse(text.strip()))
+                parsed.append(_from(folder, parse(text.strip())))
             except ValueError as error:
-                raise InputError(where, f"{name} {text!r} {error}", remedy) from error
+                shown = "has a URL that" if "://" in str(given) else repr(text)
+                raise InputError(where, f"{name} {shown} {error}", remedy) from None
         value: Any = tuple(parsed) if takes_list else parsed[0]
-        if isinstance(value, Path):
-            value = folder / value.expanduser()
-        elif name == "model" and (folder / value).is_dir() and folder != Path():
+        if name == "model" and (folder / value).is_dir() and folder != Path():
             value = str(folder / value)
         values[name] = value
     return values
+
+
+def _from(folder: Path, value: Any) -> Any:
+    if isinstance(value, SecretFile):
+        return replace(value, path=_from(folder, value.path))
+    return folder / value.expanduser() if isinstance(value, Path) else value

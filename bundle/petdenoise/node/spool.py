@@ -10,7 +10,7 @@ import fcntl
 import os
 import shutil
 import sqlite3
-import threading
+import tempfile
 import time
 import uuid
 from collections.abc import Collection, Iterator
@@ -21,12 +21,18 @@ from typing import Any
 
 from petdenoise.errors import InputError, require_known_format
 from petdenoise.node.audit import AuditLog, private_opener
+from petdenoise.node.corrections import Corrections, Edition, source_key
+from petdenoise.node.database import Database
 from petdenoise.node.entries import Change, Image, Reading, Series, State
+from petdenoise.node.outbox import RESULT, Outbox
+from petdenoise.node.parcels import ORIGINAL, Parcel, original, results_in
 from petdenoise.node.schema import FORMAT, upgrade
+from petdenoise.scans.dicom.file import DicomFile, FileReader
 
 # An image that comes after this much silence begins another transfer of its series.
 _NEW_TRANSFER_S = 60.0
 _READINGS_KEPT_S = 180 * 86400
+_FIRST_WITH_OUTBOX = 4
 
 
 def sync(path: Path) -> None:
@@ -48,15 +54,18 @@ class Spool:
             self._prepare(queue)
         elif not queue.is_file():
             raise InputError(root, "is not a spool", "Give the folder that the node runs with")
-        self._lock = threading.RLock()
         try:
-            self._queue = sqlite3.connect(queue, timeout=60, isolation_level=None, check_same_thread=False)
-            (found,) = self._queue.execute("PRAGMA user_version").fetchone()
+            self._queue = Database(queue)
+            self.outbox, self.corrections = Outbox(self._queue), Corrections(self._queue)
+            self.transaction = self._queue.transaction
+            found = self._queue.value("PRAGMA user_version")
             require_known_format(root, found, FORMAT)
-            self._queue.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
+            for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+                self._queue.rows(f"PRAGMA {setting}")
             if found < FORMAT:
-                with self._alone("is in use by an older node", "Restart it"), self._transaction() as transaction:
-                    upgrade(transaction, root)
+                with self._alone("is in use by an older node", "Restart it"), self.transaction():
+                    if upgrade(self._queue, root) < _FIRST_WITH_OUTBOX:
+                        self._fill_outbox()
         except sqlite3.Error as error:
             remedy = "Run as the node's user. If it is damaged, send the files under series/ to a new spool"
             raise InputError(queue, f"cannot be opened ({error})", remedy) from error
@@ -71,9 +80,29 @@ class Spool:
             (self.root / name).mkdir(mode=0o700, exist_ok=True)
         sync(self.root)
 
+    def _fill_outbox(self) -> None:
+        """Older nodes removed a result's file once it was confirmed, and forwarded no original."""
+        for series in self.series():
+            for result in filter(None, dict.fromkeys((series.delivered, series.result))):
+                self.corrections.add(Edition(result, source_key(series, series.model == "identity"), plain=result))
+            if series.state == "sending":
+                left = results_in(self.outgoing(series)) if self.outgoing(series).is_dir() else []
+                self.outbox.post(series, RESULT, left)
+                self.update(series, **{"due": 0} if left else {"state": "done", "delivered": series.result})
+            elif series.state in ("skipped", "failed"):
+                self.update(series, forwards=True)
+                self.outbox.post(series, ORIGINAL, self.unposted(series))
+
     def close(self) -> None:
-        with self._lock:
-            self._queue.close()
+        self._queue.close()
+
+    def try_writing(self) -> None:
+        """Write where an image is written, and leave no trace. Raises what a sender's image would."""
+        for folder in ("incoming", "series"):
+            with tempfile.TemporaryFile(dir=self.root / folder, buffering=0) as file:
+                file.write(b"\0")
+        self._queue.change(f"PRAGMA user_version = {FORMAT}")
+        os.close(private_opener(str(self.audit.path), os.O_WRONLY | os.O_APPEND | os.O_CREAT))
 
     @contextmanager
     def _alone(self, cause: str, remedy: str) -> Iterator[None]:
@@ -99,12 +128,6 @@ class Spool:
                     shutil.rmtree(folder, ignore_errors=True)
             yield
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._queue:
-            self._queue.execute("BEGIN IMMEDIATE")
-            yield self._queue
-
     def folder(self, series: Series) -> Path:
         return self.root / "series" / series.name
 
@@ -113,18 +136,20 @@ class Spool:
         return self.folder(series) / "received"
 
     def outgoing(self, series: Series) -> Path:
-        """The folder of the denoised images that the archive has yet to confirm. Further series are in subfolders."""
+        """The folder of the denoised images until every destination has them. Further series are in subfolders."""
         return self.folder(series) / f"result-{series.revision}"
 
-    def _select(self, condition: str, *values: object) -> list[Series]:
-        with self._lock:
-            rows = self._queue.execute(f"SELECT * FROM series WHERE {condition} ORDER BY changed", values)
-            return [Series(*row) for row in rows]
+    def drop_delivered_result(self, series: Series) -> None:
+        if self._select("name=? AND revision=? AND state='done'", series.name, series.revision):
+            shutil.rmtree(self.outgoing(series), ignore_errors=True)
 
-    def _value(self, query: str, *values: object) -> Any:
-        """The first value that a query finds, or None."""
-        with self._lock:
-            return (self._queue.execute(query, values).fetchone() or [None])[0]
+    def _select(self, condition: str, *values: object) -> list[Series]:
+        is_owed = "EXISTS (SELECT 1 FROM deliveries WHERE deliveries.series = name AND waiting) AS is_owed"
+        query = f"SELECT *, {is_owed} FROM series WHERE {condition} ORDER BY changed"
+        return [Series(*row) for row in self._queue.rows(query, *values)]
+
+    def named(self, name: str) -> Series | None:
+        return next(iter(self._select("name=?", name)), None)
 
     def is_current(self, series: Series) -> bool:
         """Whether the series has been neither reopened nor deleted since it was read."""
@@ -135,7 +160,7 @@ class Spool:
         return self._select(f"state IN ({','.join('?' * len(states))})" if states else "true", *states)
 
     def expired(self, before: float) -> list[Series]:
-        return self._select("state IN ('done', 'skipped') AND changed <= ?", before)
+        return self._select("state IN ('done', 'skipped') AND changed <= ? AND NOT is_owed", before)
 
     @contextmanager
     def incoming(self, content: bytes) -> Iterator[Path]:
@@ -152,45 +177,55 @@ class Spool:
     def held_copy(self, image: Image) -> tuple[Path, str] | None:
         """The file of the same instance and its digest, if that has come before."""
         for series in self.series_of(image):
-            digest = self._value("SELECT digest FROM images WHERE series=? AND name=?", series.name, image.name)
+            digest = self._queue.value("SELECT digest FROM images WHERE series=? AND name=?", series.name, image.name)
             if digest is not None and (path := self.received(series) / image.name).exists():
                 return path, digest
         return None
 
-    def store(self, image: Image, path: Path, change: Change, brought: Collection[str]) -> Series:
+    def store(
+        self, image: Image, path: Path, change: Change, brought: Collection[str], parcel: Parcel | None
+    ) -> Series:
         """Take an incoming file into its series, and queue that unless it has been through with the same image.
 
         A correction outdates the images of earlier transfers, so that no result mixes old and new ones.
 
         Args:
             brought: The names of the images of this series that the same association has brought so far.
+            parcel: For an image that is to be forwarded whatever becomes of its series.
         """
-        with self._transaction() as queue:
+        with self.transaction():
             (series,) = self.series_of(image) or self._begin_series(image)
             key = (series.name, image.name)
-            held_in = self._value("SELECT transfer FROM images WHERE series=? AND name=?", *key)
+            held_in = self._queue.value("SELECT transfer FROM images WHERE series=? AND name=?", *key)
             is_current = held_in is not None and held_in >= series.corrected_in
             corrects = is_current and change in ("headers", "pixels")
             repeats = held_in == series.transfer and (corrects or image.name not in brought)
             transfer = series.transfer
             if repeats or time.time() - series.changed > _NEW_TRANSFER_S:
                 transfer += 1
-                begun_with = [(transfer, series.name, name) for name in brought if image.name not in brought]
-                queue.executemany("UPDATE images SET transfer=? WHERE series=? AND name=?", begun_with)
+                for name in () if image.name in brought else brought:
+                    self._queue.change(
+                        "UPDATE images SET transfer=? WHERE series=? AND name=?", transfer, series.name, name
+                    )
             if change != "none" or held_in is None:
                 path.replace(self.received(series) / image.name)
                 sync(self.received(series))
-                queue.execute("REPLACE INTO images (series, name, digest) VALUES (?, ?, ?)", (*key, image.digest))
-            queue.execute("UPDATE images SET transfer=? WHERE series=? AND name=?", (transfer, *key))
+                row = (*key, image.digest, image.sender)
+                self._queue.change("REPLACE INTO images (series, name, digest, sender) VALUES (?, ?, ?, ?)", *row)
+                if parcel:
+                    self.outbox.post(series, ORIGINAL, [parcel])
+            self._queue.change("UPDATE images SET transfer=? WHERE series=? AND name=?", transfer, *key)
             if change == "none" and is_current and series.state not in ("waiting", "failed"):
                 self.update(series, changed=time.time(), transfer=transfer)
                 return series
 
-            queue.execute("UPDATE images SET released=0 WHERE series=? AND name=?", key)
+            self._queue.change("UPDATE images SET released=0 WHERE series=? AND name=?", *key)
             since = transfer if corrects else series.corrected_in
             self.reopen(
                 series,
-                images=self._value("SELECT count(*) FROM images WHERE series=? AND transfer>=?", series.name, since),
+                images=self._queue.value(
+                    "SELECT count(*) FROM images WHERE series=? AND transfer>=?", series.name, since
+                ),
                 declared=image.declared if corrects else max(image.declared or 0, series.declared or 0) or None,
                 released=False,
                 accepted=False,
@@ -204,16 +239,34 @@ class Spool:
 
     def outdated(self, series: Series) -> list[Path]:
         """The images that have not come again since others were corrected."""
-        with self._lock:
-            query = "SELECT name FROM images WHERE series=? AND transfer<?"
-            names = self._queue.execute(query, (series.name, series.corrected_in)).fetchall()
-        return [self.received(series) / name for (name,) in names]
+        query = "SELECT name FROM images WHERE series=? AND transfer<?"
+        return [self.received(series) / name for name in self._queue.column(query, series.name, series.corrected_in)]
 
     def drop_outdated(self, series: Series) -> None:
-        with self._transaction() as queue:
+        with self.transaction():
             for path in self.outdated(series) if self.is_current(series) else ():
                 path.unlink(missing_ok=True)
-                queue.execute("DELETE FROM images WHERE series=? AND name=?", (series.name, path.name))
+                self._queue.change("DELETE FROM images WHERE series=? AND name=?", series.name, path.name)
+                self._queue.change("DELETE FROM parcels WHERE series=? AND instance=?", series.name, path.name)
+
+    def unposted(self, series: Series, but: Collection[str] = ()) -> list[Parcel]:
+        """The images that have not been put in the outbox as they now are, but for those of some names."""
+        rows = self._queue.rows("SELECT name, sender FROM images WHERE series=? AND NOT posted", series.name)
+        senders, reader = (
+            {self.received(series) / name: sender for name, sender in rows if name not in but},
+            FileReader(),
+        )
+        return [
+            original(reader.read(path) or DicomFile(path), path.name, sender)
+            for path, sender in senders.items()
+            if path.exists()
+        ]
+
+    def unpost(self, series: Series) -> None:
+        """Forget that any of a series' originals were forwarded."""
+        with self.transaction():
+            self.outbox.forget(self._queue.column("SELECT name FROM images WHERE series=?", series.name))
+            self._queue.change("UPDATE images SET posted=0 WHERE series=?", series.name)
 
     def series_of(self, image: Image) -> list[Series]:
         return self._select("study=? AND uid=?", image.study, image.series)
@@ -224,59 +277,54 @@ class Spool:
             new.mkdir(mode=0o700)
             sync(new.parent)
         row = (folder.name, image.study, image.series)
-        self._queue.execute("INSERT INTO series (name, study, uid) VALUES (?, ?, ?)", row)
+        self._queue.change("INSERT INTO series (name, study, uid) VALUES (?, ?, ?)", *row)
         return self.series_of(image)
 
     def update(self, series: Series, **values: object) -> bool:
         """Change a series, unless its revision has moved on since it was read."""
-        with self._lock:
-            statement = f"UPDATE series SET {', '.join(f'{name}=?' for name in values)} WHERE name=? AND revision=?"
-            return self._queue.execute(statement, (*values.values(), series.name, series.revision)).rowcount == 1
+        statement = f"UPDATE series SET {', '.join(f'{name}=?' for name in values)} WHERE name=? AND revision=?"
+        return self._queue.change(statement, *values.values(), series.name, series.revision) == 1
+
+    def add_mark(self, series: Series, mark: str) -> None:
+        with self.transaction():
+            marks = self._queue.value("SELECT marks FROM series WHERE name=?", series.name) or ""
+            self.update(series, marks="\n".join(dict.fromkeys((*marks.splitlines(), mark))))
 
     def move(self, series: Series, state: State, reason: str = "", **values: object) -> bool:
         """Record a step. False means that newer images have made it void."""
         return self.update(series, **{"state": state, "reason": reason, "changed": time.time(), "due": 0} | values)
 
     def reopen(self, series: Series, **values: Any) -> bool:
-        """Send a series back to the start."""
-        return self.move(series, "waiting", revision=series.revision + 1, starts=0, **values)
+        """Send a series back to the start, which ends the delivery of its result."""
+        with self.transaction():
+            if moved := self.move(series, "waiting", revision=series.revision + 1, starts=0, **values):
+                self.outbox.withdraw(series)
+        return moved
 
     def mark_released(self, name: str, images: Collection[str]) -> None:
         """Note that the sender of these images ended in good order, which a series with no count depends on."""
-        with self._transaction() as queue:
-            queue.executemany("UPDATE images SET released=1 WHERE series=? AND name=?", [(name, one) for one in images])
+        with self.transaction():
+            for image in images:
+                self._queue.change("UPDATE images SET released=1 WHERE series=? AND name=?", name, image)
             for series in self._select("name=? AND NOT released", name):
                 cut_off = "SELECT 1 FROM images WHERE series=? AND transfer>=? AND NOT released"
                 if series.counted:
                     self.update(series, released=True)
-                elif not self._value(cut_off, name, series.corrected_in):
+                elif not self._queue.value(cut_off, name, series.corrected_in):
                     self.reopen(series, released=True)
 
-    def offered(self, result: str) -> int:
-        """How many of a result's images, from the first, have gone to the archive and not been refused."""
-        return int(self._value("SELECT images FROM offered WHERE result=?", result) or 0)
-
-    def set_offered(self, result: str, images: int) -> None:
-        with self._lock:
-            self._queue.execute("REPLACE INTO offered VALUES (?, ?)", (result, images))
-
     def add_reading(self, reading: Reading) -> None:
-        with self._transaction() as queue:
-            queue.execute("REPLACE INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", astuple(reading))
-            queue.execute("DELETE FROM readings WHERE time < ?", (reading.time - _READINGS_KEPT_S,))
+        with self.transaction():
+            self._queue.change("REPLACE INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *astuple(reading))
+            self._queue.change("DELETE FROM readings WHERE time < ?", reading.time - _READINGS_KEPT_S)
 
     def readings(self) -> list[Reading]:
         """Oldest first."""
-        with self._lock:
-            return [Reading(*row) for row in self._queue.execute("SELECT * FROM readings ORDER BY time")]
+        return [Reading(*row) for row in self._queue.rows("SELECT * FROM readings ORDER BY time")]
 
     def delete(self, series: Series) -> bool:
         """Forget a series and remove its files, unless it has changed since it was read."""
-        with self._lock:
-            deleted = self._queue.execute(
-                "DELETE FROM series WHERE name=? AND changed=?", (series.name, series.changed)
-            ).rowcount
-        if deleted:
+        if deleted := self._queue.change("DELETE FROM series WHERE name=? AND changed=?", series.name, series.changed):
             # Delivery may be removing a file too. Whatever stays is cleared at the next start.
             shutil.rmtree(self.folder(series), ignore_errors=True)
         return bool(deleted)

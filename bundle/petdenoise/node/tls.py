@@ -1,6 +1,7 @@
-"""TLS 1.2 or later, as DICOM's BCP 195 profile asks."""
+"""TLS 1.2 or later, as DICOM's BCP 195 profile asks, and the files that hold secrets."""
 
 import ssl
+from pathlib import Path
 from typing import Literal
 
 from petdenoise.errors import InputError
@@ -13,9 +14,10 @@ def tls_context(settings: Settings, direction: Literal["listen", "forward"]) -> 
     The archive's certificate and host name are always checked: against `tls_ca`, or else the system's
     authorities. Senders must show a certificate only if there is a `tls_ca`.
     """
-    if settings.tls not in (direction, "both"):
-        return None
-    listening = direction == "listen"
+    return checked_context(settings, direction == "listen") if settings.tls in (direction, "both") else None
+
+
+def checked_context(settings: Settings, listening: bool) -> ssl.SSLContext:
     if listening and settings.tls_certificate is None:
         raise InputError("--tls-certificate", "is missing", "Give the certificate that the node listens with")
     try:
@@ -44,3 +46,10 @@ def _with_certificate(context: ssl.SSLContext, settings: Settings) -> ssl.SSLCon
         cause = "cannot be read as a certificate with its key"
         raise InputError(settings.tls_certificate, cause, "Give matching PEM files with no passphrase") from error
     return context
+
+
+def read_secret(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise InputError(path, "cannot be read as UTF-8 text", "Give a file that holds the secret") from error

@@ -21,7 +21,7 @@ from petdenoise.errors import InputError
 from petdenoise.node.audit import LOG, without_values
 from petdenoise.node.monitor import Monitor
 from petdenoise.node.settings import Settings
-from petdenoise.node.tls import status_context
+from petdenoise.node.tls import read_secret, status_context
 
 _SHORTEST_PASSWORD = 12
 _TIMEOUT_S, _REFRESH_S = 10, 30
@@ -51,10 +51,7 @@ def serving(settings: Settings, monitor: Monitor) -> Iterator[None]:
 
 
 def _read_password(path: Path) -> bytes:
-    try:
-        password = path.read_text("utf-8-sig").strip()
-    except (OSError, UnicodeError) as error:
-        raise InputError(path, "cannot be read as UTF-8 text", "Give a file that holds the password") from error
+    password = read_secret(path)
     if len(password) < _SHORTEST_PASSWORD or "\n" in password:
         raise InputError(path, "holds no usable password", f"Write one line of {_SHORTEST_PASSWORD} characters or more")
     return password.encode()

@@ -61,7 +61,10 @@ class Images:
             require_noisier(examination.full, self._first_half, self.full, self.spacing, 0.5)
 
     def at(self, doses: Sequence[float], seed: int) -> Iterator[Volume]:
+        """From the highest dose down."""
         examination = self._examination
+        yield from (self.full for dose in doses if dose == 1)
+        doses = [dose for dose in doses if dose < 1]
         if examination.part:
             yield from (_from_halves(self._first_half, self.full, self.spacing, dose) for dose in doses)
         elif examination.shorter:

@@ -11,9 +11,11 @@ class Mark(StrEnum):
 
     OUT_OF_RANGE = "OUT OF THE MODEL'S RANGE"
     INCOMPLETE = "MAY BE INCOMPLETE"
+    NOT_QUALIFIED = "NOT QUALIFIED"
+    CORRECTED = "CORRECTED"
 
 
-_IN_LABEL = {Mark.OUT_OF_RANGE: "OUT OF RANGE", Mark.INCOMPLETE: "MAY BE INCOMPLETE"}
+_IN_LABEL = {mark: mark.value for mark in Mark} | {Mark.OUT_OF_RANGE: "OUT OF RANGE"}
 _MARK = re.compile(f" ({'|'.join(Mark)}): ")
 _SIMULATED = re.compile(r"Simulated ([\d.]+)% dose")
 
@@ -29,6 +31,7 @@ class Derivation:
         weights: The SHA-256 of that model's weights, if known.
         marks: Each with its reason. An image file has no room for the reason.
         simulated_dose: The share of the counts that inserted noise stands for.
+        edition: How many results of the same source it replaces. Each has a series number of its own.
     """
 
     label: str
@@ -37,6 +40,7 @@ class Derivation:
     weights: str = ""
     marks: tuple[tuple[Mark, str], ...] = ()
     simulated_dose: float | None = None
+    edition: int = 0
 
     @classmethod
     def of_simulation(cls, dose: float, details: str, also: str = "") -> Self:

@@ -1,7 +1,9 @@
-"""What a scan's headers say of its time, activity and patient's weight."""
+"""What a scan's headers say of its time, activity and tracer, and of the patient's weight and age."""
 
 import math
+import re
 from contextlib import suppress
+from datetime import date
 from statistics import median
 from typing import NamedTuple
 
@@ -10,8 +12,12 @@ from petdenoise.scans.dicom.suv import dose_bq, weight_kg
 from petdenoise.scans.dicom.timing import timings_of
 from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.formats.sidecar import Sidecar
+from petdenoise.scans.scan import ScanSource, Traits
 from petdenoise.scans.suv.plausibility import in_kilograms, require_plausible_dose
 from petdenoise.scans.suv.radionuclides import BECQUERELS
+from petdenoise.scans.tracers import Tracer
+
+_YEARS_IN = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1.0, "": 1.0}
 
 
 class Protocol(NamedTuple):
@@ -51,3 +57,28 @@ def _from_sidecar(sidecar: Sidecar) -> tuple[float | None, float | None, float |
         unit = BECQUERELS.get(sidecar.text("InjectedRadioactivityUnits").lower(), 0.0)
         becquerels = (sidecar.number("InjectedRadioactivity") or 0.0) * unit
     return seconds, weight, becquerels
+
+
+def tracer_of(source: ScanSource | None) -> Tracer:
+    if isinstance(source, DicomSource):
+        return Tracer.of(source.header)
+    if isinstance(source, ImageFile) and source.sidecar:
+        return Tracer(source.tracer, isotope=source.sidecar.text("TracerRadionuclide"))
+    return Tracer()
+
+
+def traits_of(source: ScanSource | None) -> Traits:
+    return Traits(tracer_of(source).nuclide, _age_years(source) if source else None)
+
+
+def _age_years(source: ScanSource) -> float | None:
+    """Anonymisers write an age of 0, or the scan's date for the birth's. Neither is an age."""
+    stated = re.fullmatch(r"(\d{1,3}) ?([DWMY]?)", source.dicom_text("PatientAge").upper())
+    if stated and int(stated[1]):
+        return int(stated[1]) * _YEARS_IN[stated[2]]
+    with suppress(ValueError):
+        born, scanned = (date.fromisoformat(source.dicom_text(key)) for key in ("PatientBirthDate", "StudyDate"))
+        # By the calendar, so that a patient is 18 on the birthday.
+        years = scanned.year - born.year + (scanned.month - born.month + (scanned.day - born.day) / 31) / 12
+        return years if years > 0 else None
+    return None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,17 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 def reverse_axes(affine: Affine) -> Affine:
     """Turn an affine of `(slice, row, column)` into one of NIfTI's and ITK's `(i, j, k)`, or back."""
     return affine[:, [2, 1, 0, 3]]
+
+
+class Traits(NamedTuple):
+    """What the headers tell of a scan that its voxels do not, and that a model's range depends on.
+
+    Attributes:
+        nuclide: Such as `F18`; empty if unknown.
+    """
+
+    nuclide: str = ""
+    age_years: float | None = None
 
 
 class ScanSource(Protocol):
@@ -59,6 +70,7 @@ class Scan:
         units: DICOM's code for the values, such as `BQML`, if the source gives one.
         source: The headers that the scan was read with, which a derived scan is written from.
         derivation: What petdenoise did to the values, if anything.
+        traits: For voxels that were parted from their `source`.
     """
 
     voxels: Volume
@@ -66,6 +78,7 @@ class Scan:
     units: str | None = None
     source: ScanSource | None = None
     derivation: Derivation | None = None
+    traits: Traits | None = None
 
     @property
     def spacing(self) -> NDArray[np.float64]:

@@ -16,6 +16,7 @@ from petdenoise.errors import InputError
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.notes import location
+from petdenoise.scans.protocol import traits_of
 from petdenoise.scans.scan import Volume
 from petdenoise.workflows.network import Compiled
 from petdenoise.workflows.tensors import affines_of, as_frames
@@ -60,7 +61,7 @@ class ScanInferer(Inferer):
     def _denoise(self, scan: Scan, model: Model, origin: Origin | None) -> Volume:
         if origin is None:
             return denoise_scan(scan, model, self.strength, grain=self.grain).scan.frames
-        origin.seen = replace(scan, derivation=origin.source.derivation)
+        origin.seen = replace(scan, derivation=origin.source.derivation, traits=traits_of(origin.source.source))
         try:
             origin.denoised = denoise_scan(origin.seen, model, self.strength, grain=self.grain, extras=origin.extras)
         except InputError as error:

@@ -22,7 +22,7 @@ from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan
 from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.resampling import anatomy_on_grid, require_same_grid
-from petdenoise.scans.protocol import protocol_of
+from petdenoise.scans.protocol import protocol_of, traits_of
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import SharedUnits
 from petdenoise.training.data.independent import other_events
@@ -129,7 +129,7 @@ def complete_methods(
     images: dict[str, Volume], affine: Affine, request: Request, files: CaseFiles
 ) -> dict[str, Verdict]:
     """Run the models, and put the input in place of missing results. Returns the verdict on each method."""
-    low, verdicts = Scan(images[LOW], affine), {}
+    low, verdicts = Scan(images[LOW], affine, traits=traits_of(files.images.get("low", files.full).source)), {}
     for name, method in request.methods.items():
         if isinstance(method, Model):
             extras = read_extras({kind: files.images[kind] for kind in method.description.channels[1:]})

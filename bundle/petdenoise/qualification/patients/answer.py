@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from petdenoise.measures.statistics import Estimate
 from petdenoise.qualification.patients.limits import Limits
-from petdenoise.qualification.patients.measures import MEASURES, Measure, MeasuredScan
+from petdenoise.qualification.patients.measures import MEASURES, WITHOUT_LIVER, Measure, MeasuredScan
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES
 
 # With fewer lesions found at full dose, nothing can be said of their loss.
@@ -28,6 +28,8 @@ class Compliance(StrEnum):
 class Conclusion(StrEnum):
     REDUCTION = "reduction"
     NO_REDUCTION = "no reduction"
+    NO_HARM = "no harm at today's dose"
+    HARM = "harm at today's dose"
     TOO_FEW_PATIENTS = "too few patients"
     TOO_FEW_LESIONS = "too few lesions"
 
@@ -105,11 +107,22 @@ class Sweep:
     Attributes:
         steps: For each image, from the highest dose down.
         found: How many of the `inserted` lesions full dose shows.
+        measures: With the liver's, if enough patients show one to judge it. A part of a cohort is given the whole's.
     """
 
-    def __init__(self, results: Sequence[MeasuredScan], limits: Limits, left_out: Sequence[LeftOut] = ()) -> None:
+    def __init__(
+        self,
+        results: Sequence[MeasuredScan],
+        limits: Limits,
+        left_out: Sequence[LeftOut] = (),
+        measures: Sequence[Measure] = (),
+    ) -> None:
         self.results, self.limits, self.left_out = results, limits, left_out
         self.patients = len({result.patient for result in results})
+        livers = len({result.patient for result in results if result.any_dose.has_liver})
+        self.measures = measures or (
+            MEASURES if livers >= min(limits.fewest_patients, self.patients) else WITHOUT_LIVER
+        )
         found = [each for result in results for each in result.any_dose.scores[FULL].found]
         self.inserted, self.found = len(found), sum(found)
         self.doses = sorted({dose for result in results for dose in result.doses}, reverse=True)
@@ -129,9 +142,19 @@ class Sweep:
         met = list(takewhile(lambda step: step.verdict == Compliance.MEETS, steps))
         stop = next(iter(steps[len(met) :]), None)
         if met:
-            return Answer(Conclusion.REDUCTION, met[-1].dose, stop)
-        missed = stop and stop.verdict == Compliance.MISSES
-        return Answer(Conclusion.NO_REDUCTION if missed else Conclusion.TOO_FEW_PATIENTS, None, stop)
+            return Answer(Conclusion.REDUCTION if met[-1].dose < 1 else Conclusion.NO_HARM, met[-1].dose, stop)
+        if stop and stop.verdict == Compliance.MISSES:
+            return Answer(Conclusion.NO_REDUCTION if stop.dose < 1 else Conclusion.HARM, None, stop)
+        return Answer(Conclusion.TOO_FEW_PATIENTS, None, stop)
+
+    @property
+    def is_today_only(self) -> bool:
+        """Whether no lower dose was tested. The images without denoising are then the reference itself."""
+        return self.doses == [1]
+
+    @property
+    def images(self) -> Sequence[str]:
+        return (DENOISED,) if self.is_today_only else IMAGES
 
     def step(self, image: str, dose: float) -> Step | None:
         return next((step for step in self.steps[image] if step.dose == dose), None)
@@ -143,12 +166,12 @@ class Sweep:
             name: [result for weight, result in weighed if least <= weight < most]
             for name, (least, most) in WEIGHT_GROUPS_KG.items()
         }
-        return {name: Sweep(results, self.limits) for name, results in groups.items() if results}
+        return {name: Sweep(results, self.limits, (), self.measures) for name, results in groups.items() if results}
 
     def _step(self, dose: float, image: str) -> Step:
         results = [result for result in self.results if dose in result.doses]
         patients = len({result.patient for result in results})
         passed = [result for result in results if result.doses[dose].has(image)]
-        checks = [Check(each, each.estimate(passed, dose, image), each.allowed(self.limits)) for each in MEASURES]
+        checks = [Check(each, each.estimate(passed, dose, image), each.allowed(self.limits)) for each in self.measures]
         failures = {each.number: why for each in results if image == DENOISED and (why := each.doses[dose].failure)}
         return Step(dose, patients, checks, failures, patients >= self.limits.fewest_patients)

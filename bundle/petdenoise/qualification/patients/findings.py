@@ -16,7 +16,11 @@ from petdenoise.words import plural
 WAYS = {DENOISED: "With denoising", RAW: "Without denoising", GAUSSIAN: "With the best Gaussian filter"}
 # An estimate of the patients needed is not given beyond this, as it is then mostly noise.
 _MOST_NEEDED = 200
-_LEVELS: dict[Conclusion, Literal["good", "alarm"]] = {Conclusion.REDUCTION: "good", Conclusion.NO_REDUCTION: "alarm"}
+_LEVELS: dict[Conclusion, Literal["good", "alarm"]] = {
+    Conclusion.REDUCTION: "good",
+    Conclusion.NO_REDUCTION: "alarm",
+    Conclusion.HARM: "alarm",
+}
 _SOURCES = {
     Source.INSERTED: Statement(
         "caution",
@@ -37,12 +41,16 @@ _SOURCES = {
 
 def statements(sweep: Sweep, examinations: Sequence[CaseFiles]) -> Iterator[Statement]:
     ours, raw = sweep.answer(DENOISED), sweep.answer(RAW)
-    claim = f"{WAYS[DENOISED]}: {in_words(sweep, ours)}."
-    yield Statement(_LEVELS.get(ours.outcome, "caution"), claim, _reason(sweep, ours))
-    yield Statement("note", f"{WAYS[RAW]}: {in_words(sweep, raw)}.", "" if raw == ours else _reason(sweep, raw))
-    if raw.dose and (ours.dose or 1) >= raw.dose:
-        yield Statement("caution", "Denoising allows no lower dose than doing without it.")
-    yield _SOURCES[source_of(examinations[0])]
+    if not sweep.is_today_only:
+        claim = f"{WAYS[DENOISED]}: {in_words(sweep, ours)}."
+        yield Statement(_LEVELS.get(ours.outcome, "caution"), claim, _reason(sweep, ours))
+    if sweep.is_today_only or (ours.outcome == Conclusion.REDUCTION and 1 in sweep.doses):
+        yield _today(sweep, ours)
+    if not sweep.is_today_only:
+        yield Statement("note", f"{WAYS[RAW]}: {in_words(sweep, raw)}.", "" if raw == ours else _reason(sweep, raw))
+        if raw.outcome == Conclusion.REDUCTION and (ours.dose or 1) >= (raw.dose or 1):
+            yield Statement("caution", "Denoising allows no lower dose than doing without it.")
+        yield _SOURCES[source_of(examinations[0])]
     for scan, _, cause in sweep.left_out:
         detail = f"It {cause}. The answer may not hold for scans like it. scans.csv has its name."
         yield Statement("caution", f"Scan {scan} is left out of every figure, as noise could not be inserted.", detail)
@@ -54,7 +62,19 @@ def statements(sweep: Sweep, examinations: Sequence[CaseFiles]) -> Iterator[Stat
     yield from _caveats(sweep, examinations)
 
 
+def _today(sweep: Sweep, answer: Answer) -> Statement:
+    if answer.dose:
+        detail = "Against the same scans without denoising, each measure's whole interval is within its limit."
+        return Statement("good", "At today's dose (100%), denoising meets your limits: no harm was found.", detail)
+    if answer.outcome == Conclusion.HARM:
+        return Statement("alarm", "At today's dose (100%), denoising does harm by your limits.", _reason(sweep, answer))
+    claim = f"At today's dose (100%), harm is not ruled out: {answer.outcome.value}."
+    return Statement("caution", claim, _reason(sweep, answer))
+
+
 def in_words(sweep: Sweep, answer: Answer) -> str:
+    if answer.dose == 1:
+        return "no reduction, though today's dose (100%) meets the limits"
     if answer.dose is None:
         return answer.outcome.value
     seconds, activity = amounts(sweep, answer.dose)
@@ -80,7 +100,7 @@ def _reason(sweep: Sweep, answer: Answer) -> str:
             return "No lower dose was tested" + (" on enough patients." if answer.dose > min(sweep.doses) else ".")
         most, fewest = max(step.patients for step in sweep.steps[RAW]), sweep.limits.fewest_patients
         return f"The limits ask for {fewest} patients at a dose, and no dose has more than {most}."
-    start = f"At {percent(stop.dose)}{'' if answer.dose else ', the highest dose tested'}"
+    start = f"At {percent(stop.dose)}{'' if answer.dose or stop.dose == 1 else ', the highest dose tested'}"
     if stop.failures:
         return f"{start}, the model's result would be refused or marked."
     if missed := stop.having(Compliance.MISSES):
@@ -133,7 +153,9 @@ def _caveats(sweep: Sweep, examinations: Sequence[CaseFiles]) -> Iterator[Statem
         claim = f"The scans differ in: {', '.join(mixed).lower()}."
         yield Statement("caution", claim, "The answer is for their mixture. Qualify each protocol apart.")
     if without := sum(not result.any_dose.has_liver for result in sweep.results):
-        detail = "Other even tissue stands in for it there."
+        detail = "The liver's figures are from the others."
+        if sweep.measures[-1].organ != "liver":
+            detail = "Bias and noise are given for 3 cm of even tissue, and are held to the limits for the liver."
         yield Statement("caution", f"No liver was found in {without} of {plural(scans, 'scan')}.", detail)
     parts = {"seconds": "duration", "mbq_per_kg": "activity by weight", "weight_kg": "weight"}
     gaps = {word: sum(not getattr(each.protocol, name) for each in sweep.results) for name, word in parts.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,7 @@ class Measure:
         tally: From the image's score and that of full dose.
         either_way: Whether the limit holds below zero too.
         event_size: What one event adds to the amount; 0 if the measure does not count events.
+        organ: `liver`, or `tissue` where other even tissue stands in for it. Empty for a measure of lesions.
     """
 
     limit: str
@@ -67,6 +68,15 @@ class Measure:
     either_way: bool = False
     event_size: float = 0.0
     signed: bool = True
+    organ: str = ""
+
+    @property
+    def name(self) -> str:
+        """In the tables."""
+        return self.limit.replace("liver", self.organ)
+
+    def applies_to(self, result: MeasuredScan) -> bool:
+        return self.organ != "liver" or result.any_dose.has_liver
 
     def allowed(self, limits: Limits) -> tuple[float, float] | None:
         most = getattr(limits, self.limit)
@@ -74,6 +84,7 @@ class Measure:
 
     def estimate(self, results: Sequence[MeasuredScan], dose: float, image: str) -> Estimate:
         """With a t interval over patients. A patient's scans count together, since they are not independent."""
+        results = list(filter(self.applies_to, results))
         scores = [result.doses[dose].scores for result in results]
         tallies = [self.tally(each[image], each[FULL]) for each in scores]
         rows = [
@@ -130,7 +141,14 @@ MEASURES = (
     Measure("suv_peak_bias_percent", "SUVpeak bias", _bias("peak"), either_way=True),
     Measure("suv_mean_bias_percent", "SUVmean bias", _bias("mean"), either_way=True),
     Measure("suv_max_bias_percent", "SUVmax bias", _bias("max"), either_way=True),
-    Measure("liver_bias_percent", "Liver bias", _change("liver_mean"), either_way=True),
-    Measure("liver_noise_increase_percent", "Rise of liver noise", _change("liver_noise")),
-    Measure("liver_noise_percent", "Liver noise", lambda image, _: Tally(image.liver_noise, 1), signed=False),
+    Measure("liver_bias_percent", "Liver bias", _change("liver_mean"), either_way=True, organ="liver"),
+    Measure("liver_noise_increase_percent", "Rise of liver noise", _change("liver_noise"), organ="liver"),
+    Measure("liver_noise_percent", "Liver noise", lambda it, _: Tally(it.liver_noise, 1), signed=False, organ="liver"),
 )
+WITHOUT_LIVER = tuple(
+    replace(each, organ="tissue", title=each.title.replace("Liver", "Tissue").replace("liver", "tissue"))
+    if each.organ
+    else each
+    for each in MEASURES
+)
+"""For scans of the head or limbs. With no limit on their noise at all, any dose would do."""

@@ -15,6 +15,7 @@ from petdenoise.qualification.images import Images, NoiseInsertionError, source_
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.patients import store
 from petdenoise.qualification.patients.answer import LeftOut, Sweep
+from petdenoise.qualification.patients.approving import approval_of, statements_on
 from petdenoise.qualification.patients.findings import statements
 from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.qualification.patients.limits import Limits
@@ -22,7 +23,7 @@ from petdenoise.qualification.patients.measures import MeasuredScan
 from petdenoise.qualification.patients.report import write_results
 from petdenoise.qualification.patients.scoring import LesionTrial
 from petdenoise.reporting.page import Statement
-from petdenoise.scans.protocol import Protocol
+from petdenoise.scans.protocol import Protocol, traits_of
 from petdenoise.simulation.lesions import LesionKind
 from petdenoise.staging import reserved
 
@@ -66,10 +67,10 @@ def qualify_patients(
     """Measure what `out` does not hold yet, and write the report and the tables there.
 
     Args:
-        doses: Shares of the full dose; by default those of the shorter reconstructions, or else `DOSES`.
+        doses: Shares of the full dose, up to 1; by default those of the shorter reconstructions, or else `DOSES`.
         routine: The site's time and activity at full dose, in place of what the headers say.
     """
-    examinations = find_examinations(scans, doses)
+    examinations = find_examinations(scans, [dose for dose in doses if dose < 1])
     remedy = "Qualify the model on other patients"
     SeenPatients.by_model(plan.runner.model.folder).require_none(examinations, examinations, remedy)
     wanted = _doses_of(examinations, doses)
@@ -98,8 +99,9 @@ def qualify_patients(
         ]
         examinations = [each for each in examinations if each.number not in errors]
         sweep = Sweep(results, plan.limits, left_out)
-        found = list(statements(sweep, examinations))
-        write_results(out, sweep, found, plan.record, examinations)
+        approval = approval_of(sweep, examinations, plan.runner)
+        found = [*statements(sweep, examinations), *statements_on(approval)]
+        write_results(out, sweep, found, plan.record, examinations, approval)
     return sweep, found
 
 
@@ -107,7 +109,8 @@ def _doses_of(examinations: Sequence[CaseFiles], asked: Sequence[float]) -> list
     """For each examination, from the highest down."""
     first, wanted = examinations[0], []
     for each in examinations:
-        if source_of(each) != source_of(first) or bool(each.shorter) != bool(first.shorter):
+        is_alike = source_of(each) == source_of(first) and bool(each.shorter) == bool(first.shorter)
+        if not is_alike and min(asked, default=0) < 1:
             cause = f"would be tested with {source_of(each)}, and {first.full.path} with {source_of(first)}"
             raise InputError(each.full.path, cause, "Give every patient the same kind of scans, or run them apart")
         wanted.append(sorted(set(asked or each.shorter or DOSES), reverse=True))
@@ -129,5 +132,5 @@ def _measure(
     seed = int(store.fingerprint(examination.full), 16)
     trial = LesionTrial(images.full, images.spacing, landmarks, plan.lesions, plan.kind, seed)
     for (dose, place), low in zip(places.items(), images.at(list(places), seed), strict=True):
-        folder.save(place, trial.measure(low, plan.runner))
+        folder.save(place, trial.measure(low, plan.runner, traits_of(examination.full.source)))
         progress(f"  {percent(dose)} measured")

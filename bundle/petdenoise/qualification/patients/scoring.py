@@ -15,7 +15,7 @@ from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.coordinates import Position
 from petdenoise.scans.geometry.orientation import axial_affine
-from petdenoise.scans.scan import Scan, Spacing, Volume
+from petdenoise.scans.scan import Scan, Spacing, Traits, Volume
 from petdenoise.simulation.lesions import LesionKind, insert_lesions
 
 FULL, RAW, GAUSSIAN, DENOISED = "Full dose", "Raw", "Best Gaussian", "Denoised"
@@ -93,11 +93,11 @@ class LesionTrial:
         self._lesions = [lesion.position for lesion in scored.masked]
         self._score = self._score_of(self._full, scored)
 
-    def measure(self, healthy_low: Volume, runner: Runner) -> Measurement:
+    def measure(self, healthy_low: Volume, runner: Runner, traits: Traits | None = None) -> Measurement:
         """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does."""
         low, at = healthy_low.copy(), self._changed
         low[at] = np.maximum(self._full[at] + self._noise_gain * (low[at] - self._healthy[at]), np.minimum(low[at], 0))
-        denoised, verdict = runner(Scan(low, axial_affine(self._spacing)))
+        denoised, verdict = runner(Scan(low, axial_affine(self._spacing), traits=traits))
         filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
         images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
         scores = list(map(self._score_of, images.values(), self._scorer.score(list(images.values()), at_once=True)))

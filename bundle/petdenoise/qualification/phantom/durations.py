@@ -16,6 +16,7 @@ from petdenoise.qualification.phantom.filling import Filling
 from petdenoise.scans import Scan, ScanFiles
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
+from petdenoise.scans.protocol import traits_of
 from petdenoise.scans.scan import Spacing, Volume
 
 INPUT, DENOISED, HARMONISED = "input", "denoised", "harmonised"
@@ -67,7 +68,9 @@ class Phantom:
 
     def _measure(self, dose: float, files: ScanFiles, voxels: Volume, runner: Runner, standard: str) -> Duration:
         layout, regions, assayed = self._layout, self._regions, self._filling.expected(files)
-        denoised, verdict = runner(Scan(voxels, axial_affine(self.spacing)))
+        # A phantom's date of birth is made up.
+        traits = traits_of(files.source)._replace(age_years=None)
+        denoised, verdict = runner(Scan(voxels, axial_affine(self.spacing), traits=traits))
         failure = str(verdict)
         images = {INPUT: voxels} if verdict.refused else {INPUT: voxels, DENOISED: denoised}
         filters = regions.filters(denoised, assayed) if self.is_judged and not failure else {}

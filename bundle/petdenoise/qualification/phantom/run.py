@@ -8,6 +8,7 @@ from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
 from petdenoise.qualification.examinations import find_examinations, full_dose_protocol
 from petdenoise.qualification.images import source_of
+from petdenoise.qualification.pages import percent, series_named
 from petdenoise.qualification.phantom.durations import Phantom
 from petdenoise.qualification.phantom.filling import Filling
 from petdenoise.qualification.phantom.findings import Results
@@ -28,15 +29,18 @@ def qualify_phantom(
         doses: Shares of the counts to simulate, if no shorter scans are given; by default `DOSES`.
     """
     with staged(out) as folder:
-        (examination,) = find_examinations(series, doses, one_object=True)
+        lower = [dose for dose in doses if dose < 1]
+        (examination,) = find_examinations(series, lower, one_object=True)
         if examination.part:
             raise InputError(series, "holds two halves", "Give the phantom's whole scan, and any shorter ones")
         phantom = Phantom(examination, filling)
-        durations = list(phantom.durations(runner, standard, () if examination.shorter else doses or DOSES))
+        durations = list(phantom.durations(runner, standard, () if examination.shorter else lower if doses else DOSES))
         seconds = full_dose_protocol(examination).seconds
         results = Results(durations, standard, phantom.is_judged, seconds, source_of(examination))
         statements = list(results.statements(filling))
-        settings = {"filling": filling, **runner.record, "version of petdenoise": __version__}
+        scans = {1.0: examination.full} | dict(sorted(examination.shorter.items(), reverse=True))
+        named = {"series" + f" at {percent(dose)}" * (dose < 1): series_named(scan) for dose, scan in scans.items()}
+        settings = {**named, "filling": filling, **runner.record, "version of petdenoise": __version__}
         folder.mkdir()
         write_results(folder, results, statements, settings, examination.full, phantom.spacing)
     return statements

@@ -20,7 +20,7 @@ from petdenoise.scans.dicom.plane import has_frame_groups, planes_of
 
 MAKER = "petdenoise"
 _DENOISER = "petdenoise denoiser"
-_SERIES_NUMBER_OFFSET = 1000
+_SERIES_NUMBER_OFFSET, _EDITION_OFFSET = 1000, 10_000
 _MOST_BYTES = 64
 _ESCAPE = b"\x1b"
 
@@ -108,10 +108,11 @@ class DerivedSeries:
             ContributionDescription=derivation.text[:1024],
             PurposeOfReferenceCodeSequence=code("109102", "DCM", "Processing Equipment"),
         )
+        offset = _SERIES_NUMBER_OFFSET + _EDITION_OFFSET * derivation.edition
         return self.pixel_format.updated(
             ImageType=derived_type(first.codes("ImageType") if "FrameType" in first else []),
             SeriesInstanceUID=self.series_uid,
-            SeriesNumber=(int(first.number("SeriesNumber") or 0) + _SERIES_NUMBER_OFFSET) % 2**31,
+            SeriesNumber=(int(first.number("SeriesNumber") or 0) + offset) % 2**31,
             SeriesDescription=labelled_description(derivation.label, first),
             DerivationDescription=derivation.text[:1024],
             ContributingEquipmentSequence=[*kept(first).items("ContributingEquipmentSequence"), equipment],
@@ -127,8 +128,11 @@ def labelled_description(label: str, source: Header) -> bytes:
         return whole
     with warnings.catch_warnings(action="ignore"):
         text, encode = _characters(original, source)
+        # The label of a result, which holds its marks, is the last to be cut.
+        marks = text.find(":") + 1 if is_denoised(source) else 0
         for count in range(min(len(text), _MOST_BYTES), 1, -1):
-            head, tail = count // 2, count - count // 2
+            head = max(count // 2, min(marks, count - 1))
+            tail = count - head
             if len(short := start + b": " + encode(f"{text[:head]}...{text[-tail:]}")) <= _MOST_BYTES:
                 return short
     return start[:_MOST_BYTES]

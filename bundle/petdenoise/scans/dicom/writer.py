@@ -82,6 +82,11 @@ def in_syntax(file: DicomFile, syntax: uid.UID) -> BinaryIO:
     return converted
 
 
+def derived_uid(scan: Scan, source: DicomSource) -> str:
+    """The UID of the series that `write_series` would write."""
+    return _derived_series(scan, source, signed=False).series_uid
+
+
 def _extremes(image: Volume) -> tuple[float, float]:
     return float(image.min()), float(image.max())
 

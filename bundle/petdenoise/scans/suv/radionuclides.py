@@ -41,6 +41,12 @@ def short_name(name: str) -> str | None:
     return _by_name(name)[0]
 
 
+def nuclide_with(half_life: float | None) -> str:
+    """The short name of the nuclide that has this half-life in seconds; empty if none here does."""
+    names = (name for name, seconds in _NUCLIDES.values() if math.isclose(half_life or 0, seconds, rel_tol=0.02))
+    return next(names, "")
+
+
 def _by_name(name: str) -> tuple[str, float] | tuple[None, None]:
     mass, element = re.search(r"\d+", name), re.search(r"[a-z]+", name.lower())
     for (start, number), nuclide in _NUCLIDES.items():
