@@ -180,6 +180,7 @@ domain:
   _target_: petdenoise.measure_domain
   scans: "@training_scans"
   anatomy: "@anatomy"
+  cases: "@site_cases"
 export:
   _target_: petdenoise.replace_model
   run_dir: "@run_dir"

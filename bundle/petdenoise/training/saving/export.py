@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from petdenoise.cohorts.case import CaseFiles
+from petdenoise.denoising.domain import widened
 from petdenoise.denoising.model import CODE, model_folder
 from petdenoise.denoising.model_info import Description, Domain
 from petdenoise.denoising.preprocess import estimate_noise
@@ -25,6 +27,7 @@ from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.networks.weights import load_weights, read_weights
 from petdenoise.resources import NOISE_ESTIMATOR
 from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.protocol import traits_of
 from petdenoise.staging import staged
 from petdenoise.training.engine.handlers import CHECKPOINT
 from petdenoise.training.run.folder import discard
@@ -152,8 +155,13 @@ def replace_model(*, run_dir: Path, started_from: Path | str | bool | None = Non
         export_model(folder=run_dir / "models", **model)
 
 
-def measure_domain(scans: Sequence[dict[str, Any]], anatomy: Literal["any", "brain"] = "any") -> Domain:
-    """The voxel sizes and noise of an even sample of the training scans, with a quarter to spare."""
+def measure_domain(
+    scans: Sequence[dict[str, Any]], anatomy: Literal["any", "brain"] = "any", cases: Sequence[CaseFiles] | None = None
+) -> Domain:
+    """The voxel sizes and noise of an even sample of the training scans, with a quarter to spare.
+
+    The nuclides and ages of a site's `cases` are added to the default ones.
+    """
     sample = [scans[int(index)] for index in np.unique(np.linspace(0, len(scans) - 1, _SCANS_MEASURED).round())]
     spacings = np.array([np.asarray(scan["spacing"]) for scan in sample], dtype=float)
     noise = max(
@@ -161,7 +169,8 @@ def measure_domain(scans: Sequence[dict[str, Any]], anatomy: Literal["any", "bra
         for scan, spacing in zip(sample, spacings, strict=True)
     )
     voxel_mm = round(spacings.min() / _MARGIN, 2), round(spacings.max() * _MARGIN, 2)
-    return Domain(anatomy=anatomy, voxel_mm=voxel_mm, noise=round(float(noise) * _MARGIN, 3))
+    domain = Domain(anatomy=anatomy, voxel_mm=voxel_mm, noise=round(float(noise) * _MARGIN, 3))
+    return widened(domain, [traits_of(case.full.source) for case in cases or ()])
 
 
 def start_from(
