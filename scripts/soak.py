@@ -85,6 +85,9 @@ class Archive:
         take = self.take
 
         class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.wfile.write(b"HTTP/1.0 204 No Content\r\n\r\n")
+
             def do_POST(self) -> None:
                 body = self.rfile.read(length := int(self.headers["Content-Length"]))
                 content = body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]

@@ -141,6 +141,7 @@ def test_a_correction_says_so_long_after_and_its_alert_stands_until_cleared(node
     assert f"replaces the series {first.SeriesInstanceUID}. Changed: weight." in second.DerivationDescription
     node.start()
     assert [row["result"] for row in status(node, capsys)] == [first.SeriesInstanceUID, second.SeriesInstanceUID]
+    assert "still holds series 1001, which series 11001 (CORRECTED) replaces" in status(node, capsys)[0]["reason"]
     command = shlex.split(*status(node, capsys)[0]["commands"].values())[1:]
     assert (main(command), main(command), status(node, capsys)) == (0, 1, [])
 

@@ -137,3 +137,15 @@ def test_tls_checks_the_server_and_a_renewed_token_is_used(node, web, series, pr
     node.reaches("skipped", "done")
     assert [request[2] for request in server.requests] == ["Bearer old"] * 2 + ["Bearer new"] * 2
     assert server.images[0].get_item("PatientName").value.strip() == b"M\xfcller^Jo"
+
+
+def test_a_result_that_never_left_needs_no_correction(node, web, series):
+    node.start(forward=f"http://{LOOPBACK}:{free_port()}/dicom-web")
+    images = series(slices=2)
+    send(node.port, images)
+    node.reaches("sending", reason="cannot be reached")
+    send(node.port, changed(images, PatientWeight=90))
+    node.start(forward=(server := web()).url)
+    node.reaches("done")
+    assert [(image.PatientWeight, image.SeriesNumber) for image in server.images] == [(90, 1001)] * 2
+    assert not node.spool.corrections.alerts()

@@ -122,3 +122,11 @@ def test_real_phantoms_agree_with_pynemaiqpet(name, shared_data):
     voxels, spacing = as_axial(scan.voxels, scan.affine)
     found = Regions(find_phantom(voxels, spacing), spacing, voxels.shape, 10).measure(voxels, None).spheres
     assert np.array([found["max"], found["mean"]]) == pytest.approx(np.array(PYNEMAIQPET[name]), rel=0.01)
+
+
+def test_the_report_names_its_series_and_date_and_no_patient(tmp_path, no_page):
+    series(tmp_path, 300, 2400 * phantom(0))
+    assert qualify(tmp_path, "--ratio", "10", "--doses", "100%") == 0
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "No. 1, 300, 2020-01-01 12:00" in page
+    assert "Simulated^P" not in page and "inserting noise" not in page

@@ -14,9 +14,11 @@ from petdenoise.node.outbox import RESULT, Delivery
 from petdenoise.node.spool import Spool
 from petdenoise.words import plural
 
+_REMOVE = "Remove it from every destination, with any harmonised series and evidence."
 _FACTS = {
     "accession": "accession {}",
     "sender": "from {}",
+    "images": "images: {}",
     "rule": "rule {}",
     "model": "model {}",
     "foci": "listed foci: {}",
@@ -69,6 +71,7 @@ def alert_rows(spool: Spool) -> list[dict[str, Any]]:
             "since": _clock(alert.time),
             "reason": alert.text,
             "result": alert.result,
+            "happened": [f"The old series has the UID {alert.result}.", _REMOVE],
             "commands": {"When that is done": _command(spool, "--clear", alert.series)},
         }
         for alert in spool.corrections.alerts()
@@ -119,14 +122,17 @@ def status_text(spool: Spool) -> str:
     for row in (*rows, *alerts):
         images = f"{row['images']}/{row['declared'] or '?'}" if "images" in row else ""
         lines.append(f"{row['state']:9}  {row['since']}  {images:>9}  {row['series']}")
-        facts = [row["description"], *(words.format(row[key]) for key, words in _FACTS.items() if row.get(key))]
-        details = [", ".join(filter(None, facts)), shown_reason(row)]
+        details = [", ".join(filter(None, (row["description"], *facts_of(row)))), shown_reason(row)]
         details += [*(f"MARKED: {mark}" for mark in row.get("marks", ())), *row.get("happened", ())]
         details += [f"{purpose}: {command}" for purpose, command in row["commands"].items()]
         lines += [f"{'':11}{detail}" for detail in details if detail]
     counts = Counter(row["state"] for row in rows)
     totals = [*(f"{counts[state]} {state}" for state in SHOWN_STATES), plural(len(alerts), "alert")]
     return "\n".join([*lines, ", ".join(totals)])
+
+
+def facts_of(row: dict[str, Any]) -> list[str]:
+    return [words.format(row[key]) for key, words in _FACTS.items() if row.get(key)]
 
 
 def shown_reason(row: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from petdenoise.node.database import Database
 from petdenoise.node.entries import Series
 from petdenoise.scans import DicomSource, Mark, Scan
+from petdenoise.scans.dicom.derived import derived_number
 from petdenoise.scans.dicom.header import Header
 from petdenoise.scans.dicom.identity import meaning
 from petdenoise.scans.dicom.writer import derived_uid
@@ -23,7 +24,6 @@ _FACTS = {
     "injection": ("RadiopharmaceuticalInformationSequence",),
     "time": ("SeriesDate", "SeriesTime"),
 }
-_REMOVE = "Remove it from every destination, with any harmonised series and evidence."
 
 
 class Edition(NamedTuple):
@@ -37,6 +37,7 @@ class Edition(NamedTuple):
         number: How many came before it.
         reason: Which result it replaces, and why.
         facts: As JSON, a hash of each thing that may have been corrected.
+        series_number: By which a viewer lists it; None for a result of a release that did not note it.
     """
 
     result: str
@@ -46,6 +47,11 @@ class Edition(NamedTuple):
     number: int = 0
     reason: str = ""
     facts: str = "{}"
+    series_number: int | None = None
+
+    @property
+    def name(self) -> str:
+        return "an earlier result" if self.series_number is None else f"series {self.series_number}"
 
     def changed_in(self, facts: dict[str, str]) -> list[str]:
         return [name for name, known in json.loads(self.facts).items() if facts.get(name, known) != known]
@@ -81,18 +87,19 @@ class Corrections:
         header, key, plain = source.header, source_key(series, is_test), derived_uid(result, source)
         facts = _facts(series, header) | {"images": _hash(series, values)}
         twin = _hash(series, values, header.raw("SeriesNumber"), header.raw("SeriesDescription"), bytes(is_test))
-        edition = Edition(plain, key, twin, plain, facts=json.dumps(facts))
+        edition = Edition(plain, key, twin, plain, facts=json.dumps(facts), series_number=derived_number(header, 0))
         if (earlier := self._latest("source", key)) and earlier.plain == plain:
             return earlier, None
         if not earlier and not ((earlier := self._latest("twin", twin)) and earlier.changed_in(facts)):
             return edition, None
         changed = ", ".join(earlier.changed_in(facts)) or "another attribute, the model, a setting or a mark"
+        number = earlier.number + 1
         reason = f"a correction that replaces the series {earlier.result}. Changed: {changed}"
-        edition = edition._replace(number=earlier.number + 1, reason=reason)
+        edition = edition._replace(number=number, reason=reason, series_number=derived_number(header, number))
         return edition._replace(result=derived_uid(as_edition(result, edition), source)), earlier
 
     def add(self, edition: Edition) -> None:
-        self._database.change("REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?, ?)", *edition)
+        self._database.change("REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *edition)
 
     def _latest(self, column: str, value: str) -> Edition | None:
         """Among those of which any image may have reached a destination."""
@@ -102,16 +109,16 @@ class Corrections:
 
     def alert_replaced(self, series: Series, earlier: Edition, edition: Edition) -> Alert:
         changed = edition.reason.rpartition(". ")[2]
-        text = f"The series {earlier.result} is replaced by {edition.result}, which is marked {Mark.CORRECTED}."
-        return self._alert(series, earlier, f"{text} {changed}. The old one is still in the archive. {_REMOVE}")
+        text = f"The archive still holds {earlier.name}, which {edition.name} ({Mark.CORRECTED}) replaces. {changed}."
+        return self._alert(series, earlier, text)
 
     def alert_if_outdated(self, series: Series, header: Header, is_test: bool) -> Alert | None:
         """For a series that gets no result now, though it had one before it was corrected."""
         earlier = self._latest("source", source_key(series, is_test))
         if not earlier or not (series.corrected_in or earlier.changed_in(_facts(series, header))):
             return None
-        text = f"The source of the series {earlier.result} was corrected, and has no new result."
-        return self._alert(series, earlier, f"{text} The old one is still in the archive. {_REMOVE}")
+        text = f"The archive still holds {earlier.name}. Its source was corrected, and has no new result."
+        return self._alert(series, earlier, text)
 
     def _alert(self, series: Series, earlier: Edition, text: str) -> Alert:
         alert = Alert(earlier.result, series.uid, series.description, series.accession, time.time(), text)

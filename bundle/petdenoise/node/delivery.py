@@ -12,7 +12,7 @@ from petdenoise.node.addresses import Destination, WebDestination
 from petdenoise.node.audit import without_values
 from petdenoise.node.dimse import DimseLink
 from petdenoise.node.entries import Series, file_name
-from petdenoise.node.links import Link, RefusalError, Store, is_at
+from petdenoise.node.links import Link, NotStoredError, RefusalError, Store, is_at
 from petdenoise.node.outbox import RESULT, Delivery
 from petdenoise.node.parcels import DENOISED, ORIGINAL, Parcel
 from petdenoise.node.receiver import DUPLICATE
@@ -166,10 +166,9 @@ class Courier:
         if number > offered:
             # Noted first: the archive may store the image even if its answer is lost.
             self._outbox.set_offered(output, self.name, number)
-        status = store(path)
         try:
-            return _judged(status, may_have_it=number <= offered)
-        except ConnectionError:
+            return _judged(store(path), may_have_it=number <= offered)
+        except NotStoredError:
             self._outbox.set_offered(output, self.name, offered)
             raise
 
@@ -184,7 +183,7 @@ def _judged(status: int, may_have_it: bool) -> str:
     if category == STATUS_WARNING or (status == DUPLICATE and may_have_it):
         return meaning
     remark = ", though this node has never sent it" if status == DUPLICATE else ""
-    raise (ConnectionError if status in _OUT_OF_RESOURCES else RefusalError)(f"refuses an image with {meaning}{remark}")
+    raise (NotStoredError if status in _OUT_OF_RESOURCES else RefusalError)(f"refuses an image with {meaning}{remark}")
 
 
 def _batches(parcels: Sequence[Parcel]) -> list[list[Parcel]]:

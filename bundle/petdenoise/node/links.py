@@ -14,7 +14,11 @@ Store = Callable[[Path], int]
 """Sends one file, and returns the destination's status as C-STORE gives it."""
 
 
-class RefusalError(ConnectionError):
+class NotStoredError(ConnectionError):
+    """The destination surely has not stored the image. After other trouble, it may have."""
+
+
+class RefusalError(NotStoredError):
     """The destination has answered, and does not want this. Only evidence is given up for that."""
 
 

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from petdenoise import __version__
-from petdenoise.node.admin import alert_rows, shown_reason, status_rows
+from petdenoise.node.admin import alert_rows, facts_of, shown_reason, status_rows
 from petdenoise.node.drift import trends
 from petdenoise.node.entries import SHOWN_STATES
 from petdenoise.node.settings import Settings
@@ -63,7 +63,7 @@ class Monitor(Collector):
         if "identity" in self._settings.models:
             yield Statement("caution", "This is a test: the model identity denoises nothing.")
         if not self._approvals:
-            detail = "Every protocol is denoised, and none is marked NOT QUALIFIED. Give the node `--approved FILE`."
+            detail = "Every protocol is denoised, and none is marked NOT QUALIFIED. Give the node --approved FILE."
             yield Statement("caution", "No approvals: nothing checks that a series was qualified.", detail)
         for version in sorted({each.petdenoise for each in self._approvals} - {__version__}):
             yield Statement("caution", f"An approval is from petdenoise {version}.", "Qualify again with this release.")
@@ -141,6 +141,7 @@ class Monitor(Collector):
                 approvals=self._approvals,
                 settings=self._settings,
                 shown_reason=shown_reason,
+                facts_of=facts_of,
                 counts={state: counts[state] for state in SHOWN_STATES},
                 groups={name: [row for row in rows if row["state"] in states] for name, states in groups.items()},
                 throughput=throughput,

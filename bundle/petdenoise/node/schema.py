@@ -70,7 +70,8 @@ _FORMAT_4 = (
     )""",
     "CREATE INDEX confirmed_by_time ON confirmed (time)",
     """CREATE TABLE editions (
-        result TEXT PRIMARY KEY, source TEXT, twin TEXT, plain TEXT, number INTEGER, reason TEXT, facts TEXT
+        result TEXT PRIMARY KEY, source TEXT, twin TEXT, plain TEXT, number INTEGER, reason TEXT, facts TEXT,
+        series_number INTEGER
     )""",
     *(f"CREATE INDEX editions_by_{name} ON editions ({name})" for name in ("source", "twin")),
     """CREATE TABLE alerts (

@@ -14,13 +14,13 @@ import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset, dcmread
 from pynetdicom.status import STATUS_FAILURE, STATUS_WARNING, code_to_category
-from requests.adapters import HTTPAdapter
+from requests.adapters import HTTPAdapter, MaxRetryError
 
 from petdenoise.errors import InputError
 from petdenoise.node.addresses import WebDestination
 from petdenoise.node.connections import TIMEOUT_S
 from petdenoise.node.entries import Series
-from petdenoise.node.links import RefusalError, Store
+from petdenoise.node.links import NotStoredError, RefusalError, Store
 from petdenoise.node.parcels import Parcel
 from petdenoise.node.settings import Settings
 from petdenoise.node.tls import checked_context, read_secret
@@ -120,8 +120,10 @@ def _store(client: DICOMwebClient, session: _Session, path: Path) -> int:
         report = client.store_instances([image])
     except requests.exceptions.SSLError:
         raise ConnectionError("fails at TLS: its certificate is not trusted, or it wants another") from None
-    except (requests.ConnectionError, requests.Timeout):
-        raise ConnectionError("cannot be reached, broke off, or did not answer") from None
+    except (requests.ConnectionError, requests.Timeout) as error:
+        if isinstance(error.args[0], MaxRetryError):  # No connection was made.
+            raise NotStoredError("cannot be reached") from None
+        raise ConnectionError("broke off, or did not answer") from None
     except Exception:
         # Otherwise the answer's status says what is wrong, or its report cannot be read.
         if not session.status:
@@ -140,6 +142,6 @@ def _store(client: DICOMwebClient, session: _Session, path: Path) -> int:
                 return warning if not warning or code_to_category(warning) == STATUS_WARNING else _COERCED
         raise ConnectionError(f"answers {answer}, but does not list the image as stored. Check the URL")
     if 300 <= session.status < 400:
-        raise ConnectionError(f"answers {answer}, and the node follows no redirect. Give the final URL")
+        raise NotStoredError(f"answers {answer}, and the node follows no redirect. Give the final URL")
     hint = ". Check the token or password" * (session.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN))
-    raise ConnectionError(f"answers {answer}{hint}")
+    raise (NotStoredError if 400 <= session.status < 500 else ConnectionError)(f"answers {answer}{hint}")

@@ -33,6 +33,8 @@ RANGES = {"mbq_min_per_kg": ("counts", "MBq min/kg"), "weight_kg": ("weight", "k
 """Each range's name in words, and its unit."""
 # Steps between slices vary by this share within one protocol.
 _SAME_VOXEL = 0.03
+# An activity is known no better than this. Without it, dosing by weight would give a range with no width.
+_SAME_COUNTS = 0.05
 
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 Range = tuple[Amount, Amount] | None
@@ -150,7 +152,9 @@ class Qualified(Setup, frozen=True, kw_only=True, forbid_unknown_fields=True):
             return
         for name, (words, unit) in RANGES.items():
             value, span = getattr(scan, name), getattr(self, name)
-            if not (span[0] <= value <= span[1] if span and value is not None else span is None and value is None):
+            room = _SAME_COUNTS * (name == "mbq_min_per_kg")
+            is_within = span and value is not None and span[0] * (1 - room) <= value <= span[1] * (1 + room)
+            if not is_within and (span, value) != (None, None):
                 stated = "not stated" if value is None else f"{value:.4g} {unit}"
                 yield f"{words} {stated}, qualified {self.span(name)}"
 

@@ -56,7 +56,7 @@ def statements_on(approval: Approval | None) -> Iterator[Statement]:
         detail = f"{NAME} is written once a protocol meets the limits with denoising, on its own patients."
         yield Statement("note", "Nothing is approved for the node.", detail)
         return
-    yield Statement("note", f"{NAME} holds what passed.", "Give it to the node with `petdenoise serve --approved`.")
+    yield Statement("note", f"{NAME} holds what passed.", "Give it to the node with --approved.")
     names = {"scanner": "scanner", "tracer": "tracer"} | {name: words for name, (words, _) in RANGES.items()}
     if gaps := [words for name, words in names.items() if not all(getattr(each, name) for each in approval.protocols)]:
         detail = f"So a series that states them is not qualified. Give DICOM that has them, or add them to {NAME}."

@@ -136,7 +136,7 @@ def _warnings_at(sweep: Sweep, dose: float) -> Iterator[Statement]:
             claim = (
                 f"At {percent(dose)}, the group {name.lower()} ({plural(step.patients, 'patient')}) misses the limits."
             )
-            yield Statement("caution", claim, _figures(missed))
+            yield Statement("caution", claim, f"{_figures(missed)} The approval leaves it out.")
     scores = {result.number: result.doses[dose].scores[DENOISED] for result in sweep.results if dose in result.doses}
     if lost := {scan: len(score.own_lost) for scan, score in scores.items() if score.own_lost}:
         share = f"{sum(lost.values())} of the patients' own {sum(score.own_foci for score in scores.values())} foci"

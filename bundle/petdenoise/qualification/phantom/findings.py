@@ -69,7 +69,7 @@ class Results:
             claim = f"The background measures {measured.calibration:.1%} of its assayed activity."
             detail = f"EARL allows ±{MOST_CALIBRATION_ERROR:.0%}."
             yield Statement("good" if measured.is_calibrated else "alarm", claim, detail)
-        if self.source == Source.INSERTED:
+        if self.source == Source.INSERTED and len(self.durations) > 1:
             claim = "The shorter durations were made by inserting noise, so they are only an estimate."
             yield Statement(
                 "caution", claim, "Take the filter from a reconstruction at the duration that you will use."

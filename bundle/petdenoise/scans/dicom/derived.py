@@ -30,6 +30,10 @@ def new_uid(*parts: str) -> str:
     return uid.generate_uid(entropy_srcs=["\n".join((MAKER, *parts))])
 
 
+def derived_number(source: Header, edition: int) -> int:
+    return (int(source.number("SeriesNumber") or 0) + _SERIES_NUMBER_OFFSET + _EDITION_OFFSET * edition) % 2**31
+
+
 def read_derivation(header: Header) -> Derivation | None:
     """What the header says of an earlier denoising by petdenoise, or of a dose that it simulated."""
     makers = {each.text("ManufacturerModelName"): each for each in header.items("ContributingEquipmentSequence")}
@@ -108,11 +112,10 @@ class DerivedSeries:
             ContributionDescription=derivation.text[:1024],
             PurposeOfReferenceCodeSequence=code("109102", "DCM", "Processing Equipment"),
         )
-        offset = _SERIES_NUMBER_OFFSET + _EDITION_OFFSET * derivation.edition
         return self.pixel_format.updated(
             ImageType=derived_type(first.codes("ImageType") if "FrameType" in first else []),
             SeriesInstanceUID=self.series_uid,
-            SeriesNumber=(int(first.number("SeriesNumber") or 0) + offset) % 2**31,
+            SeriesNumber=derived_number(first, derivation.edition),
             SeriesDescription=labelled_description(derivation.label, first),
             DerivationDescription=derivation.text[:1024],
             ContributingEquipmentSequence=[*kept(first).items("ContributingEquipmentSequence"), equipment],
