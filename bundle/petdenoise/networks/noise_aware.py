@@ -113,16 +113,20 @@ class NoiseAwareUNet(Generator):
         traits, unit = self._read(self.estimator(pet, sizes).detach() if noise is None else noise, sizes)
         missing = (pet == 0).float()
         level = signed_root(local_mean(pet) / (1.000001 - local_mean(missing)))
-        root = signed_root(pet) + missing * functional.interpolate(level, scale_factor=2.0)
+        # Runtimes are several times as quick on flat arrays as on volumes of one channel.
+        flat, measured = pet.flatten(1), 1 - missing.flatten(1)
+        root = (signed_root(flat) + (1 - measured) * _doubled(level)).reshape(pet.shape)
         features = self.stem(root).to(traits.dtype) * unit.reciprocal().to(traits.dtype) + self.rim(missing)
         if self.further is not None:
             features = features + self.further(signed_root(image[:, 1:])).to(traits.dtype)
         features = self._features(features, traits)
 
         smooth = precise_conv(level, self.trilinear) + 0.15 * unit * self.detail(features).float()
-        estimate = unpacked(smooth * smooth.abs()).reshape(pet.shape)
-        kept = functional.interpolate(torch.sigmoid(self.opening(features).float() / 2 - 1), scale_factor=2.0)
-        result = (estimate + kept * (pet - estimate)) * (1 - missing)
+        estimate, kept = (
+            unpacked(smooth * smooth.abs()),
+            _doubled(torch.sigmoid(self.opening(features).float() / 2 - 1)),
+        )
+        result = ((estimate + kept * (flat - estimate)) * measured).reshape(pet.shape)
         return result if self.training else balanced(result, pet)
 
     def _read(self, noise: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,6 +147,10 @@ class NoiseAwareUNet(Generator):
         eighths = self.eighths.up(self.eighths.down(self.to_eighths(quarters), coarse), coarse)
         quarters = self.quarters.up(quarters + self.from_eighths(eighths), middle)
         return self.halves.up(halves + self.from_quarters(quarters), traits)
+
+
+def _doubled(volumes: Tensor) -> Tensor:
+    return functional.interpolate(volumes, scale_factor=2.0).flatten(1)
 
 
 def _at_half(blocks: Tensor) -> Tensor:

@@ -133,7 +133,7 @@ def balanced(estimate: Tensor, pet: Tensor) -> Tensor:
     """The estimate with each region's activity restored. It errs low, as training minds a peak more than a dip."""
     gains = torch.clamp(_regional_mean(pet) / (_regional_mean(estimate).abs() + 1e-20), 0.9, 1.1)
     gains = functional.interpolate(gains, scale_factor=4.0, mode="trilinear")
-    return estimate * functional.interpolate(gains, scale_factor=2.0)
+    return (estimate.flatten(1) * functional.interpolate(gains, scale_factor=2.0).flatten(1)).reshape(pet.shape)
 
 
 def _regional_mean(volumes: Tensor) -> Tensor:
