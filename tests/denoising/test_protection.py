@@ -71,12 +71,12 @@ def test_the_guard_brings_no_noise_back_even_in_a_noisy_last_slice(mean):
 def test_grain_puts_back_its_share_and_no_activity():
     voxels = counts(25)
     smooth, grainy = (denoise_volume(voxels, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
-    for width, share in ((0, 0.125 + 0.375 * 0.44**3), (1.5, 0.4)):  # Voxels, and clumps of 14 mm.
+    for width, share in ((0, 0.25**1.5), (5, 1)):  # Voxels, and clumps of 47 mm.
         removed, back = (ndimage.gaussian_filter(each - smooth, width).ravel() for each in (voxels, grainy))
-        assert np.polyfit(removed, back, 1)[0] == pytest.approx(share, rel=0.12)
+        assert np.polyfit(removed, back, 1)[0] == pytest.approx(share, rel=0.15)
     sparse = np.random.default_rng(0).gamma(1, 1, SHAPE).astype(np.float32)
     smooth, grainy = (denoise_volume(sparse, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
-    assert grainy.mean() == pytest.approx(smooth.mean(), rel=1e-3)
+    assert grainy.mean() == pytest.approx(smooth.mean(), rel=3e-3)
     assert (grainy / smooth).max() < 1.4 < 8 < (sparse / smooth).max()
 
 

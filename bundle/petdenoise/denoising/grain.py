@@ -1,32 +1,37 @@
-"""Grain: a share of the removed noise is put back.
+"""Grain: part of the removed noise is put back.
 
 A faint focus then stays doubtful, beside noise to judge it by, and the image looks like PET.
 """
 
 import numpy as np
 
-from petdenoise.measures.blocks import binned, interpolated, neighbours, redistribute, voxels_across
+from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.scans.scan import Spacing, Volume
 
 _LIMIT = 0.8
-"""No voxel's noise counts for more than this share of its value, so the long tail of sparse counts makes no foci."""
+"""No voxel's grain comes from more than this share of its value, so the long tail of sparse counts makes no foci."""
 _AIR = 0.1
 """In tissue levels: the least value."""
-_BLOCK = (4, 8, 8)
-_CLUMP_SIGMA_MM = 3.0
+_PERIOD_MM = 13.5
+_USUAL_NOISE = 0.065
+"""In the noise map's wide band, as in a torso at quarter dose."""
 
 
-def grain_of(removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float) -> Volume:
-    """What to add to `result` of the noise that was `removed` from it. It changes no region's activity.
+def grain_of(
+    removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float, noise: NoiseMap | None = None
+) -> Volume:
+    """What to add to `result` of the noise that was `removed` from it.
 
-    Clumps of a lesion's size come back by the share √grain, as they may be faint lesions. The finest noise says
-    nothing of lesions, and comes back by grain^1.5.
+    The coarse part comes back whole, as it may be faint lesions. That part's share of the spectrum grows in step
+    with `grain`. In a scan with more than the usual noise it shrinks, so that no more variance comes back.
+    The fine part says nothing of lesions, and comes back by the share grain^1.5.
     """
     level = np.maximum(result, np.float32(_AIR * tissue))
-    noise = removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
-    # The limit cuts more from peaks than from dips, and that activity is spread over the region.
-    noise += redistribute(removed - noise, level, _BLOCK)
-    return np.asarray(grain**0.5 * (grain * noise + (1 - grain) * _clumps(noise, spacing)), np.float32)
+    fine = np.float32(grain**1.5) * removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
+    share = grain / max(noise.typical("wide") / _USUAL_NOISE if noise else 1, 1) ** 2
+    # Over the root of the uptake noise is nearly even, so a hot organ's does not spill onto its neighbours.
+    root = np.sqrt(level)
+    return np.asarray(fine + root * _coarse((removed - fine) / root, spacing, _PERIOD_MM / share ** (1 / 3)))
 
 
 def grain_shares(removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float) -> Volume:
@@ -36,11 +41,15 @@ def grain_shares(removed: Volume, result: Volume, spacing: Spacing, tissue: floa
     return np.clip(shares, -_LIMIT, _LIMIT)
 
 
-def _clumps(noise: Volume, spacing: Spacing) -> Volume:
-    """The noise under a filter of about 7 mm: three weights along each axis, on bins if the grid is fine."""
-    factors = voxels_across(_CLUMP_SIGMA_MM, spacing)
-    bins = binned(noise, factors)
-    for axis, size in enumerate(np.multiply(spacing, factors).tolist()):
-        side = min((_CLUMP_SIGMA_MM / size) ** 2 / 2, 1 / 3)
-        bins = side * neighbours(np.add, bins, [axis]) + (1 - 3 * side) * bins
-    return interpolated(bins, factors, noise.shape)
+def _coarse(volume: Volume, spacing: Spacing, period_mm: float) -> Volume:
+    """A low-pass filter that halves waves of this period. So few cosines pass it that plain matrices are quickest."""
+    bases, frequencies = [], []
+    for length, size in zip(volume.shape, spacing, strict=True):
+        orders = np.arange(min(int(3.3 * length * size / period_mm) + 1, length))
+        basis = np.cos(np.outer(orders, np.arange(length) + 0.5) * np.pi / length)
+        bases.append((basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32))
+        frequencies.append((orders * period_mm / (2 * length * size)).astype(np.float32))
+    z, y, x = bases
+    spectrum = np.tensordot(z, y @ (volume @ x.T), 1)
+    spectrum *= np.exp2(-np.square(sum(np.square(each) for each in np.ix_(*frequencies))))
+    return np.asarray(y.T @ np.tensordot(z.T, spectrum, 1) @ x)

@@ -71,7 +71,7 @@ class Description:
         channels: The network's input channels, `pet` first.
         coarse_pass: The model knows coarser voxels too, so a fine grid gets the second pass of `denoising.coarse`.
         bfloat16: The model has been measured with its inner layers in bfloat16, so large scans may use that.
-        grain: The share of the removed noise that is put back, unless the user asks for another.
+        grain: How much of the removed noise is put back, unless the user asks for another.
         masked: The network takes voxels of exactly zero as not measured, so masks and padding need no filling.
         takes_noise: The network is given the scan's noise map.
         adapter: None for one of petdenoise's networks. For any other, the options of `networks.adapter.Adapter`.

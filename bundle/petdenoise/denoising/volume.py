@@ -52,7 +52,7 @@ def denoise_volume(
         strength: The share of the model's change that is applied, from 0 to 1.
         extras: The model's further channels, such as MR, on the same grid.
         progress: Called after each tile with the share of the work that is done.
-        grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
+        grain: How much of the removed noise is put back, from 0 to 1. By default the model's own.
         reuse_memory: Let the result overwrite `voxels`.
     """
     voxels = np.asarray(voxels, np.float32)
@@ -162,7 +162,7 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
         # No network can tell how the image went on past a mask, but the rim's own counts tell its mean.
         change -= redistribute(change * rim[inside], np.maximum(result, 0) * rim[inside], _RIM_BLOCK)
     if grain:
-        change += grain_of(-change, raw + change, source.spacing, source.tissue, grain)
+        change += grain_of(-change, raw + change, source.spacing, source.tissue, grain, noise)
     change[missing[inside] if shares is None else missing[inside] | (shares == 1)] = 0
     return change[kept]
 

@@ -106,7 +106,7 @@ def denoise_path(
         output: A new file or folder. A batch's folder may be used again.
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
-        grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
+        grain: How much of the removed noise is put back, from 0 to 1. By default the model's own.
         device: As for `load_model`. A loaded model keeps its own.
         extras: By name, the further images that the model takes, such as `ct`: one image, or a folder with each
             patient's.

@@ -34,7 +34,7 @@ class ScanInferer(Inferer):
     Args:
         model: Gives the tiling, the range of scans that the network knows, and the hash for the record.
         strength: The share of the network's change that is applied, from 0 to 1.
-        grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
+        grain: How much of the removed noise is put back, from 0 to 1. By default the model's own.
     """
 
     def __init__(self, model: Model, strength: float = 1.0, grain: float | None = None) -> None:
