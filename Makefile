@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 TRAIN := OMP_NUM_THREADS=1 $(BIN)/petdenoise train --cache runs/cache
 
-.PHONY: light setup demo test lint docs data estimator model
+.PHONY: light setup demo test lint docs data model
 
 # Every command but `train`, without PyTorch.
 light: .venv/light
@@ -31,20 +31,14 @@ docs: setup
 data: light
 	$(BIN)/python scripts/fetch_data.py
 
-# Trains the noise estimator again, into runs/noise/models/noise, after `make data`. The same command resumes.
-estimator: setup
-	$(TRAIN) --method shipped/noise --out runs/noise
+# Trains the default model and the noise estimator again, into runs/default, after `make data`. The same command resumes.
+model: setup runs/start
+	$(TRAIN) --method shipped --finetune-from runs/start --out runs/default
 
-# Trains the default model again, into runs/default, with the estimator in models/noise. The same command resumes.
-model: setup runs/0.3.0
-	$(TRAIN) --method shipped --finetune-from runs/0.3.0 --out runs/first --set battery=false
-	$(TRAIN) --method shipped/finish --finetune-from runs/first --out runs/second --set battery=false
-	$(TRAIN) --method shipped/finish --method shipped/settle --finetune-from runs/second --out runs/default
-
-# The default model starts from the weights of release 0.3.0, which that release's `make model` makes from nothing.
-runs/0.3.0:
+# Training starts from the weights of an earlier commit. That commit's own `make model` says how they were made.
+runs/start:
 	mkdir -p $@
-	git archive 17e5a79 models/model.json models/model.onnx models/model.pt | tar -x -C $@
+	git archive a4f3ea7 models/model.json models/model.onnx models/model.pt | tar -x -C $@
 
 # highdicom is named for Python 3.14, where it must come without its own requirements.
 .venv/light: pyproject.toml constraints.txt requirements-site.txt

@@ -133,9 +133,9 @@ losses:
     _target_: petdenoise.Term
     loss:
       _target_: petdenoise.UptakeLoss
-      lesion_weight: 65
+      lesion_weight: 75
       overshoot_weight: 45
-      repeat_weight: 35  # These two act only on patches that were scanned twice.
+      repeat_weight: 30  # These two act only on patches that were scanned twice.
       repeat_voxel_weight: 3
     inputs: [pred, label, lesions]
 objective:

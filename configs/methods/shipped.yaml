@@ -1,4 +1,4 @@
-# The default model's first run in `make model`: random objects, label maps and smoothed public scans in random scanners.
+# The default model and the noise estimator: random objects, label maps and smoothed public scans in random scanners.
 name: default
 public_data: ../shared/data
 simulated_count: 1000
@@ -14,23 +14,44 @@ sharp_training:
   twice: true
   seed: $@seed + 2
   heads: "@simulated_training#heads"
+quiet_training:  # Without these, a nearly clean scan with fine structure is left as it is.
+  _target_: petdenoise.SharpBrains
+  count: $@simulated_count // 4
+  twice: true
+  seed: $@seed + 3
+  heads: "@simulated_training#heads"
+  objects: {pixel_mm: [1.2, 3.0], mottled: 0.85, mottle_strength: [0.05, 0.25], mottle_mm: [4, 14]}
+  usual: 1
+  usual_noise: [0.025, 0.2]
 training_scans:
   _target_: petdenoise.cached
-  sources: ["@simulated_training", "@sharp_training"]
+  sources: ["@simulated_training", "@sharp_training", "@quiet_training"]
   cache_dir: "@cache_dir"
   workers: $os.cpu_count()
 domain: {_target_: petdenoise.Domain, voxel_mm: [0.8, 7.0], noise: 0.8}  # As far as the safety battery goes.
 
-augmentations#0#factor: [0.7, 3]  # There are scans enough, so most keep the noise that they were made with.
+augmentations:
+  - {_target_: petdenoise.VaryNoise, factor: [0.7, 3], noisy_end: 0.3}  # Most keep the noise that they were made with.
+  - _target_: petdenoise.InsertLesions
+  - _target_: petdenoise.InsertTexture
+  - _target_: petdenoise.InsertCrowd
+  - {_target_: petdenoise.Reprocess, filtered: 0.06, doubled: 0.08}
+  - {_target_: petdenoise.MaskPatch, padded: 0.45, masked: 0.22}
+losses#noise:  # The estimator learns beside the denoiser.
+  _target_: petdenoise.Term
+  loss: {_target_: petdenoise.NoiseLoss}
+  inputs: [noise, image, repeat, label, spacing]
+  optional: true  # Validation has no maps.
 patch_size: [32, 56, 56]
 batch_size: 3
-learning_rate: 0.001
+learning_rate: 0.0007
 optimizer#momentum: 0.92
 optimizer#weight_decay: 0.05
-max_epochs: 12
+max_epochs: 32
 val_interval: 100  # Only at the end.
 steps_per_epoch: 500
-losses#error#loss: {_target_: petdenoise.UptakeLoss, lesion_weight: 45, overshoot_weight: 10, repeat_weight: 6, repeat_voxel_weight: 2}
+held_out: {_target_: petdenoise.save_estimator, network: "@network", run_dir: "@run_dir"}  # There is no cohort to denoise.
+export#grain: 0.18
 export#coarse_pass: true
 export#bfloat16: true  # A test holds its effect on each lesion's uptake.
 train#handlers#1#_disabled_: true  # Keep the last epoch.

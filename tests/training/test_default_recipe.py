@@ -199,6 +199,14 @@ def test_results_that_differ_between_two_scans_cost_more_than_the_same_error_twi
     assert float(apart - same) == pytest.approx((3 + 2) * (8 * 2) ** 2 / 2 / (8 * 2) / 12**3, rel=1e-4)
 
 
+def test_padding_can_follow_the_last_slice_of_a_scan():
+    patch = even_patch(0.0)
+    patch["image"][:, -1] = 5
+    ends = [MaskPatch(padded=1, masked=0).set_random_state(seed)(patch)["image"][0, :, 12, 12] for seed in range(30)]
+    followed = [end for end in ends if 5 in end[:-1]]
+    assert followed and all(not end[end.argmax() + 1 :].any() for end in followed)
+
+
 def test_the_noise_loss_is_least_at_the_true_noise_of_each_band():
     torch.manual_seed(0)
     label, spacing = torch.full((2, 1, 32, 64, 64), 3.0), torch.full((2, 3), 2.0)

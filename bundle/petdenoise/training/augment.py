@@ -131,7 +131,11 @@ class MaskPatch(Augmentation):
         mask = torch.from_numpy(measured)
         for scan in scans.values():
             scan[0] = torch.where(scan[0] == 0, MEASURED_ZERO, scan[0]) * mask
-        return dict(patch) | {key: patch[key] * mask for key in patch.keys() & _TARGETS} | scans
+        cut = dict(patch) | {key: patch[key] * mask for key in patch.keys() & _TARGETS} | scans
+        # Some empty slices move to the other end, so that padding also follows the noisy last slices of a scan.
+        empty = int(measured.any(axis=(1, 2)).argmax())
+        shift = -int(rng.integers(empty + 1))
+        return {key: value.roll(shift, 1) if value.ndim == 4 else value for key, value in cut.items()}
 
     def _mask(self, rng: np.random.Generator, label: Volume, spacing: Triple) -> np.ndarray:
         if self.any_surface(rng):

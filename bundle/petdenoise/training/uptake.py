@@ -114,9 +114,10 @@ class InsertLesions(AddUptake):
     """
 
     per_litre: float = 3.0  # How many, on average, in a litre of tissue. A patch averages from 1 to 16.
-    snr: LogUniform = LogUniform(3, 18)  # Their signal-to-noise ratio for an ideal observer.
+    snr: LogUniform = LogUniform(4, 18)  # Their signal-to-noise ratio for an ideal observer.
     diameter_mm: LogUniform = LogUniform(5, 21, (1, 100))
     irregularity: Uniform = Uniform(0, 0.8, SHARE)
+    blur_share: Uniform = Uniform(0.75, 1.1)  # Of the scan's, which is sharper in some places than in others.
     intense: Chance = Chance(0.05)
     intense_factor: LogUniform = LogUniform(2, 30)
     cold: Chance = Chance(0.2)  # The lesion lacks uptake,
@@ -141,7 +142,7 @@ class InsertLesions(AddUptake):
             filled = lesion_shape(rng, diameter, scene.spacing, self.irregularity(rng))
             filled = np.pad(filled, np.ceil(scene.resolution / scene.spacing / 2).astype(int)[:, None])
             there, part = overlap(level.shape, centre, filled.shape)
-            signal = blur(filled, scene.spacing, scene.resolution)[part]
+            signal = blur(filled, scene.spacing, self.blur_share(rng) * scene.resolution)[part]
             if is_cold:
                 level[there] *= 1 - self.cold_depth(rng) * np.minimum(signal, 1)
             else:
@@ -207,9 +208,9 @@ class InsertCrowd(AddUptake):
 class InsertTexture(AddUptake):
     """Make the uptake of some patches uneven, by about as much as their noise, as that of real tissue is."""
 
-    chance: Chance = Chance(0.45)
+    chance: Chance = Chance(0.5)
     size_mm: LogUniform = LogUniform(3, 25)  # Before the scanner's blur.
-    strength: LogUniform = LogUniform(0.25, 2.5)  # Relative to the noise at that size.
+    strength: LogUniform = LogUniform(0.25, 10)  # Relative to the noise at that size.
     most: float = 0.45  # The highest spread of the uptake's logarithm.
     region_mm: LogUniform = LogUniform(60, 300)
     region_level: Uniform = Uniform(-2, 0.7, SIGNED)  # The texture lies where a field of unit variance is above this.
