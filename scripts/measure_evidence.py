@@ -1,4 +1,4 @@
-"""How short and how complete the list of `denoise --report` is: the tables of docs/evidence.md.
+"""How often the intervals of `denoise --report` hold, and how short and complete its list is: docs/evidence.md.
 
     python scripts/measure_evidence.py --faulty MODEL --split test
 
@@ -7,14 +7,16 @@ Choose limits on the validation split, and run `--split test` once.
 """
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from petdenoise import load_model
+from petdenoise import Scan, find_evidence, load_model
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.safety.battery import cached
 from petdenoise.evaluation.safety.criteria import denoised
@@ -25,9 +27,12 @@ from petdenoise.evaluation.safety.subjects import Group, Subject, torso
 from petdenoise.evaluation.safety.uptake import crowded
 from petdenoise.evidence.observer import find_foci
 from petdenoise.evidence.rules import Listed, Verdict, list_foci
+from petdenoise.measures.uptake import sphere_means
+from petdenoise.scans import write_labels
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing
-from petdenoise.simulation.lesions import interior
+from petdenoise.simulation.lesions import LesionKind, interior
 
 DOSES = (1.0, 0.25, 0.08)
 # The seed and number of the simulated abdomens, the sarcoma patients, and the other real scans.
@@ -37,6 +42,8 @@ SPLITS = {
 }
 NEAR_MM = 10.0
 CROWD = 200
+COVERED_DOSES, SCANS = (1.0, 0.25, 0.1), 8
+LESIONS = LesionKind(diameter_mm=(8.0, 45.0), contrast=(2.5, 10.0), irregularity=0.7)
 
 
 def are_near(places: Sequence, others: Sequence, spacing: Spacing) -> list[bool]:
@@ -96,17 +103,49 @@ def planted(model: Model, subjects: Sequence[Subject]) -> None:
     share("Foci of five times their background, erased from it", erased)
 
 
+def coverage(model: Model, subjects: Sequence[Subject], folder: Path) -> None:
+    """How often a SUVpeak's interval holds that of the noise-free image in the same outline."""
+    hits: dict[tuple[str, str], dict[float, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for number, subject in enumerate(subjects):
+        affine, truth = axial_affine(subject.spacing), sphere_means(subject.truth, subject.spacing)
+        write_labels(subject.phantom.lesions, affine, masks := folder / f"{number}.nii")
+        for dose, lesions in product(subject.scans, (masks, None)):
+            # Half the scans for each, as the hot spots are mostly the same lesions.
+            for scan in [subject.scans[dose], *subject.rescans[dose]][lesions is None :: 2]:
+                pair = (Scan(image, affine) for image in (scan, denoised(scan, subject.spacing, model)))
+                findings = find_evidence(*pair, lesions=lesions)
+                for each in findings.measurements:
+                    true, kind = truth[findings.box][each.outline.box][each.outline.mask].max(), each.outline.kind
+                    if kind == "lesion":
+                        kind += (
+                            " of over 4 mL" if each.outline.mask.sum() * np.prod(subject.spacing) > 4000 else " of less"
+                        )
+                    for image, (low, high) in ((name, values.peak_interval) for name, values in each.images.items()):
+                        hits[kind, image][dose].append(low <= true <= high)
+    for (kind, image), doses in sorted(hits.items()):
+        cells = (f"{np.mean(own):.0%} of {len(own)} at {dose:.0%} |" for dose, own in doses.items())
+        print(f"| SUVpeak covered: {kind} | {image} |", *cells)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--faulty", help="the folder of a model that invents and weakens foci")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of public scans")
     parser.add_argument("--split", choices=SPLITS, default="validation")
     parser.add_argument("--cache", type=Path, default=Path("runs/measurements"), help="keeps the simulated subjects")
+    parser.add_argument("--only", choices=("lists", "intervals"), help="by default both")
     arguments = parser.parse_args()
     seed, count, sarcomas, others = SPLITS[arguments.split]
-    subjects = [cached(arguments.cache, torso, Group(seed, LENGTH_MM, 0, DOSES), number) for number in range(count)]
     default = load_model()
-
+    if arguments.only != "lists":
+        group = Group(seed, LENGTH_MM, 10, COVERED_DOSES, kind=LESIONS, scans=SCANS)
+        with TemporaryDirectory() as folder:
+            coverage(
+                default, [cached(arguments.cache, torso, group, each) for each in range(min(count, 5))], Path(folder)
+            )
+    if arguments.only == "intervals":
+        return
+    subjects = [cached(arguments.cache, torso, Group(seed, LENGTH_MM, 0, DOSES), number) for number in range(count)]
     if arguments.faulty:
         invented(load_model(arguments.faulty, bare=True), subjects, "the faulty model")
     planted(default, subjects)

@@ -81,3 +81,25 @@ def nearest_letters(page, pane, spot):
 
 def _drawn(page):
     page.evaluate("new Promise(requestAnimationFrame)")
+
+
+# What reaches beyond the window, or would have to be scrolled sideways.
+_OVERFLOWING = """() => [...document.querySelectorAll("main :is(table, th, td, figure, img, li, p), header")]
+    .filter(each => each.getBoundingClientRect().right > document.documentElement.clientWidth + 1
+        || each.matches("table") && each.offsetWidth > each.parentElement.clientWidth + 1
+        || each.matches("td") && each.scrollWidth > each.clientWidth + 1)
+    .map(each => each.textContent.trim().slice(0, 40) || each.tagName)"""
+# A4 less the page's margins, and windows on either side of the style's limits.
+_LAYOUTS = [("print", 703), ("screen", 480), ("screen", 700), ("screen", 770), ("screen", 1010)]
+
+
+def overflowing(browser, address):
+    """For each layout in which a page does not fit, the first things that stick out."""
+    found = {}
+    with opened(browser, address if isinstance(address, str) else address.as_uri()) as page:
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for media, width in _LAYOUTS:
+            page.emulate_media(media=media)
+            page.set_viewport_size({"width": width, "height": 900})
+            found[media, width] = page.evaluate(_OVERFLOWING)[:3]
+    return {layout: things for layout, things in found.items() if things}

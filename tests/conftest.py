@@ -44,3 +44,14 @@ def browser(program):
 
     with chromium(program("chromium")) as running:
         yield running
+
+
+@pytest.fixture
+def fits(request):
+    """`fits(page)` asserts that a report fits A4 and narrow windows. Call it last, as it skips without Chromium."""
+    from browsing import overflowing
+
+    def check(address):
+        assert overflowing(request.getfixturevalue("browser"), address) == {}
+
+    return check

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from petdenoise.denoising.preprocess import estimate_noise
     from petdenoise.denoising.series import denoise_scan
     from petdenoise.denoising.volume import denoise_volume
+    from petdenoise.evidence.findings import find_evidence
+    from petdenoise.evidence.report import write_report
     from petdenoise.jobs.batch import denoise_path
     from petdenoise.scans import Scan, find_scans, read_scan, to_suv, write_scan
 
@@ -32,10 +34,12 @@ __all__ = [
     "denoise_scan",
     "denoise_volume",
     "estimate_noise",
+    "find_evidence",
     "find_scans",
     "load_model",
     "read_scan",
     "to_suv",
+    "write_report",
     "write_scan",
 ]
 

@@ -10,6 +10,8 @@ _NAMES_IN = {
     "denoising.preprocess": "estimate_noise",
     "denoising.volume": "denoise_volume",
     "evaluation.safety.card": "write_card",
+    "evidence.findings": "find_evidence",
+    "evidence.report": "write_report",
     "jobs.batch": "denoise_path",
     "losses.adversarial": "AdversarialLoss CriticLoss DiscriminatorLoss FeatureMatchingLoss WassersteinLoss",
     "losses.noise": "NoiseLoss",

@@ -67,9 +67,15 @@ def test_measure_lesions(script):
 
 
 def test_measure_evidence(script, shared_data):
-    splits = {"validation": (1, 1, [24], [])}
-    printed = script("--faulty", "default", "--data", shared_data, SPLITS=splits, DOSES=(0.25,), CROWD=20)
-    assert re.search(r"erased from it \| \d of \d", printed) and "STS_024" in printed
+    sizes = {
+        "SPLITS": {"validation": (1, 1, [24], [])},
+        "DOSES": (0.25,),
+        "COVERED_DOSES": (1.0,),
+        "SCANS": 2,
+        "CROWD": 20,
+    }
+    printed = script("--faulty", "default", "--data", shared_data, **sizes)
+    assert re.search(r"erased from it \| \d of \d", printed) and "STS_024" in printed and "SUVpeak covered" in printed
 
 
 def test_measure_noise(script, shared_data):

@@ -95,7 +95,7 @@ def test_two_scans_with_one_patient_id_are_one_patient(tmp_path):
     assert "Jansen" not in repr(cases)
 
 
-def test_runs_and_the_challenge_on_the_command_line(tmp_path, monkeypatch):
+def test_runs_and_the_challenge_on_the_command_line(tmp_path, monkeypatch, fits):
     for seed, patient in enumerate(("p1", "p2")):
         for folder, gain in {"full": 1, "s1": 1.01, "s2": 1.03, "other": 0.96}.items():
             save(tmp_path / folder / f"{patient}.nii", gain * torso(seed=seed))
@@ -114,6 +114,7 @@ def test_runs_and_the_challenge_on_the_command_line(tmp_path, monkeypatch):
     assert "+&lt;i&gt;Ours, 2 runs" in page
     assert "SUVmax error (%)" in page
     assert "<i>Ours" not in page
+    fits(tmp_path / "out" / "report.html")
 
 
 @pytest.mark.parametrize(

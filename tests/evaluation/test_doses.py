@@ -17,7 +17,7 @@ def blank(folder, *names):
     return folder
 
 
-def test_each_dose_has_its_results_and_a_failing_method_is_evaluated(tmp_path, monkeypatch, capsys):
+def test_each_dose_has_its_results_and_a_failing_method_is_evaluated(tmp_path, monkeypatch, capsys, fits):
     save(tmp_path / "data" / "p1" / "Full_dose.nii", torso(PLACES[:2]))
     for name, noise in {"1-4 dose": 0.15, "1-20 dose": 0.3}.items():
         save(tmp_path / "data" / "p1" / f"{name}.nii", torso(PLACES[:2], noise, seed=1))
@@ -42,6 +42,7 @@ def test_each_dose_has_its_results_and_a_failing_method_is_evaluated(tmp_path, m
         "Case 2: the scan failed its checks: total activity changed by -",
     ):
         assert text in page
+    fits(tmp_path / "out" / "report.html")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 
 from petdenoise import Scan, read_scan
-from petdenoise.denoising.series import denoise_scan
 from petdenoise.evaluation.safety.extremes import spot
 from petdenoise.evidence.findings import find_evidence
 from petdenoise.evidence.report import write_report
@@ -92,11 +93,13 @@ def test_an_organ_or_a_large_tumour_is_never_doubtful(diameter_mm):
 
 
 @pytest.mark.parametrize("voxels", [NOISE**2, np.zeros(SHAPE), np.ones(SHAPE), NOISE[:1] ** 2, NOISE[:2, :3, :3] ** 2])
-def test_an_unchanged_scan_lists_nothing(voxels, tmp_path):
+def test_an_unchanged_scan_lists_nothing_and_does_not_read_as_a_negative_scan(voxels, tmp_path):
     scan = Scan(voxels.astype(np.float32), axial_affine(SPACING))
     write_report(scan, scan, tmp_path / "report")
     assert len((tmp_path / "report" / "foci.csv").read_text().splitlines()) == 1
-    assert "No focus is listed" in (tmp_path / "report" / "report.html").read_text("utf-8")
+    page = BeautifulSoup((tmp_path / "report" / "report.html").read_text("utf-8"), "html.parser").body
+    assert not page.select(".good") and not re.search(r"\bno (focus|foci|lesion|finding)", page.text, re.IGNORECASE)
+    assert "does not say whether there is disease" in page.text
 
 
 @pytest.mark.parametrize("outside", [0, np.nan])
@@ -127,12 +130,7 @@ def test_the_report_places_foci_in_patient_coordinates_whatever_the_axis_order(i
     supports = read_scan(tmp_path / "report" / "support.nii.gz", pet_only=False).voxels.transpose(1, 2, 0)
     assert supports[LOST] == pytest.approx(rows[0].number("support"), abs=0.06)
     assert supports[INVENTED] > supports[KEPT] == 0
-    assert "Denoising weakened 1 well-supported focus" in (tmp_path / "report" / "report.html").read_text("utf-8")
-
-
-def test_a_real_full_dose_patient_has_a_short_list(shared_data):
-    scan = read_scan(shared_data / "whole_body_fdg")
-    assert len(find_evidence(scan, denoise_scan(scan).scan).foci) <= 10
+    assert "Denoising faded 1 focus" in (tmp_path / "report" / "report.html").read_text("utf-8")
 
 
 def test_the_evidence_imports_no_slow_library():

@@ -9,8 +9,7 @@ from node.harness import EXPLICIT, IMPLICIT, changed, send
 from pet_files import denoise
 from petdenoise import InputError, Scan, packages, write_scan
 from petdenoise.evidence import dicom as evidence
-from petdenoise.evidence import findings
-from petdenoise.evidence.rules import Listed
+from petdenoise.evidence.rules import Comparison, Listed
 from petdenoise.scans import large, new_dicom_source
 from petdenoise.scans.geometry.orientation import axial_affine
 
@@ -21,7 +20,7 @@ ALL = ["PT"] * 6 + ["OT", "OT", "SEG", "SR"]
 @pytest.fixture(autouse=True)
 def one_focus(monkeypatch):
     """The identity model, which these nodes run, gives none."""
-    monkeypatch.setattr(findings, "list_foci", lambda *_: [Listed("weakened", (3, 8, 8), 14.0, 9.0, 0.5, 5.0)])
+    monkeypatch.setattr(Comparison, "listed", lambda *_: [Listed("weakened", (3, 8, 8), 14.0, 9.0, 0.5, 5.0)])
 
 
 def modalities(archive):

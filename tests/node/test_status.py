@@ -80,7 +80,7 @@ def test_the_status_tells_series_apart_and_logs_and_metrics_do_not(busy, node, c
     assert not any(word in text + ask(busy, "/")[1] for word in ("Secret", "MRN0815"))
 
 
-def test_chromium_shows_failures_and_drift_and_header_text_as_text(busy, node, program, tmp_path):
+def test_chromium_shows_failures_and_drift_and_header_text_as_text(busy, node, program, tmp_path, fits):
     for reading in readings([0.1] * 10 + [0.2] * 5, start=node.spool.readings()[0].time - 100):
         node.spool.add_reading(reading)
     command = [program("chromium"), *CHROMIUM.split(), f"--user-data-dir={tmp_path / 'profile'}"]
@@ -92,6 +92,7 @@ def test_chromium_shows_failures_and_drift_and_header_text_as_text(busy, node, p
         assert words in page.text
     assert "No approvals" in page.text and "The original was forwarded unchanged to ARCHIVE@" in page.text
     assert len(page.select("svg")[0].select("circle")) == 15
+    fits(f"http://{LOOPBACK}:{busy}/")
 
 
 def test_the_page_changes_nothing_and_answers_only_to_a_loopback_name(node):

@@ -43,7 +43,7 @@ def no_report(monkeypatch):
     monkeypatch.setattr(run, "write_results", lambda *_: None)
 
 
-def test_an_export_with_several_durations(tmp_path, capsys):
+def test_an_export_with_several_durations(tmp_path, capsys, fits):
     for number in range(6):
         for seconds in (120, 96, 12):
             voxels, name = 2400 * scan(number, seconds / 120), f"Jansen{number}"
@@ -66,6 +66,7 @@ def test_an_export_with_several_durations(tmp_path, capsys):
     figures = {(row["image"], row["dose"], row["measure"]): row for row in rows(tmp_path / "out" / "doses.csv")}
     assert float(figures["Raw", "0.1", "tissue_noise_increase_percent"]["value"]) == pytest.approx(216, abs=40)
     assert float(figures["Raw", "0.8", "suv_mean_bias_percent"]["value"]) == pytest.approx(0, abs=1)
+    fits(tmp_path / "out" / "report.html")
 
 
 def test_one_file_without_headers_and_without_pytorch(tmp_path):

@@ -38,7 +38,7 @@ def no_page(monkeypatch):
     monkeypatch.setattr(report, "data_uri", lambda _: "")
 
 
-def test_a_sharp_phantom_recovers_all_and_its_filter_brings_it_inside(tmp_path, capsys):
+def test_a_sharp_phantom_recovers_all_and_its_filter_brings_it_inside(tmp_path, capsys, fits):
     save(tmp_path / "in" / "a.nii", voxels := phantom(0), AFFINE)
     assert qualify(tmp_path, "--ratio", "10:1", "--standard", "EARL1", "--doses", "50%") == 0
     spheres, images = (rows(tmp_path / "out" / name) for name in ("earl.csv", "images.csv"))
@@ -60,6 +60,7 @@ def test_a_sharp_phantom_recovers_all_and_its_filter_brings_it_inside(tmp_path, 
     maxima = np.array([filtered[labels == label].max() / 10 for label in range(1, 7)])
     assert [float(row["rc_max"]) for row in spheres[12:18]] == pytest.approx(maxima, abs=0.01)
     assert np.clip(maxima, *LIMITS["EARL1"]["max"]) == pytest.approx(maxima)
+    fits(tmp_path / "out" / "report.html")
 
 
 @pytest.mark.parametrize(

@@ -43,10 +43,11 @@ def test_marks_of_the_other_sign_stop_the_analysis(mirrored, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_sheet_that_states_ras_is_turned(tmp_path):
+def test_a_sheet_that_states_ras_is_turned(tmp_path, fits):
     _, results = analysed(tmp_path, lambda who, entry: marks(entry, -1, ",RAS") if who == "b" else marks(entry))
     found = results["Share of the others' foci found"]
     assert (found["Reference"], found["This arm"], found["Result"]) == ("1.000", "0.625", "Inferior")
+    fits(tmp_path / "out" / "report.html")
 
 
 def test_marks_that_never_match_stop_the_analysis(tmp_path):

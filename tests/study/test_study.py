@@ -164,7 +164,7 @@ def test_sheets_with_ouyang_s_counts_give_ouyang_s_table(tmp_path):
     assert [list(map(int, row)) for row in table(analyse(tmp_path, lines), "ai_amyloid_status").values()] == expected
 
 
-def test_agreement_within_and_between_readers(tmp_path):
+def test_agreement_within_and_between_readers(tmp_path, fits):
     key, _ = new_study(tmp_path, 10, repeats=1)
     lines = [f"A,{entry.series},{1 + entry.case % 4}" for entry in key]
     lines += [f"B,{entry.series},{1 + entry.case % 4 + entry.repeat}" for entry in key[1:]]
@@ -174,6 +174,7 @@ def test_agreement_within_and_between_readers(tmp_path):
     assert agreement["Within a"][:2] == ["10", "100% (69–100)"]
     assert agreement["Within b"][:3] == ["9", "0% (0–34)", "1.00"]
     assert "b left 1 series unread" in (out / "report.html").read_text(encoding="utf-8")
+    fits(out / "report.html")
 
 
 def test_a_sheet_as_a_spreadsheet_saves_it(tmp_path):

@@ -26,6 +26,9 @@ def test_a_plug_in_gets_the_foci_and_any_client_is_told_of_a_scan_out_of_range(w
     answer = json.loads(json.dumps(item["result"], allow_nan=False))
     assert answer["warning"] == "OUT OF THE MODEL'S RANGE: noise of 300%"
     assert [(focus["verdict"], focus["slice"]) for focus in answer["foci"]] == [("weak support", 6)]
+    original, result = answer["measurements"][:2]
+    assert original["peak_low"] < original["peak"] < original["peak_high"] and result["image"] == "denoised"
+    assert any("more conspicuous" in each for each in answer["findings"])
     if wanted in (None, "float32"):
         assert item["pred"] is pred and "result_dtype" not in item
     else:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser, with_regions: bool = False) -> None:
     add = parser.add_argument_group("curves and slopes of dynamic scans").add_argument
     if with_regions:
-        add("--regions", type=Path, metavar="FILE", help="a label map, for the curves of --report")
+        add("--regions", type=Path, metavar="FILE", help="a label map, for the measurements and curves of --report")
         add("--region-names", type=Path, metavar="FILE", help="JSON or CSV (default: regions.json beside the map)")
     add(
         "--input-function",
@@ -73,7 +73,9 @@ def _given_areas(option: str, arguments: argparse.Namespace) -> "Areas":
 
     found, areas = find_scans(arguments.input), {}
     if found.scans and all(len(scan.shape) < 4 for scan in found.scans):
-        raise InputError(option, "is for dynamic and gated scans", "Leave it out")
+        if option := slope_option(arguments) or "":
+            raise InputError(option, "is for dynamic and gated scans", "Leave it out")
+        return {}
     if arguments.regions:
         if len(found.scans) > 1:
             raise InputError("--regions", "fits one patient, and the input is a batch", "Give one scan at a time")

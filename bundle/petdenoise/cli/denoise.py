@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from petdenoise.errors import InputError
 from petdenoise.staging import stopping_cleanly
 
 if TYPE_CHECKING:
-    from petdenoise.jobs.batch import Outcome, Run
+    from petdenoise.jobs.batch import Outcome, Run, WriteReport
     from petdenoise.jobs.harmonised import Harmoniser
     from petdenoise.jobs.plan import Job, Plan
 
@@ -45,7 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report",
         action="store_true",
-        help="add the evidence for each scan: a page, and for DICOM a summary, outlines and measurements",
+        help="add what denoising did to the SUVs, and where to check the original: a page, tables and DICOM objects",
+    )
+    parser.add_argument(
+        "--lesions", type=Path, metavar="FILE", help="a mask of lesions, for --report to measure in place of hot spots"
     )
     parser.add_argument(
         "--harmonise",
@@ -60,18 +64,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from petdenoise.denoising.model import load_model
-    from petdenoise.jobs.batch import WriteReport, denoise_path
+    from petdenoise.jobs.batch import denoise_path
     from petdenoise.jobs.harmonised import Harmoniser
 
     if len(dict(arguments.extras)) < len(arguments.extras):
         raise InputError("--with", "gives one name twice", "Give each name one image or folder")
     console = Console(Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None)
     model = load_model(arguments.model, arguments.device, trust_code=True) if arguments.trust_code else arguments.model
-    report: WriteReport | None = None
-    if arguments.report:
-        from petdenoise.evidence.report import write_report
-
-        report = write_report
+    report = _report(arguments)
 
     with stopping_cleanly():
         result = denoise_path(
@@ -89,6 +89,28 @@ def run(arguments: argparse.Namespace) -> int:
     if result.plan.is_batch:
         print(_tally(result))
     return 1 if result.errors or console.failures else 0
+
+
+def _report(arguments: argparse.Namespace) -> "WriteReport | None":
+    """A mistake in the outlines shows before the long work."""
+    if not arguments.report:
+        if arguments.lesions:
+            raise InputError("--lesions", "needs --report", "Add that")
+        return None
+    from petdenoise.evidence.outlines import OwnOutlines
+    from petdenoise.evidence.report import write_report
+    from petdenoise.scans import find_scans
+    from petdenoise.scans.formats.names import REPORT_NAME, companion
+
+    outlines = {name: getattr(arguments, name) for name in ("lesions", "regions", "region_names")}
+    if arguments.lesions or arguments.regions:
+        option, found = "--lesions" if arguments.lesions else "--regions", find_scans(arguments.input)
+        if len(found.scans) > 1:
+            raise InputError(option, "fits one patient, and the input is a batch", "Give one scan at a time")
+        if arguments.output.exists() and (earlier := companion(arguments.output, REPORT_NAME)).exists():
+            raise InputError(earlier, f"was written before, so {option} would do nothing", "Remove it, and run again")
+        OwnOutlines.read(found.only_scan(arguments.input), **outlines)
+    return partial(write_report, **outlines)
 
 
 class Console:

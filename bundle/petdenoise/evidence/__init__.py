@@ -1,1 +1,1 @@
-"""The evidence for each focus of one scan, with no full-dose reference."""
+"""What denoising did to one scan, with no full-dose reference."""

@@ -1,58 +1,84 @@
-"""The listed foci of one scan with their outlines and measurements, as every page and DICOM object shows them."""
+"""What denoising did to one scan: its measurements and its places to check, as every page and object shows them."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy import ndimage
 
-from petdenoise.evidence.rules import Listed, list_foci
+from petdenoise.errors import InputError
+from petdenoise.evidence.measurements import NOTABLE, Change, Uptakes, Values, measure_outline
+from petdenoise.evidence.outlines import HOT_SPOTS, Outline, OwnOutlines, focus_outline, hot_spots, references
+from petdenoise.evidence.rules import Comparison, Listed
 from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import sphere_diameter_mm
 from petdenoise.scans import DicomSource, Mark, Scan
-from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing, grow_box, relative_to
-from petdenoise.scans.geometry.coordinates import Position, patient_position, position_cells
+from petdenoise.scans.dicom.suv import lean_share
+from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing, grow_box
+from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, Position, patient_position, position_cells
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
-from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location
 from petdenoise.scans.scan import Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import axial_suv_factor
 
+_PLACE_COLUMNS = (*POSITION_COLUMNS, "coordinates", "slice")
+FOCUS_COLUMNS = ("focus", "verdict", "support", "kept", "diameter_mm", "max_before", "max_after", *_PLACE_COLUMNS)
+MEASUREMENT_COLUMNS = (
+    *("region", "image", "max", "peak", "peak_sd", "mean", "volume_ml", "peak_low", "peak_high", "sul_peak"),
+    *("liver_ratio", "units", "kind", *_PLACE_COLUMNS),
+)
 # Around the body, for the shells that a focus on the skin is measured against.
 _AIR_MM = 10.0
-# An outline is drawn after this filter, so that noise does not fray it.
-_OUTLINE_MM = 5.0
+_MASS_ML = 50.0
 
 
 @dataclass(frozen=True)
-class Finding:
-    """One listed focus.
+class Measurement:
+    """One outline in both images.
 
     Attributes:
+        original, denoised: Its `max`, `peak`, `peak_sd`, `mean` and `volume_ml` in each.
+        changes: For each measure, its `before`, `after` and `by_noise`.
+        voxel: Its place in the `raw` and `result` of its `Findings`.
         slice: The number that a viewer shows: the image's InstanceNumber, or else its place in the stack, from 1.
         position_mm: In DICOM's patient coordinates.
     """
 
-    number: int
-    listed: Listed
+    outline: Outline
+    original: Values
+    denoised: Values
+    changes: list[Change]
+    voxel: tuple[int, ...]
     slice: int
     position_mm: Position
-    volume_ml: float
-    max_before: float
-    max_after: float
 
     @property
-    def diameter_mm(self) -> float:
-        return sphere_diameter_mm(self.volume_ml)
+    def name(self) -> str:
+        return self.outline.name
 
     @property
-    def title(self) -> str:
-        return f"{self.number}: {self.listed.verdict}, slice {self.slice}"
+    def notable(self) -> list[Change]:
+        """The changes of over 10%."""
+        return [each for each in self.changes if abs(each.share) > NOTABLE]
+
+    @property
+    def images(self) -> dict[str, Values]:
+        return {"original": self.original, "denoised": self.denoised}
+
+
+@dataclass(frozen=True)
+class Finding(Measurement):
+    """One place to check."""
+
+    number: int
+    listed: Listed
+    diameter_mm: float
 
     @property
     def row(self) -> dict[str, Any]:
@@ -64,8 +90,8 @@ class Finding:
             "support": round(listed.support, 1),
             "kept": round(listed.kept, 2) if math.isfinite(listed.kept) else None,
             "diameter_mm": round(self.diameter_mm, 1),
-            "max_before": self.max_before,
-            "max_after": self.max_after,
+            "max_before": self.original.max,
+            "max_after": self.denoised.max,
             **position_cells(self.position_mm),
             "slice": self.slice,
         }
@@ -73,72 +99,166 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """What a scan's evidence is drawn from.
+    """What `find_evidence` returns.
 
     Attributes:
+        measurements: The lesions by falling SUVpeak, then the liver, the blood pool and any other regions.
+        foci: The places to check in the original.
+        units: `SUV` if the headers give it, and otherwise the scan's own, if it names them.
         denoised: The result.
-        box: Where the body lies in the axial view of the scan. The three volumes hold that part.
+        box: Where the body lies in the axial view of the scan. `raw` and `result` hold that part.
         raw, result: For a scan with several frames, their mean.
         factor: Turns their values into `units`.
-        labels: Each focus's number within its outline.
+        stored: Turns their values into the scan's own.
+        lean: Lean body mass over weight, if the headers give it and SUV.
     """
 
+    measurements: list[Measurement]
+    foci: list[Finding]
+    units: str
     denoised: Scan
     box: Box
     spacing: Spacing
     raw: Volume
     result: Volume
     factor: float
-    units: str
-    foci: list[Finding]
-    labels: NDArray[np.uint16]
+    stored: Volume | float
+    lean: float | None
+    comparison: Comparison
 
     @property
     def method(self) -> str:
         frames, derivation = len(self.denoised.frames), self.denoised.derivation
         details = derivation.details if derivation else ""
-        return f"{details} The evidence is that of the mean of {frames} frames." if frames > 1 else details
+        return f"{details} The figures are those of the mean of {frames} frames." if frames > 1 else details
 
     @property
     def marks(self) -> tuple[tuple[Mark, str], ...]:
         """Each mark in the result's headers, and its reason."""
         return self.denoised.derivation.marks if self.denoised.derivation else ()
 
-    def painted(self, values: list[float], dtype: DTypeLike) -> NDArray[Any]:
-        """A volume on the scan's grid that holds one value within each focus's outline, and 0 elsewhere."""
+    @property
+    def liver(self) -> Measurement | None:
+        return next((each for each in self.measurements if each.outline.kind == "liver"), None)
+
+    def liver_ratio(self, measurement: Measurement, image: str, of: str = "peak", over: str = "mean") -> float | None:
+        """A measure over one of the liver's in the same image. By default they are those that PERCIST compares."""
+        level = getattr(self.liver.images[image], over) if self.liver else 0.0
+        return getattr(measurement.images[image], of) / level if level > 0 else None
+
+    def rows(self, measurements: Iterable[Measurement] | None = None) -> list[dict[str, Any]]:
+        """The rows of `measurements.csv`, which suit JSON too."""
+        return [
+            {
+                "region": each.name,
+                "image": image,
+                **values._asdict(),
+                **dict(zip(("peak_low", "peak_high"), values.peak_interval, strict=True)),
+                "sul_peak": self.lean and self.lean * values.peak,
+                "liver_ratio": self.liver_ratio(each, image),
+                "units": self.units,
+                "kind": each.outline.kind,
+                **position_cells(each.position_mm),
+                "slice": each.slice,
+            }
+            for each in (self.measurements if measurements is None else measurements)
+            for image, values in each.images.items()
+        ]
+
+    def on_grid(self, dtype: DTypeLike = np.float32) -> tuple[NDArray[Any], NDArray[Any]]:
+        """An empty volume on the scan's grid, and the view of it that matches `raw`."""
         volume = np.zeros(self.denoised.frames.shape[1:], dtype)
-        body = as_axial(volume, self.denoised.affine)[0][self.box]
-        for finding, value in zip(self.foci, values, strict=False):
-            near = _around(finding.listed, self.spacing)
-            body[near][self.labels[near] == finding.number] = value
+        return volume, as_axial(volume, self.denoised.affine)[0][self.box]
+
+    def painted(self, values: list[float], dtype: DTypeLike) -> NDArray[Any]:
+        """A volume on the scan's grid that holds one value within each place to check, and 0 elsewhere."""
+        volume, body = self.on_grid(dtype)
+        for finding, value in reversed(list(zip(self.foci, values, strict=True))):
+            body[finding.outline.box][finding.outline.mask] = value
+        return volume
+
+    def noise(self) -> Volume:
+        """On the scan's grid and in its own units, the standard deviation of the original's mean in a 1 mL sphere."""
+        volume, body = self.on_grid()
+        self.comparison.paint_noise(body)
+        body *= self.stored
         return volume
 
 
-def find_evidence(source: Scan, denoised: Scan) -> Findings:
-    """Compare a scan with its result, which lies on the same grid."""
+def find_evidence(
+    source: Scan,
+    denoised: Scan,
+    *,
+    lesions: Path | str | None = None,
+    regions: Path | str | None = None,
+    region_names: Path | str | None = None,
+) -> Findings:
+    """Measure a scan and its result, and find the places to check in the original. It works with any denoiser.
+
+    Args:
+        source: The scan before denoising.
+        denoised: The result, on the same grid and in the same units.
+        lesions: A mask or label map, whose lesions are measured in place of the five hottest spots.
+        regions: A label map of further regions. One named `liver` or `aorta` takes the place of the one that is found.
+        region_names: A JSON or CSV file. By default it is `regions.json` beside the map.
+    """
     require_geometry(location(source), source.affine)
-    suv = axial_suv_factor(source)
+    if source.voxels.shape != denoised.voxels.shape:
+        raise InputError(location(denoised), f"is not on the grid of {location(source)}", "Give that scan's result")
+    own, suv = OwnOutlines.read(source, lesions, regions, region_names), axial_suv_factor(source)
     factor, factors = _one_or_many(suv)
     whole, spacing = _mean_frame(source), as_axial(source.voxels, source.affine)[1]
-    box = grow_box(body_box(whole), spacing, _AIR_MM)
+    box = grow_box(enclosing(body_box(whole), *own.boxes), spacing, _AIR_MM)
     raw = whole[box] if factors is None else _mean_frame(source, factors, box)
-    result = _mean_frame(denoised, factors, box)
+    result, own = _mean_frame(denoised, factors, box), own.within(box)
     affine = affine_of(box, axial_geometry(source.frames.shape[1:], source.affine)[1])
+    comparison = Comparison(raw, result, spacing)
 
-    found, labels, foci = list_foci(raw, result, spacing), np.zeros(raw.shape, np.uint16), []
-    for number, listed in enumerate(found, start=1):
-        labels[listed.voxel] = number
-    for number, listed in enumerate(found, start=1):
-        near = _around(listed, spacing)
-        outline = _outline(raw if listed.verdict == "weakened" else result, listed, spacing)
-        labels[near][outline & (labels[near] == 0)] = number
-        inside = labels[near] == number
-        index = round(np.linalg.solve(source.affine, affine @ (*listed.voxel, 1))[0])
-        place = _slice_number(source, index), patient_position(affine, listed.voxel)
-        maxima = (factor * float(image[near][inside].max()) for image in (raw, result))
-        foci.append(Finding(number, listed, *place, int(inside.sum()) * math.prod(spacing) / 1000, *maxima))
+    def measured(outline: Outline, voxel: tuple[int, ...] | None = None) -> Measurement:
+        uptakes = measure_outline(raw, result, outline, spacing, comparison.noise_at)
+        voxel = voxel or uptakes.voxel
+        index = round(np.linalg.solve(source.affine, affine @ (*voxel, 1))[0])
+        place = voxel, _slice_number(source, index), patient_position(affine, voxel)
+        return Measurement(outline, *_scaled(uptakes, factor), *place)
+
+    def foci() -> Iterator[Finding]:
+        for number, listed in enumerate(comparison.listed(), start=1):
+            outline = focus_outline(raw if listed.verdict == "weakened" else result, listed, number, spacing)
+            diameter = sphere_diameter_mm(outline.mask.sum() * math.prod(spacing) / 1000)
+            yield Finding(**vars(measured(outline, listed.voxel)), number=number, listed=listed, diameter_mm=diameter)
+
+    def measurements() -> Iterator[Measurement]:
+        spots = own.lesions or hot_spots(comparison, spacing, raw.shape)
+        hottest = sorted(map(measured, spots), key=lambda each: -each.original.peak)
+        yield from hottest if own.lesions else _named(hottest, math.prod(spacing) / 1000)
+        yield from map(measured, references(raw, spacing, own))
+
+    with ThreadPoolExecutor(1) as background:
+        listing = background.submit(lambda: list(foci()))
+        rows, places = list(measurements()), listing.result()
     units = (source.units or "") if suv is None else "SUV"
-    return Findings(denoised, box, spacing, raw, result, factor, units, foci, labels)
+    lean = lean_share(source.source.header) if suv is not None and isinstance(source.source, DicomSource) else None
+    stored = 1.0 if factors is None else 1 / factors.reshape(-1, *whole.shape)[:, *box].mean(axis=0)
+    return Findings(rows, places, units, denoised, box, spacing, raw, result, factor, stored, lean, comparison)
+
+
+def _named(spots: list[Measurement], voxel_ml: float) -> Iterator[Measurement]:
+    """The hottest spots. Normal organs can take all their places, so the largest of the others follows."""
+    masses = [each for each in spots[HOT_SPOTS:] if each.outline.mask.sum() * voxel_ml > _MASS_ML]
+    largest = sorted(masses, key=lambda each: -each.original.mean * each.outline.mask.sum())[:1]
+    for number, each in enumerate([*spots[:HOT_SPOTS], *largest], start=1):
+        yield replace(each, outline=replace(each.outline, name=f"hot spot {number}"))
+
+
+def _scaled(uptakes: Uptakes, factor: float) -> tuple[Values, Values, list[Change]]:
+    original, denoised = (
+        Values._make(np.multiply(each, [factor] * 4 + [1]).tolist()) for each in (uptakes.original, uptakes.denoised)
+    )
+    changes = [
+        each._replace(before=getattr(original, each.measure), after=getattr(denoised, each.measure))
+        for each in uptakes.changes
+    ]
+    return original, denoised, changes
 
 
 def _one_or_many(factors: Volume | None) -> tuple[float, Volume | None]:
@@ -162,28 +282,6 @@ def _mean_frame(scan: Scan, factors: Volume | None = None, box: Box = ()) -> Vol
         parts = map(np.multiply, parts, np.broadcast_to(factors, frames.shape)[:, *box])
     total = reduce(np.add, map(_finite, parts))
     return total / np.float32(len(frames)) if len(frames) > 1 else total
-
-
-def _around(listed: Listed, spacing: Spacing) -> Box:
-    if listed.blocks:
-        return enclosing(*listed.blocks)
-    return grow_box(tuple(slice(at, at + 1) for at in listed.voxel), spacing, listed.radius_mm)
-
-
-def _outline(image: Volume, listed: Listed, spacing: Spacing) -> NDArray[np.bool_]:
-    """The voxels that join the focus above half its height, as far as they lie inside its shell."""
-    near = _around(listed, spacing)
-    if listed.blocks:
-        region = np.zeros(image[near].shape, bool)
-        for block in listed.blocks:
-            region[relative_to(block, near)] = True
-        return region
-    smooth = blur(image[near], spacing, _OUTLINE_MM)
-    centre = tuple(at - side.start for at, side in zip(listed.voxel, near, strict=True))
-    offsets = (np.moveaxis(np.indices(smooth.shape), 0, -1) - centre) * spacing
-    half = min((smooth[centre] + np.median(smooth)) / 2, smooth[centre])
-    parts, _ = ndimage.label((smooth >= half) & (np.linalg.norm(offsets, axis=-1) <= listed.radius_mm))
-    return np.asarray(parts == parts[centre])
 
 
 def _slice_number(source: Scan, index: int) -> int:

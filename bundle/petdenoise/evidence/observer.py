@@ -102,6 +102,7 @@ class Observation:
         image: Smoothed, in tissue levels, at every `stride`-th voxel; its voxels are `spacing` apart.
         tissue: The tissue level, in the image's units.
         noise: At each voxel of `image`, the reference's standard deviation over the square root of its level.
+        over_map: Without a reference, that over the noise map's in each slice.
     """
 
     def __init__(
@@ -138,8 +139,8 @@ class Observation:
         sd = noise_map.sd(width_mm, level * self.tissue, factors=self.stride) / self.tissue if noise_map else 0 * level
         np.maximum(sd, _LEAST_NOISE, out=sd)
         # The map reads too low in a scan's last slices, and in a denoised scan. There the slice itself shows more.
-        sd *= np.maximum(noise_by_slice(self.image, sd, self.image > DIMMEST, tuple(self.spacing)), 1)
-        return np.asarray(sd / np.sqrt(level))
+        self.over_map = np.maximum(noise_by_slice(self.image, sd, self.image > DIMMEST, tuple(self.spacing)), 1)
+        return np.asarray(sd * self.over_map / np.sqrt(level))
 
     def foci(
         self, strongest: int = 100, by: Literal["score", "snr"] = "score", within: Mask | None = None
@@ -167,11 +168,12 @@ class Observation:
             if focus.certainty or (place < strongest and focus.score > _FAINTEST_SCORE)
         ]
 
-    def standing_out(self, contrast: float, snr: ArrayLike) -> list[Focus]:
-        """The peaks that reach these limits. `snr` may have one for each slice."""
+    def standing_out(self, contrast: float, snr: ArrayLike, among: Mask | None = None) -> list[Focus]:
+        """The peaks that reach these limits, `among` some voxels of `image`. `snr` may have one for each slice."""
         _, contrasts, ratios = self._ceilings
         least = np.broadcast_to(snr, len(self.image))[self._candidates[0][:, 0]]
-        likely = np.flatnonzero((contrasts >= contrast) & (ratios >= least)).tolist()
+        searched = True if among is None else among[*self._candidates[0].T]
+        likely = np.flatnonzero(searched & (contrasts >= contrast) & (ratios >= least)).tolist()
         found = zip(map(self._focus, likely), least[likely], strict=True)
         return [focus for focus, limit in found if focus.contrast >= contrast and focus.snr >= limit]
 

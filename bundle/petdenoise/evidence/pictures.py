@@ -1,6 +1,5 @@
 """The evidence as pictures. The patient's left is on the picture's right, and uptake is dark."""
 
-import math
 import textwrap
 from functools import cache
 
@@ -8,41 +7,52 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from petdenoise.evidence.findings import Finding, Findings
-from petdenoise.evidence.wording import MOST_SHOWN, measurements, statements
-from petdenoise.reporting.page import number
+from petdenoise.evidence import wording
+from petdenoise.evidence.findings import Finding, Findings, Measurement
+from petdenoise.evidence.outlines import HOT_SPOTS
+from petdenoise.reporting.page import Table, number
 from petdenoise.reporting.tiles import TILE_MM, tiles, window_top
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
 
 SHEET = (1200, 1040)
-COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "good": "#1b7f4b", "note": "#5b6673"}
-VERDICT_COLOURS = {"weakened": COLOURS["alarm"], "texture lost": COLOURS["alarm"], "weak support": COLOURS["caution"]}
+COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "note": "#5b6673", "lesion": "#0b5c94", "region": "#007a87"}
 
 # In pixels.
 _MARGIN, _CAPTION, _RING, _CARD = 30, 28, 13, 356
 _CARDS_ACROSS, _CARDS_DOWN = 3, 2
-_KEY_ACROSS, _KEY_LINE = 5, 22
+_LINE, _FIRST_COLUMN, _PROJECTIONS = 22, 250, 700
 # The width of a letter, as a share of the font's size. Lines are broken by it.
 _LETTER = 0.52
 # The difference is fully red or blue at this share of the grey scale's top.
 _DIFFERENCE = 1 / 3
-# A picture of a focus is black at this multiple of its maximum.
-_OVER_MAXIMUM = 1.1
+# A picture of a focus is black at the first multiple of its maximum, and the second multiple of its width.
+_OVER_MAXIMUM, _AROUND = 1.1, 1.3
 
 
-def comparison(findings: Findings, height: int = 900) -> Image.Image:
-    """Projections before and after with the foci numbered, a coronal slice of the difference, and a key."""
+def colour(measurement: Measurement) -> str:
+    if isinstance(measurement, Finding):
+        return COLOURS["caution" if measurement.listed.verdict == "weak support" else "alarm"]
+    return COLOURS["lesion" if measurement.outline.is_lesion else "region"]
+
+
+def comparison(findings: Findings, measured: list[Measurement], height: int = 900) -> Image.Image:
+    """Projections before and after, with the lesions, references and places marked, and a slice of the difference."""
     before, after = in_threads(lambda image: image.max(axis=1), (findings.raw, findings.result))
     top, depth = window_top(after), int(findings.result[::4, :, ::4].sum(axis=(0, 2)).argmax())
-    depth = findings.foci[0].listed.voxel[1] if findings.foci else depth
+    harmed = [each for each in findings.foci if each.listed.verdict != "weak support"]
+    depth = next((each.voxel[1] for each in (*harmed, *measured)), depth)
     difference = (findings.result[:, depth] - findings.raw[:, depth]) / (_DIFFERENCE * top)
-    panels = {"Before": _grey(before / top), "After": _grey(after / top), "Difference, one slice": _signed(difference)}
+    panels = {
+        "Original": _grey(before / top),
+        "Denoised": _grey(after / top),
+        "Difference, one slice": _signed(difference),
+    }
 
     column = (SHEET[0] - 2 * _MARGIN) // len(panels)
-    shown = findings.foci[:MOST_SHOWN]
-    text = 2 * _CAPTION + _KEY_LINE * math.ceil(len(shown) / _KEY_ACROSS)
+    marked = [each for each in (*findings.foci[: wording.MOST_SHOWN], *measured[::-1]) if each.outline.kind != "region"]
+    text = _CAPTION + 2 * _LINE + 8
     millimetres = np.multiply(after.shape, findings.spacing[::2])
     scale = min(max(height - text, _CAPTION) / millimetres[0], (column - 10) / millimetres[1])
     tall, wide = np.maximum(np.rint(millimetres * scale), 1).astype(int).tolist()
@@ -54,65 +64,95 @@ def comparison(findings: Findings, height: int = 900) -> Image.Image:
         draw.text((left + wide / 2, 2), title, "black", _font(18), "ma")
         for side, x, anchor in (("R", left + 2, "la"), ("L", left + wide - 2, "ra")):
             draw.text((x, _CAPTION + 2), side, COLOURS["note"], _font(15), anchor)
-        for finding in shown if place < 2 else ():
-            z, _, x = np.add(finding.listed.voxel, 0.5) * findings.spacing * scale
-            _ring(draw, finding, left + x, _CAPTION + tall - z)
-    for place, finding in enumerate(shown):
-        line, across = divmod(place, _KEY_ACROSS)
-        corner = across * picture.width / _KEY_ACROSS, tall + _CAPTION + 6 + line * _KEY_LINE
-        draw.text(corner, finding.title, VERDICT_COLOURS[finding.listed.verdict], _font(17))
+        for each in marked if place < 2 else ():
+            z, _, x = np.add(each.voxel, 0.5) * findings.spacing * scale
+            _ring(draw, each, left + x, _CAPTION + tall - z)
     black = f"{number(top * findings.factor)} {findings.units}".strip()
     legend = f"Projections from the front. Black is {black}. In the difference, red was added and blue removed."
-    draw.text((0, picture.height - _KEY_LINE), legend, COLOURS["note"], _font(15))
+    key = "A number is that of a hot spot or a lesion." + " P marks a place to check." * bool(findings.foci)
+    draw.multiline_text((0, picture.height - 2 * _LINE), f"{legend}\n{key}", COLOURS["note"], _font(15))
     return picture
 
 
-def close_up(findings: Findings, finding: Finding) -> Image.Image:
-    """Axial above coronal slices through a focus, before and after."""
+def close_up(findings: Findings, measurement: Measurement) -> Image.Image:
+    """Axial above coronal slices through a region, before and after."""
+    width_mm = max(TILE_MM, _AROUND * float(np.multiply(measurement.outline.mask.shape, findings.spacing).max()))
     # Only this part is interpolated, so that a large scan is not copied.
-    near = grow_box(tuple(slice(at, at + 1) for at in finding.listed.voxel), findings.spacing, TILE_MM / 2)
-    z, y, x = (at - side.start for at, side in zip(finding.listed.voxel, near, strict=True))
-    top = _OVER_MAXIMUM * max(finding.max_before, finding.max_after) / findings.factor
-    return tiles([findings.raw[near], findings.result[near]], findings.spacing, (z, y, x), TILE_MM, max(top, 1e-30))
+    near = grow_box(tuple(slice(at, at + 1) for at in measurement.voxel), findings.spacing, width_mm / 2)
+    z, y, x = (at - side.start for at, side in zip(measurement.voxel, near, strict=True))
+    top = _OVER_MAXIMUM * max(each.max for each in measurement.images.values()) / findings.factor
+    return tiles([findings.raw[near], findings.result[near]], findings.spacing, (z, y, x), width_mm, max(top, 1e-30))
 
 
 def summary_sheets(findings: Findings) -> list[Image.Image]:
-    """The verdict with the projections, and then the foci, a few on each sheet."""
-    first = Image.new("RGB", SHEET, "white")
-    y = _write(first, _MARGIN, "Denoising evidence", 30, "black") + 10
-    for statement in statements(findings):
+    """The measurements with the projections, and then the places to check, a few on each sheet."""
+    measured = wording.shown(findings, HOT_SPOTS + 1)
+    first = Image.new("RGB", (SHEET[0], 4 * SHEET[1]), "white")
+    y = _write(first, _write(first, _MARGIN, "Denoising report", 30, "black"), wording.SCOPE, 17, COLOURS["note"]) + 10
+    for statement in wording.statements(findings):
         y = _write(first, y, statement.claim, 24, COLOURS[statement.level])
         y = _write(first, y, statement.detail, 17, "black") + 8
-    y = _write(first, y, findings.method, 15, COLOURS["note"]) + 14
-    first.paste(comparison(findings, SHEET[1] - y - _MARGIN), (_MARGIN, y))
+    if measured:
+        y = _table(first, y + 6, wording.table(findings, measured))
+        y = _write(first, y + 6, " ".join(wording.notes(findings)), 15, COLOURS["note"]) + 8
+    for statement in wording.changes(findings, measured):
+        y = _write(first, y, f"{statement.claim} {statement.detail}", 16, COLOURS[statement.level]) + 4
+    first.paste(picture := comparison(findings, measured, _PROJECTIONS), (_MARGIN, y + 10))
+    y = _write(first, y + picture.height + 16, findings.method, 15, COLOURS["note"])
 
-    shown, count = findings.foci[:MOST_SHOWN], _CARDS_ACROSS * _CARDS_DOWN
-    return [first, *(_cards(findings, shown[start : start + count]) for start in range(0, len(shown), count))]
+    shown, count = findings.foci[: wording.MOST_SHOWN], _CARDS_ACROSS * _CARDS_DOWN
+    cards = (_cards(findings, shown[start : start + count]) for start in range(0, len(shown), count))
+    return [first.crop((0, 0, SHEET[0], y + _MARGIN)), *cards]
+
+
+def _table(sheet: Image.Image, y: int, table: Table) -> int:
+    """Returns where the next paragraph begins."""
+    draw, y = ImageDraw.Draw(sheet), _write(sheet, y, table.title, 20, "black") + 4
+    # The peak's column holds its interval too.
+    shares = np.cumsum([2 if index == 2 else 1 for index in range(len(table.columns) - 1)])
+    rights = _FIRST_COLUMN + shares / shares[-1] * (SHEET[0] - _MARGIN - _FIRST_COLUMN)
+    previous = None
+    for name, *cells in (table.columns, *table.rows):
+        if name != previous:
+            draw.line((_MARGIN, y - 2, SHEET[0] - _MARGIN, y - 2), "#c5ccd4")
+            draw.text((_MARGIN, y), textwrap.shorten(wording.in_ascii(str(name)), 34), "black", _font(16))
+        for right, cell in zip(rights, map(str, cells), strict=True):
+            ink = COLOURS["caution"] if cell.startswith("!") else "black"
+            draw.text((right, y), wording.in_ascii(cell), ink, _font(16), "ra")
+        previous, y = name, y + _LINE
+    return y
 
 
 def _cards(findings: Findings, foci: list[Finding]) -> Image.Image:
     sheet = Image.new("RGB", SHEET, "white")
-    top = _write(sheet, _MARGIN, "Listed foci", 30, "black")
-    legend = "Each is at the centre of its pictures: before on the left, after on the right, axial above coronal."
+    top = _write(sheet, _MARGIN, "Places to check in the original", 30, "black")
+    legend = (
+        "Each is at the centre of its pictures: the original on the left, denoised on the right, axial above coronal."
+    )
     top = _write(sheet, top, legend, 17, COLOURS["note"]) + 20
     draw, across, down = ImageDraw.Draw(sheet), (SHEET[0] - _MARGIN) // _CARDS_ACROSS, (SHEET[1] - top) // _CARDS_DOWN
     for place, finding in enumerate(foci):
         x, y = _MARGIN + place % _CARDS_ACROSS * across, top + place // _CARDS_ACROSS * down
-        draw.text((x, y), finding.title, VERDICT_COLOURS[finding.listed.verdict], _font(22))
+        draw.text((x, y), wording.title(finding), colour(finding), _font(22))
         sheet.paste(close_up(findings, finding).resize((_CARD, _CARD), Image.Resampling.BILINEAR), (x, y + 34))
-        draw.multiline_text((x, y + _CARD + 42), "\n".join(measurements(finding, findings.units)), "black", _font(17))
+        lines = wording.in_ascii("\n".join(wording.caption(findings, finding)))
+        draw.multiline_text((x, y + _CARD + 42), lines, "black", _font(17))
     return sheet
 
 
-def _ring(draw: ImageDraw.ImageDraw, finding: Finding, x: float, y: float) -> None:
-    colour = VERDICT_COLOURS[finding.listed.verdict]
-    draw.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=colour, width=2)
-    draw.text((x + _RING + 3, y), str(finding.number), colour, _font(17), "lm", stroke_width=2, stroke_fill="white")
+def _ring(draw: ImageDraw.ImageDraw, measurement: Measurement, x: float, y: float) -> None:
+    """A lesion's label is on the right, and any other on the left, as a place may lie in a lesion."""
+    ink, last_word = colour(measurement), measurement.name.rpartition(" ")[2]
+    is_place = isinstance(measurement, Finding)
+    label = f"P{last_word}" if is_place else last_word if measurement.outline.is_lesion else measurement.outline.kind
+    draw.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=ink, width=2)
+    at, anchor = (x + _RING + 3, "lm") if measurement.outline.is_lesion else (x - _RING - 3, "rm")
+    draw.text((at, y), label, ink, _font(17), anchor, stroke_width=2, stroke_fill="white")
 
 
 def _write(sheet: Image.Image, y: int, text: str, size: int, colour: str) -> int:
     """Write a paragraph across the sheet, and return where the next begins."""
-    for line in textwrap.wrap(text, int((SHEET[0] - 2 * _MARGIN) / (_LETTER * size))):
+    for line in textwrap.wrap(wording.in_ascii(text), int((SHEET[0] - 2 * _MARGIN) / (_LETTER * size))):
         ImageDraw.Draw(sheet).text((_MARGIN, y), line, colour, _font(size))
         y += round(1.3 * size)
     return y

@@ -5,35 +5,36 @@ from pathlib import Path
 
 import numpy as np
 
-from petdenoise.evidence.findings import Findings, find_evidence
+from petdenoise.evidence import wording
+from petdenoise.evidence.findings import FOCUS_COLUMNS, MEASUREMENT_COLUMNS, Findings, find_evidence
 from petdenoise.evidence.pictures import close_up, comparison
-from petdenoise.evidence.wording import MOST_SHOWN, measurements, statements
 from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
-from petdenoise.reporting.page import Statement, write_page
+from petdenoise.reporting.page import write_page
 from petdenoise.reporting.tiles import image_uri
 from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_scan
 from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.formats.names import REPORT_NAME
-from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS
 from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.notes import describe_series
 from petdenoise.tables import write_table
 
-_COLUMNS = (
-    *("focus", "verdict", "support", "kept", "diameter_mm", "max_before", "max_after"),
-    *(*POSITION_COLUMNS, "coordinates", "slice"),
-)
 # In the map, a focus with no support at all must still differ from the background.
 _LEAST_SUPPORT = 0.1
 
 
-def write_report(source: Scan, denoised: Scan, folder: Path) -> None:
-    """Write `report.html`, `comparison.png`, `foci.csv` and `support.nii.gz`, and for a DICOM result `dicom/`."""
-    findings = find_evidence(source, denoised)
+def write_report(source: Scan, denoised: Scan, folder: Path | str, **outlines: Path | str | None) -> None:
+    """Write the page, the tables and the maps into a new folder, and for a DICOM result `dicom/`.
+
+    Args:
+        source, denoised, outlines: As for `find_evidence`.
+    """
+    findings, folder = find_evidence(source, denoised, **outlines), Path(folder)
     folder.mkdir()
     with ThreadPoolExecutor(1) as background:
-        mapping = background.submit(_write_support, findings, folder / "support.nii.gz")
-        write_table(folder / "foci.csv", [finding.row for finding in findings.foci], _COLUMNS)
-        _write_pages(findings, folder)
+        mapping = background.submit(_write_maps, findings, folder)
+        write_table(folder / "measurements.csv", findings.rows(), MEASUREMENT_COLUMNS)
+        write_table(folder / "foci.csv", [finding.row for finding in findings.foci], FOCUS_COLUMNS)
+        _write_page(findings, describe_series(source), folder)
         if series := _result_series(source, denoised, folder):
             from petdenoise.evidence.dicom import write_evidence
 
@@ -53,33 +54,48 @@ def _result_series(source: Scan, denoised: Scan, folder: Path) -> DicomSource | 
     return series if is_denoised(series.header) else None
 
 
-def _write_support(findings: Findings, path: Path) -> None:
+def _write_maps(findings: Findings, folder: Path) -> None:
+    """They count as denoised, so that no batch takes them for scans."""
+    affine = findings.denoised.affine
+    noise = Derivation("Noise of a 1 mL mean", "its standard deviation in the original", denoised=True)
+    write_scan(Scan(findings.noise(), affine, derivation=noise), folder / "noise.nii.gz")
     supports = findings.painted([max(each.listed.support, _LEAST_SUPPORT) for each in findings.foci], np.float32)
-    derivation = Derivation("Support for foci", "standard deviations of the raw image's noise", denoised=True)
-    write_scan(Scan(supports, findings.denoised.affine, derivation=derivation), path)
+    support = Derivation("Support for foci", "standard deviations of the raw image's noise", denoised=True)
+    write_scan(Scan(supports, affine, derivation=support), folder / "support.nii.gz")
 
 
-def _write_pages(findings: Findings, folder: Path) -> None:
-    picture = comparison(findings)
+def _write_page(findings: Findings, series: str, folder: Path) -> None:
+    measured = wording.shown(findings)
+    picture = comparison(findings, measured)
     picture.save(folder / "comparison.png", compress_level=1)
-    cards = [
-        (finding, measurements(finding, findings.units), image_uri(close_up(findings, finding)))
-        for finding in findings.foci[:MOST_SHOWN]
-    ]
+    regions, places = (
+        [
+            (each, wording.title(each), wording.caption(findings, each), image_uri(close_up(findings, each)))
+            for each in kind
+        ]
+        for kind in (measured, findings.foci[: wording.MOST_SHOWN])
+    )
     write_page(
         "evidence.html",
         folder / "report.html",
-        statements=[*statements(findings), _noise_and_activity(findings)],
+        series=series,
+        scope=wording.SCOPE,
+        statements=wording.statements(findings),
+        table=wording.table(findings, measured),
+        notes=wording.notes(findings),
+        left_out=len(findings.measurements) - len(measured),
+        changes=list(wording.changes(findings, measured)),
         picture=image_uri(picture),
-        cards=cards,
-        method=findings.method,
+        regions=regions,
+        places=places,
+        method=f"{findings.method} {_noise_and_activity(findings)}",
         threshold=BEYOND_DOUBT,
     )
 
 
-def _noise_and_activity(findings: Findings) -> Statement:
+def _noise_and_activity(findings: Findings) -> str:
     images = findings.raw, findings.result
     before, after = (relative_noise(image, axial_affine(findings.spacing)) for image in images)
     old, new = (float(image.sum(axis=(1, 2)).sum(dtype=np.float64)) for image in images)
     change = f"Activity in the body changed by {new / old - 1 if old else 0:+z.2%}."
-    return Statement("note", f"Noise went from {before:.1%} to {after:.1%}.", change)
+    return f"Noise went from {before:.1%} to {after:.1%}. {change}"

@@ -5,8 +5,10 @@ result holds less of its texture than noise explains. Both need the two images a
 docs/evidence.md gives the rule and its rate of false listings.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import Literal, NamedTuple
 
@@ -14,10 +16,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from petdenoise.denoising.noise_map import Band
 from petdenoise.evidence.observer import DIMMEST, SMOOTHING_MM, Focus, Observation, map_noise
-from petdenoise.measures.blocks import binned, block_sum, voxels_across
-from petdenoise.measures.noise import BEYOND_DOUBT
+from petdenoise.measures.blocks import binned, block_sum, repeated, voxels_across
+from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
 from petdenoise.scans.geometry.boxes import Box
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.threads import in_threads
@@ -35,6 +39,8 @@ _VISIBLE, _OVER_SHELL = 0.2, 3.5
 _TEXTURE_MM, _BLOCK_MM = 20.0, 15.0
 # Noise explains a loss of one variance. The map's error and chance can double that, but seldom in so many blocks.
 _TEXTURE_LOSS, _FEWEST_BLOCKS = 2.0, 4
+# Within this distance of a scan's ends, the noise rises more steeply than the map can follow.
+_END_MM = 10.0
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,34 @@ class Comparison:
             return seen, Observation(after, size, seen, width_mm)
 
         self.views = in_threads(views, _FILTERS_MM)
+        voxel, binned_voxel = relative_noise(raw, axial_affine(spacing)), relative_noise(before, axial_affine(size))
+        self._voxel_over_bin = max(voxel / binned_voxel, 1) if binned_voxel else 1.0
+
+    def noise_at(self, band: Band, level: float, voxel: tuple[int, ...]) -> float:
+        """The raw image's standard deviation for an uptake at one of its voxels."""
+        place = (np.add(voxel, 0.5)) / self.factors - 0.5
+        sd = self.noise_map.sd_at(band, level, place).item() if self.noise_map else 0.0
+        return float(sd * self._at_ends[voxel[0] // self.factors[0]] * (self._voxel_over_bin if band == "voxel" else 1))
+
+    def paint_noise(self, target: Volume) -> None:
+        """Fill a volume on the raw one's grid with the standard deviation of its 1 mL means."""
+        if self.noise_map:
+            # The finer filter is about as wide as the sphere.
+            raw = self.views[0][0]
+            sd = self.noise_map.sd("millilitre", raw.image * raw.tissue, factors=raw.stride.tolist())
+            steps = raw.stride * self.factors
+            for index, plane in enumerate(target):
+                binned_plane = sd[index // steps[0]] * self._at_ends[index // self.factors[0]]
+                plane[...] = repeated(binned_plane[np.newaxis], (1, *steps[1:]), (1, *plane.shape))[0]
+
+    @cached_property
+    def _at_ends(self) -> Volume:
+        """For each binned slice, the noise over the map's. Away from the ends, what exceeds the map is anatomy."""
+        raw = self.views[0][0]
+        ratios, count = raw.over_map.ravel(), math.ceil(_END_MM / raw.spacing[0])
+        ratios = np.maximum(ratios / np.median(ratios), 1)
+        ratios[count:-count] = 1
+        return ratios.repeat(raw.stride[0])
 
     def listed(self) -> list[Listed]:
         """The weakened foci, the regions, and the foci with weak support. Each kind is by falling change."""
@@ -113,7 +147,9 @@ class Comparison:
     def _weakened(self) -> Iterator[Listed]:
         """The raw image shows it beyond doubt, and the result has lost much of it."""
         for raw, result in self.views:
-            for each in (_weigh(focus, raw, result) for focus in raw.standing_out(_VISIBLE, BEYOND_DOUBT)):
+            # Only for speed: such a focus has lost 1.8 standard deviations of its rise.
+            lost = raw.image - result.image * np.float32(result.tissue / raw.tissue) > raw.sd
+            for each in (_weigh(focus, raw, result) for focus in raw.standing_out(_VISIBLE, BEYOND_DOUBT, lost)):
                 if each.well_supported and each.kept < BORNE_OUT:
                     yield self._listed("weakened", each, each.support * (1 - each.kept))
 

@@ -111,7 +111,7 @@ def denoise_path(
         extras: By name, the further images that the model takes, such as `ct`: one image, or a folder with each
             patient's.
         again: Also denoise scans that petdenoise has already denoised.
-        report: Writes a report for each scan, such as `evaluation.evidence.report.write_report`.
+        report: Writes a report for each scan, such as `write_report`.
         observer: Is told when each scan starts, advances and ends.
     """
     require_settings(strength, grain)

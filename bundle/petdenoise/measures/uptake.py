@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 
 from petdenoise.measures.roi import Labels, Mask, ball, bounding_box, sphere_diameter_mm
 from petdenoise.scans.geometry.boxes import grow_box
@@ -87,7 +87,17 @@ def liver_sphere(reference: Volume, liver: Mask, spacing: Spacing) -> Mask:
 def sphere_means(voxels: Volume, spacing: Spacing) -> NDArray[np.float64]:
     """The mean of the 1 mL sphere about each voxel. At the image's edge, it is over the part that is inside."""
     kernel = _peak_sphere(tuple(spacing))
-    sums, shares = (signal.fftconvolve(image, kernel, "same") for image in (voxels, np.ones(voxels.shape)))
+    # scipy.signal would do this in one call, but takes longer to import than a report takes to measure.
+    size = [
+        fft.next_fast_len(length + width, real=True) for length, width in zip(voxels.shape, kernel.shape, strict=True)
+    ]
+    middle = tuple(
+        slice(width // 2, width // 2 + length) for length, width in zip(voxels.shape, kernel.shape, strict=True)
+    )
+    spectrum = fft.rfftn(kernel, size)
+    sums, shares = (
+        fft.irfftn(fft.rfftn(each, size) * spectrum, size)[middle] for each in (voxels, np.ones(voxels.shape))
+    )
     return np.asarray(sums / shares)
 
 

@@ -120,7 +120,7 @@ def test_blood_samples_in_other_units_give_no_slopes(folder, factor, capsys):
 def test_curves_and_slopes_of_a_static_scan_are_refused(folder, capsys):
     write_scan(Scan(LABELS.astype(np.float32), AFFINE), folder / "scan.nii")
     assert main(["evaluate", "scan.nii", "scan.nii", "--input-function", "aorta", "--out", "out"]) == 1
-    for option in ("--regions=map.nii", "--fit-from=5"):
+    for option in ("--input-function=aorta", "--fit-from=5"):
         assert main(["denoise", "scan.nii", "out.nii", "--report", option]) == 1
     assert capsys.readouterr().err.count("is for dynamic") == 3
 

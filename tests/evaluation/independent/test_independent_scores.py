@@ -41,7 +41,7 @@ def test_the_estimate_is_the_error_against_the_truth(partner_noise):
         assert judge.error(image) == pytest.approx(np.mean((image - truth)[judge.mask] ** 2), rel=0.08)
 
 
-def test_the_command_scores_both_halves_and_counts_each_patient_once(cohort, tmp_path):
+def test_the_command_scores_both_halves_and_counts_each_patient_once(cohort, tmp_path, fits):
     command = ["evaluate", str(cohort / "scans"), str(cohort / "smooth"), "--out", str(tmp_path / "out")]
     assert main([*command, "--independent"]) == 0
     rows = [row for row in read_table(tmp_path / "out" / "metrics.csv", ["method"]) if row.text("scan") == "p0"]
@@ -50,6 +50,7 @@ def test_the_command_scores_both_halves_and_counts_each_patient_once(cohort, tmp
     gains = [row.number("gain_db") for row in rows if row.text("method") == "Denoised"]
     assert gains == pytest.approx([gain] * 2, abs=0.5)
     assert {row.number("patients") for row in read_table(tmp_path / "out" / "comparisons.csv", ["patients"])} == {2}
+    fits(tmp_path / "out" / "report.html")
 
 
 def test_two_folders_and_a_model_are_scored_too(cohort, tmp_path):

@@ -20,6 +20,8 @@ from petdenoise.scans.suv.plausibility import in_kilograms, require_plausible_do
 _DOSE_IN_BQ, _HEIGHT_IN_CM = 1e4, 3
 # How far a factor that the scanner computed and rounded may be from ours.
 _SAME_FACTOR = 0.02
+# Lean body mass over weight, at body mass indices of about 90 and 9.
+_LEAN_SHARES = 0.3, 1.08
 _INJECTED, _DOSE = "RadiopharmaceuticalInformationSequence", "RadionuclideTotalDose"
 
 
@@ -52,6 +54,15 @@ def weight_kg(header: Header) -> float:
     if weight <= 0:
         raise NoSuvError("the header has no patient weight")
     return weight
+
+
+def lean_share(header: Header) -> float | None:
+    """Lean body mass by Janmahasatian's formula, over the weight. None without a sex and a plausible height."""
+    try:
+        share = _body_size(header, "LBMJANMA") / 1000 / weight_kg(header)
+    except NoSuvError:
+        return None
+    return share if _LEAN_SHARES[0] < share < _LEAN_SHARES[1] else None
 
 
 def dose_bq(header: Header) -> float:
