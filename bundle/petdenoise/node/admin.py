@@ -21,7 +21,7 @@ _FACTS = {
     "images": "images: {}",
     "rule": "rule {}",
     "model": "model {}",
-    "foci": "listed foci: {}",
+    "foci": "places to check in the original: {}",
 }
 
 
