@@ -77,10 +77,12 @@ def test_originals_go_too_and_again_only_if_corrected(node, archive, series):
     assert "".join(image.PatientID for image in archive.originals) == "AAAABBBBAAAA"
 
 
-def test_nothing_goes_back_to_its_sender_but_it_reaches_the_others(node, archive, second, series):
-    node.start(forward=[archive.address, second.address], originals=True, quiet_seconds=0.1)
+@pytest.mark.parametrize("title", ["ARCHIVE", "ITS_ROUTER"])
+def test_nothing_goes_back_to_its_sender_but_it_reaches_the_others(node, archive, second, series, title):
+    alias = f"{archive.address}=ITS_ROUTER@127.0.0.1"
+    node.start(forward=[archive.address, second.address], sends_as=alias, originals=True, quiet_seconds=0.1)
     images = series(slices=2) + as_ct(series(slices=2))
-    send(node.port, images, title="ARCHIVE")
+    send(node.port, images, title=title)
     node.reaches("done", "skipped")
     assert (archive.originals, uids(second.originals)) == ([], uids(images))
     assert archive.sizes() == second.sizes() == [2]

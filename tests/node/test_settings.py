@@ -120,9 +120,8 @@ WEB, OTHER = "https://pacs.example.org/dicom-web", "https://cloud.example.org/v1
 
 
 def test_destinations_as_users_type_them():
-    settings = load_settings(None, NEEDED | {"forward": [f"A@h:1, {WEB}/studies/", "PACS@HTTP://[::1]:8042/dw"]})
+    settings = load_settings(None, NEEDED | {"forward": [f"A@h:1, {WEB}/studies/", "HTTP://[::1]:8042/dw"]})
     assert [*map(str, settings.forward)] == ["A@h:1", WEB, "http://[::1]:8042/dw"]
-    assert [each.title for each in settings.forward] == ["A", "", "PACS"]
 
 
 def test_each_secret_goes_to_its_own_destination(tmp_path):
@@ -141,6 +140,7 @@ def test_each_secret_goes_to_its_own_destination(tmp_path):
         ({"forward": "http://pacs.example.org", "forward_password_file": "p"}, "in the clear"),
         ({"forward": "http://pacs.example.org", "tls": "forward"}, "not encrypted"),
         ({"forward": [WEB, WEB + "/"]}, "given twice"),
+        ({"sends_as": "OTHER@h:1=192.0.2.7"}, "is no destination"),
         ({"unqualified": "skip"}, "would skip every series"),
         ({"forward": "https://me:hunter2@pacs.example.org"}, "may hold a secret"),
         ({"forward": "https://me:hunter2,x@pacs.example.org"}, "no usable host"),

@@ -45,26 +45,24 @@ class Destination:
 
 @dataclass(frozen=True)
 class WebDestination:
-    """A DICOMweb service, written `[AET@]URL`. `title` is the one that it calls the node with, if it does."""
+    """A DICOMweb service."""
 
-    title: str
     url: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if not (found := re.fullmatch(r"(?:([^@]+)@\s*)?(https?://\S+)", text, re.IGNORECASE)):
+        if not re.fullmatch(r"https?://\S+", text, re.IGNORECASE):
             raise ValueError("is not a URL that starts with http:// or https://")
-        if re.search("[@?#]", found[2]):
+        if re.search("[@?#]", text):
             raise ValueError("may hold a secret, which would be shown. Use forward_token_file or forward_password_file")
         try:
-            parts = urlsplit(found[2])
+            parts = urlsplit(text)
             if not parts.hostname or parts.port == 0:
                 raise ValueError
         except ValueError:
             raise ValueError("has no usable host and port") from None
         # Manuals often give the address that images are posted to, which is the service's and `/studies`.
-        url = f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/').removesuffix('/studies')}"
-        return cls(from_text(found[1].strip(), Title) if found[1] else "", url)
+        return cls(f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/').removesuffix('/studies')}")
 
     @property
     def host(self) -> str:
@@ -125,3 +123,21 @@ class Sender:
         address = ipaddress.ip_address(host)
         # A listener on an IPv6 address sees IPv4 senders as ::ffff:a.b.c.d.
         return (getattr(address, "ipv4_mapped", None) or address) in self.network
+
+    def is_caller(self, host: str, title: str) -> bool:
+        return self.title in (None, title) and self.is_at(host)
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A sender that is a destination, written `DESTINATION=SENDER`."""
+
+    destination: Destination | WebDestination
+    sender: Sender
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        destination, equals, sender = text.rpartition("=")
+        if not equals:
+            raise ValueError("names no destination")
+        return cls(parse_destination(destination.strip()), Sender.parse(sender.strip()))

@@ -48,7 +48,7 @@ class Courier:
     def __init__(
         self, archive: Destination | WebDestination, settings: Settings, spool: Spool, stopping: threading.Event
     ) -> None:
-        self._archive, self._all, self._spool, self._stopping = archive, settings.forward, spool, stopping
+        self._archive, self._settings, self._spool, self._stopping = archive, settings, spool, stopping
         self.name, self.link, self._outbox = str(archive), link_to(archive, settings), spool.outbox
         self._reader = FileReader()
 
@@ -114,21 +114,25 @@ class Courier:
     def _its_own(self, series: Series, delivery: Delivery) -> list[Parcel]:
         """The originals that came from this destination. In doubt an image is sent, since a repeat does no harm.
 
-        Titles are not unique in practice, and one host runs several programs. So a sender must have the destination's
-        address, and either its title or, if it has none, an image that the destination says it holds.
+        Titles are not unique in practice, and one host runs several programs. So unless the settings name it, a sender
+        must have the destination's address, and either its title or, in DICOMweb, an image that it says it holds.
         """
         archive, owed = self._archive, self._outbox.owed(delivery)
-        if sum((each.title, each.host) == (archive.title, archive.host) for each in self._all) > 1 and archive.title:
-            return []
-        callers = (sender.rpartition("@") for sender in {parcel.sender for parcel in owed} - {""})
-        senders = {
-            f"{title}@{at}" for title, _, at in callers if archive.title in ("", title) and is_at(archive.host, at)
-        }
-        own = [parcel for parcel in owed if parcel.sender in senders]
-        if archive.title or not own:
-            return own
-        held = set(map(file_name, self.link.held_of(series)))
-        return [each for each in own if each.instance in held and not self._outbox.has_confirmed(delivery, each)]
+        aliases = [each.sender for each in self._settings.sends_as if each.destination == archive]
+        callers = {each.sender: each.sender.rpartition("@")[::2] for each in owed if each.sender}
+        own = {name for name, (title, at) in callers.items() if any(each.is_caller(at, title) for each in aliases)}
+        near = {name: title for name, (title, at) in callers.items() if name not in own and is_at(archive.host, at)}
+        held: set[str] = set()
+        if isinstance(archive, WebDestination):
+            held = set(map(file_name, self.link.held_of(series))) if near else held
+        elif not any(_are_alike(archive, other) for other in self._settings.forward):
+            own |= {name for name, title in near.items() if title == archive.title}
+        return [
+            each
+            for each in owed
+            if each.sender in own
+            or (each.sender in near and each.instance in held and not self._outbox.has_confirmed(delivery, each))
+        ]
 
     def _send(self, series: Series, delivery: Delivery, parcels: Sequence[Parcel]) -> None:
         """A result is useless in part, so it stops at a refusal. The other originals still go."""
@@ -171,6 +175,11 @@ class Courier:
         except NotStoredError:
             self._outbox.set_offered(output, self.name, offered)
             raise
+
+
+def _are_alike(one: Destination, other: Destination | WebDestination) -> bool:
+    """Whether two destinations differ only in their port, which a sender does not show."""
+    return isinstance(other, Destination) and one != other and (one.title, one.host) == (other.title, other.host)
 
 
 def _judged(status: int, may_have_it: bool) -> str:

@@ -17,6 +17,7 @@ from msgspec import Meta
 from petdenoise.errors import InputError
 from petdenoise.node.addresses import (
     Address,
+    Alias,
     Destination,
     Port,
     SecretFile,
@@ -95,6 +96,9 @@ class Settings:
     forward_password_file: tuple[SecretFile, ...] = _option(
         "[URL=]FILE", "holds USER:PASSWORD for a DICOMweb destination; repeatable", (), SecretFile.parse
     )
+    sends_as: tuple[Alias, ...] = _option(
+        "DESTINATION=[AET@]ADDRESS", "a destination's other title or address as a sender; repeatable", (), Alias.parse
+    )
     originals: Switch = _option("", "forward the originals of denoised series too", False)
     approved: tuple[Path, ...] = _option("FILE", "an approval.json of `qualify patients`; repeatable", (), Path)
     unqualified: Treatment = _option("mark|skip", "what to do with a series that no approval covers", "mark")
@@ -164,6 +168,9 @@ class Settings:
                 raise InputError(subject, f"is not encrypted, and --tls {self.tls} requires that", "Use https://")
             elif not (each.is_encrypted or each.is_local) and any(self.secrets_for(each)):
                 raise InputError(subject, "would be sent a secret in the clear", "Use https://")
+        for alias in self.sends_as:
+            if alias.destination not in self.forward:
+                raise InputError(f"--sends-as {alias.destination}", "is no destination", "Write it as --forward does")
         urls = [each.url for each in self._web]
         secrets = (*self.forward_token_file, *self.forward_password_file)
         owners = [secret.url or (urls[0] if len(urls) == 1 else "") for secret in secrets]
