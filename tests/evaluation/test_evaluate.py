@@ -8,6 +8,7 @@ import pytest
 from scipy import ndimage
 from skimage.metrics import peak_signal_noise_ratio
 
+from browsing import numbers_in, opened
 from evaluation.scenes import AFFINE, PLACES, SPACING, masks, organs, rows, save, save_dicom, sphere, torso
 from petdenoise.cli import main
 from petdenoise.evaluation.inputs.case import load_case
@@ -82,9 +83,25 @@ def test_no_output_names_a_patient(results):
         "lesions.csv",
         "metrics.csv",
         "report.html",
+        "viewer",
     ]
-    for path in results.iterdir():
+    for path in results.glob("*.*"):
         assert not re.search("Jansen|Okafor", path.read_text(encoding="utf-8"))
+    assert sorted(path.name for path in (results / "viewer").iterdir()) == ["case-1.js", "case-2.js"]
+
+
+def test_each_lost_or_invented_lesion_opens_in_the_viewer(results, browser):
+    wrong = [row for row in rows(results / "lesions.csv") if row["outcome"] != "TP"]
+    with opened(browser, (results / "report.html").as_uri()) as page:
+        for row in wrong:
+            page.get_by_title(f"Case {row['case']}, lesion {row['lesion']}:").click()
+            page.locator(".viewer.open:focus").wait_for()
+            page.mouse.move(0, 0)
+            assert numbers_in(page, "position") == pytest.approx([float(row[f"{axis}_mm"]) for axis in "xyz"], abs=2.3)
+            reference, _, denoised = numbers_in(page, "values")[:3]
+            assert (reference / denoised if row["outcome"] == "FN" else denoised / reference) > 2
+            page.keyboard.press("Escape")
+    assert len(wrong) == 4
 
 
 @pytest.mark.parametrize("places", [PLACES, []], ids=["lesions", "healthy"])

@@ -37,7 +37,8 @@ def test_the_config_runs_a_model_and_evaluates_it(tmp_path):
     words = f"{tmp_path}/full {tmp_path}/low --low {tmp_path}/low --lesions {tmp_path}/lesions --out {tmp_path}/command"
     assert main(["evaluate", *words.split()]) == 0
     written = {path.name: path.read_bytes() for path in (tmp_path / "out").glob("*.*")}
-    assert written == {path.name: path.read_bytes() for path in (tmp_path / "command").iterdir()}
+    assert written == {path.name: path.read_bytes() for path in (tmp_path / "command").glob("*.*")}
+    assert (tmp_path / "out" / "viewer" / "case-1.js").is_file()
 
 
 def test_a_monai_metric_is_added_from_the_config_alone(tmp_path):

@@ -26,6 +26,7 @@ from petdenoise.evaluation.results.per_case import CaseResult, measure_case
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.reporting.page import write_page
 from petdenoise.reporting.pictures import data_uri
+from petdenoise.reporting.viewer import viewer_script
 from petdenoise.staging import staged
 
 
@@ -77,6 +78,7 @@ class Evaluation:
             write_unseen(cohort, folder / "unseen.csv")
         if comparisons := compare_methods(cohort):
             write_comparisons(comparisons, folder / "comparisons.csv")
+        self._gallery.move_images(folder)
         _write_report(cohort, comparisons, self._gallery, folder / "report.html")
 
 
@@ -95,6 +97,7 @@ def _write_report(cohort: CohortResult, comparisons: list[MethodComparison], gal
         today=date.today().isoformat(),
         cohort=cohort,
         gallery=gallery,
+        script=viewer_script() if gallery.cards else None,
         statements={name: statements.statements(cohort, name) for name in methods},
         caveats=statements.caveats(cohort),
         doses=list(tables.by_dose(cohort)),

@@ -1,5 +1,6 @@
 """Pictures of each case and of each lost or invented lesion. They wait on disk until the page is written."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from petdenoise.evaluation.request import LOW, REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult
 from petdenoise.reporting.pictures import case_figure, data_uri
 from petdenoise.reporting.tiles import TILE_MM, image_uri, tiles
+from petdenoise.reporting.viewer import Images
+from petdenoise.scans import read_scan
+from petdenoise.scans.notes import sides_known
+
+VIEWER_FOLDER = "viewer"
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Card:
 
 @dataclass
 class Gallery:
-    """Each picture is a file in `folder` that holds its data URI."""
+    """Each picture is a file in `folder` that holds its data URI. The viewer's images wait there too."""
 
     folder: Path
     request: Request
@@ -50,6 +56,8 @@ class Gallery:
                     ring = (lesion.diameter_mm + 16) / width_mm
                     self.cards.setdefault(method, []).append(Card(lesion, number, case.units, titles, ring, picture))
         lesions = {name: result.images[name].lesions for name in self.request.methods}
+        if faulty := [name for name, group in lesions.items() if any(each.outcome != "TP" for each in group)]:
+            self._keep_images(case, faulty, result.number)
         telling = min(
             (lesion for group in lesions.values() for lesion in group),
             key=lambda lesion: (
@@ -66,6 +74,22 @@ class Gallery:
         self.cases[result.number] = self._keep(
             data_uri(case_figure(case.images, case.spacing, level, marks, case.units))
         )
+
+    @staticmethod
+    def images_of(number: int) -> str:
+        """A case's file for the viewer, as seen from the report."""
+        return f"{VIEWER_FOLDER}/case-{number}.js"
+
+    def move_images(self, report_folder: Path) -> None:
+        if self.cards:
+            shutil.move(self.folder / VIEWER_FOLDER, report_folder)
+
+    def _keep_images(self, case: Case, methods: list[str], number: int) -> None:
+        volumes = {name: case.images[name] for name in (REFERENCE, LOW, *methods) if name in case.images}
+        ct = read_scan(case.files.images["ct"]) if "ct" in case.files.images else None
+        (self.folder / VIEWER_FOLDER).mkdir(exist_ok=True)
+        images = Images(volumes, case.affine, case.units, ct=ct, sides_known=sides_known(case.files.full))
+        images.write(self.folder / self.images_of(number))
 
     def _keep(self, uri: str) -> Path:
         path = self.folder / str(len(self.cases) + sum(map(len, self.cards.values())))

@@ -19,8 +19,8 @@ from petdenoise.scans.geometry.resampling import anatomy_on_grid
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, only_finite
 from petdenoise.threads import in_threads
 
-MOST_VOXELS_IN_A_FILE = 16_000_000
-"""A whole body in voxels of under 3 mm. A browser takes too long to open more."""
+MOST_VOXELS_IN_A_FILE = 32_000_000
+"""Two images of a whole body in voxels of under 3 mm. A browser takes too long to open more."""
 # Physicians read a body from SUV 0 to 5, so a window that comes near that is set to it.
 _USUAL_SUV = 5.0
 _FINEST_CT_MM = 1.5
@@ -52,9 +52,8 @@ class Images:
 
     def write(self, path: Path) -> None:
         """As a script, which is the one kind of file that a page may read when it was itself opened from a file."""
-        parts = in_threads(
-            lambda part: base64.b64encode(isal_zlib.compress(part, 1)), self._parts(MOST_VOXELS_IN_A_FILE)
-        )
+        plain = self._parts(MOST_VOXELS_IN_A_FILE // len(self.volumes))
+        parts = in_threads(lambda part: base64.b64encode(isal_zlib.compress(part, 1)), plain)
         with path.open("wb") as file:
             file.write(b"document.currentScript.packed = [\n")
             file.writelines(piece for part in parts for piece in (b'"', part, b'",\n'))

@@ -40,6 +40,8 @@ class Display {
     this.images = images;
     /** The index of a PET image, or `DIFFERENCE`. */
     this.shown = images.pet.length - 1;
+    /** The one whose difference from the first can be shown. */
+    this.compared = this.shown;
     this.cursor = images.nearest(images.header.body.map(([first, end]) => (first + end - 1) / 2));
     this.top = images.header.top;
     this.colours = "inverted";
@@ -54,9 +56,9 @@ class Display {
     this.rings = [];
   }
 
-  /** The PET image that is shown. The difference is projected as its last image. */
+  /** The PET image that is shown. The difference is projected as the image that is compared. */
   get layer() {
-    return /** @type {Layer} */ (this.images.pet.at(this.shown));
+    return this.images.pet[this.shown === DIFFERENCE ? this.compared : this.shown];
   }
 
   /** Grey cannot be told from the CT beneath it. */

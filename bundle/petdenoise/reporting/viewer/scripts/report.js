@@ -50,8 +50,16 @@ function serveReport(root) {
       if (file !== wanted) return;
       viewer.close(`The images cannot be read. Keep the file ${file} beside this page, and use a current browser.`);
     }
-    const ringed = links.filter((link) => fileOf(link) === file && link.dataset.ring !== undefined);
-    viewer.setRings(ringed.map((link) => ({ position: positionOf(link), label: link.dataset.ring ?? "" })));
+    ring(file);
+  }
+
+  /**
+   * @param {string} file
+   * @param {string} [image] The one that the links are about, if the file has several results.
+   */
+  function ring(file, image) {
+    const own = links.filter((link) => fileOf(link) === file && link.dataset.image === image && link.dataset.ring);
+    viewer.setRings(own.map((link) => ({ position: positionOf(link), label: link.dataset.ring ?? "" })));
   }
 
   /** @param {string} file */
@@ -69,6 +77,8 @@ function serveReport(root) {
       }
       await want(fileOf(link));
       if (wanted !== fileOf(link)) return;
+      if (link.dataset.image) viewer.compare(link.dataset.image);
+      ring(wanted, link.dataset.image);
       viewer.goTo(positionOf(link));
       viewer.focus();
     });

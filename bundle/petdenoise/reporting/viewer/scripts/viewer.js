@@ -126,8 +126,18 @@ class Viewer {
   show(index) {
     this.#change((display) => {
       if (index !== display.shown) [this.#before, display.shown] = [display.shown, index];
+      if (index > 0) display.compared = index;
       if (display.blend === "ct") display.blend = "fused";
     });
+  }
+
+  /**
+   * Show an image, ready to flip to the first.
+   * @param {string} name
+   */
+  compare(name) {
+    this.show(0);
+    this.show(this.display?.images.header.names.indexOf(name) ?? 0);
   }
 
   /** @param {Ring[]} rings */
@@ -250,11 +260,11 @@ class Viewer {
     if (document.activeElement !== this.topField) this.topField.value = `${Number(display.top.toPrecision(3))}`;
     this.topSlider.value = `${Math.log2(display.top / this.#firstTop)}`;
     const [low, high] = display.window.map((value) => written(Number(value.toPrecision(3))));
-    const what = names.length > 1 ? `${names[shown] ?? `${names.at(-1)} − ${names[0]}`}: ` : "";
+    const what = names.length > 1 ? `${names[shown] ?? `${names[display.compared]} − ${names[0]}`}: ` : "";
     part(this.root, "scale", HTMLElement).textContent = `${what}${low} to ${high} ${units}`;
     part(this.root, "bar", HTMLElement).style.background = `linear-gradient(90deg, ${display.slicePalette.colours})`;
     part(this.panes[0].element, "title", HTMLElement).textContent =
-      display.shown === DIFFERENCE ? `Projection: ${names.at(-1)}` : "Projection";
+      display.shown === DIFFERENCE ? `Projection: ${names[display.compared]}` : "Projection";
   }
 
   /** @param {Display} display */
