@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SCAN = ROOT.parent / "shared" / "data" / "whole_body_fdg"
 WIDTH = 1200
 # Where the sarcoma lies in the projection, as shares of its width and height.
-SARCOMA = (0.6, 0.83)
+SARCOMA = (0.64, 0.87)
 
 
 def run(*words: object) -> None:
@@ -51,12 +51,20 @@ def reading(page: Page, folder: Path) -> None:
         server.shutdown()
 
 
+def report(page: Page, folder: Path) -> None:
+    page.goto((folder / "denoised" / "petdenoise-report" / "report.html").as_uri())
+    page.get_by_role("link", name="Hot spot 1").first.click()
+    page.mouse.move(0, 0)
+    keep(page.locator(".viewer.open:focus").screenshot(), "viewer.webp")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name, sync_playwright() as driver:
         folder = Path(name)
         run("denoise", SCAN, folder / "denoised", "--report")
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        reading(browser.new_page(viewport={"width": WIDTH, "height": 700}), folder)
+        for picture in (report, reading):
+            picture(browser.new_page(viewport={"width": WIDTH, "height": 720}), folder)
 
 
 if __name__ == "__main__":

@@ -156,5 +156,6 @@ def test_a_result_in_another_format_gets_no_dicom_objects(tmp_path):
         ".csv",
         ".gz",
         ".html",
+        ".js",
         ".png",
     }

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from petdenoise.jobs.batch import Outcome, Run, WriteReport
     from petdenoise.jobs.harmonised import Harmoniser
     from petdenoise.jobs.plan import Job, Plan
+    from petdenoise.jobs.underlay import Underlays
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--lesions", type=Path, metavar="FILE", help="a mask of lesions, for --report to measure in place of hot spots"
     )
     parser.add_argument(
+        "--ct", type=Path, metavar="PATH", help="CT for the viewer of --report, if the input does not hold it"
+    )
+    parser.add_argument(
         "--harmonise",
         type=float,
         default=0.0,
@@ -66,12 +69,14 @@ def run(arguments: argparse.Namespace) -> int:
     from petdenoise.denoising.model import load_model
     from petdenoise.jobs.batch import denoise_path
     from petdenoise.jobs.harmonised import Harmoniser
+    from petdenoise.jobs.underlay import Underlays
 
     if len(dict(arguments.extras)) < len(arguments.extras):
         raise InputError("--with", "gives one name twice", "Give each name one image or folder")
-    console = Console(Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None)
+    underlays = Underlays(arguments.input, arguments.ct)
+    console = Console(underlays, Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None)
     model = load_model(arguments.model, arguments.device, trust_code=True) if arguments.trust_code else arguments.model
-    report = _report(arguments)
+    report = _report(arguments, underlays)
 
     with stopping_cleanly():
         result = denoise_path(
@@ -91,11 +96,11 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if result.errors or console.failures else 0
 
 
-def _report(arguments: argparse.Namespace) -> "WriteReport | None":
+def _report(arguments: argparse.Namespace, underlays: "Underlays") -> "WriteReport | None":
     """A mistake in the outlines shows before the long work."""
     if not arguments.report:
-        if arguments.lesions:
-            raise InputError("--lesions", "needs --report", "Add that")
+        if arguments.lesions or arguments.ct:
+            raise InputError("--lesions" if arguments.lesions else "--ct", "needs --report", "Add that")
         return None
     from petdenoise.evidence.outlines import OwnOutlines
     from petdenoise.evidence.report import write_report
@@ -110,16 +115,17 @@ def _report(arguments: argparse.Namespace) -> "WriteReport | None":
         if arguments.output.exists() and (earlier := companion(arguments.output, REPORT_NAME)).exists():
             raise InputError(earlier, f"was written before, so {option} would do nothing", "Remove it, and run again")
         OwnOutlines.read(found.only_scan(arguments.input), **outlines)
-    return partial(write_report, **outlines)
+    return lambda scan, result, folder: write_report(scan, result, folder, ct=underlays.of(scan), **outlines)
 
 
 class Console:
     """Prints progress and each scan's summary, and has each finished result harmonised if that was asked for."""
 
-    def __init__(self, harmoniser: "Harmoniser | None" = None) -> None:
-        self._harmoniser, self.failures = harmoniser, 0
+    def __init__(self, underlays: "Underlays", harmoniser: "Harmoniser | None" = None) -> None:
+        self._underlays, self._harmoniser, self.failures = underlays, harmoniser, 0
 
     def planned(self, plan: "Plan") -> None:
+        self._underlays.planned(plan)
         if self._harmoniser:
             for job in plan.jobs:
                 self._harmoniser.require_room(job.output)

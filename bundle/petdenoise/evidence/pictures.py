@@ -140,11 +140,16 @@ def _cards(findings: Findings, foci: list[Finding]) -> Image.Image:
     return sheet
 
 
+def ring_label(measurement: Measurement) -> str:
+    last_word = measurement.name.rpartition(" ")[2]
+    if isinstance(measurement, Finding):
+        return f"P{last_word}"
+    return last_word if measurement.outline.is_lesion else measurement.outline.kind
+
+
 def _ring(draw: ImageDraw.ImageDraw, measurement: Measurement, x: float, y: float) -> None:
     """A lesion's label is on the right, and any other on the left, as a place may lie in a lesion."""
-    ink, last_word = colour(measurement), measurement.name.rpartition(" ")[2]
-    is_place = isinstance(measurement, Finding)
-    label = f"P{last_word}" if is_place else last_word if measurement.outline.is_lesion else measurement.outline.kind
+    ink, label = colour(measurement), ring_label(measurement)
     draw.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=ink, width=2)
     at, anchor = (x + _RING + 3, "lm") if measurement.outline.is_lesion else (x - _RING - 3, "rm")
     draw.text((at, y), label, ink, _font(17), anchor, stroke_width=2, stroke_fill="white")

@@ -7,31 +7,38 @@ import numpy as np
 
 from petdenoise.evidence import wording
 from petdenoise.evidence.findings import FOCUS_COLUMNS, MEASUREMENT_COLUMNS, Findings, find_evidence
-from petdenoise.evidence.pictures import close_up, comparison
+from petdenoise.evidence.pictures import close_up, comparison, ring_label
 from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
 from petdenoise.reporting.page import write_page
 from petdenoise.reporting.tiles import image_uri
+from petdenoise.reporting.viewer import Images, viewer_script
 from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_scan
 from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.formats.names import REPORT_NAME
-from petdenoise.scans.geometry.orientation import axial_affine
-from petdenoise.scans.notes import describe_series
+from petdenoise.scans.geometry.boxes import affine_of
+from petdenoise.scans.geometry.orientation import axial_affine, axial_geometry
+from petdenoise.scans.notes import describe_series, sides_known
 from petdenoise.tables import write_table
 
 # In the map, a focus with no support at all must still differ from the background.
 _LEAST_SUPPORT = 0.1
+_IMAGES = "images.js"
 
 
-def write_report(source: Scan, denoised: Scan, folder: Path | str, **outlines: Path | str | None) -> None:
+def write_report(
+    source: Scan, denoised: Scan, folder: Path | str, *, ct: Scan | None = None, **outlines: Path | str | None
+) -> None:
     """Write the page, the tables and the maps into a new folder, and for a DICOM result `dicom/`.
 
     Args:
         source, denoised, outlines: As for `find_evidence`.
+        ct: For the page's viewer to show beneath the PET.
     """
     findings, folder = find_evidence(source, denoised, **outlines), Path(folder)
     folder.mkdir()
     with ThreadPoolExecutor(1) as background:
         mapping = background.submit(_write_maps, findings, folder)
+        packing = background.submit(_images(findings, source, ct).write, folder / _IMAGES)
         write_table(folder / "measurements.csv", findings.rows(), MEASUREMENT_COLUMNS)
         write_table(folder / "foci.csv", [finding.row for finding in findings.foci], FOCUS_COLUMNS)
         _write_page(findings, describe_series(source), folder)
@@ -40,6 +47,7 @@ def write_report(source: Scan, denoised: Scan, folder: Path | str, **outlines: P
 
             write_evidence(findings, series, folder / "dicom")
         mapping.result()
+        packing.result()
 
 
 def _result_series(source: Scan, denoised: Scan, folder: Path) -> DicomSource | None:
@@ -64,6 +72,12 @@ def _write_maps(findings: Findings, folder: Path) -> None:
     write_scan(Scan(supports, affine, derivation=support), folder / "support.nii.gz")
 
 
+def _images(findings: Findings, source: Scan, ct: Scan | None) -> Images:
+    affine = affine_of(findings.box, axial_geometry(source.frames.shape[1:], source.affine)[1])
+    volumes, units = {"Original": findings.raw, "Denoised": findings.result}, findings.units.replace("BQML", "Bq/mL")
+    return Images(volumes, affine, units, findings.factor, ct, sides_known(source))
+
+
 def _write_page(findings: Findings, series: str, folder: Path) -> None:
     measured = wording.shown(findings)
     picture = comparison(findings, measured)
@@ -79,6 +93,10 @@ def _write_page(findings: Findings, series: str, folder: Path) -> None:
         "evidence.html",
         folder / "report.html",
         series=series,
+        script=viewer_script(),
+        images=_IMAGES,
+        frames=len(findings.denoised.frames),
+        ring=ring_label,
         scope=wording.SCOPE,
         statements=wording.statements(findings),
         table=wording.table(findings, measured),

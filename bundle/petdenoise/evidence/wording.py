@@ -115,9 +115,10 @@ def table(findings: Findings, measurements: list[Measurement]) -> Table:
     columns = {"max": names["max"], "peak": names["peak"], "mean": names["mean"]}
     columns |= {"sul_peak": "SULpeak"} if findings.lean else {}
     columns |= {"volume_ml": "41% volume, mL"} | ({"liver_ratio": "Ratio to liver"} if findings.liver else {})
-    rows = []
+    rows, places = [], {}
     for each in measurements:
         name, (before, after) = f"{title(each)}, slice {each.slice}", findings.rows([each])
+        places[name] = each.position_mm
         used = [key for key in columns if each.outline.is_lesion or key != "volume_ml"]
         used = [key for key in used if each is not findings.liver or key != "liver_ratio"]
         for row in (before, after):
@@ -130,7 +131,7 @@ def table(findings: Findings, measurements: list[Measurement]) -> Table:
         }
         rows.append([name, "Change", *(cells.get(key, "") for key in columns)])
     units = _UNIT_NAMES.get(findings.units, "the scan's own units")
-    return Table(f"Measurements, in {units}", ["Region", "Image", *columns.values()], rows)
+    return Table(f"Measurements, in {units}", ["Region", "Image", *columns.values()], rows, places=places)
 
 
 def notes(findings: Findings) -> list[str]:

@@ -28,6 +28,20 @@ async function imagesFromFile(address) {
   return new Images(packed.buffer);
 }
 
+/**
+ * The card or the table's rows that a link speaks for.
+ * @param {HTMLElement} link
+ */
+function around(link) {
+  const areas = [];
+  let area = link.closest("figure, tr");
+  while (area && (!areas.length || area.matches("tr.repeated"))) {
+    areas.push(area);
+    area = area.nextElementSibling;
+  }
+  return areas;
+}
+
 /** @param {HTMLElement} root */
 function serveReport(root) {
   const viewer = new Viewer(root);
@@ -82,8 +96,15 @@ function serveReport(root) {
       viewer.goTo(positionOf(link));
       viewer.focus();
     });
+    for (const area of around(link)) {
+      area.classList.add("leads-to-viewer");
+      area.addEventListener("click", ({ target }) => {
+        // Someone who selects a figure wants to copy it.
+        if (!link.contains(/** @type {Node} */ (target)) && getSelection()?.isCollapsed) link.click();
+      });
+    }
   }
-  if (root.dataset.file) want(root.dataset.file);
+  if (root.dataset.file) want(root.dataset.file).then(() => links[0] && viewer.goTo(positionOf(links[0])));
 }
 
 serveReport(part(document, "viewer", HTMLElement));

@@ -272,9 +272,11 @@ class Viewer {
     const { pane, event } = this.#pointer ?? {};
     const voxel = pane?.view && event ? pane.view.voxelAt(pane.pointAt(pane.view, event)) : cursor;
     const { names, units, top } = images.header;
-    const digits = clamp(2 - Math.floor(Math.log10(top)), units === "SUV" ? 2 : 0, 20);
     const values = images.pet.map((layer, at) => {
-      return `${names.length > 1 ? `${names[at]} ` : ""}${written(images.valueAt(layer, voxel), digits)}`;
+      // Three figures, as in the reports' tables; low values get no more decimals than the window's top.
+      const value = images.valueAt(layer, voxel);
+      const digits = clamp(2 - Math.floor(Math.log10(Math.max(Math.abs(value), units === "SUV" ? 1 : top))), 0, 20);
+      return `${names.length > 1 ? `${names[at]} ` : ""}${written(value, digits)}`;
     });
     const ct = images.ct ? ` · CT ${written(images.valueAt(images.ct, voxel), 0)} HU` : "";
     part(this.root, "values", HTMLElement).textContent = `${units || "Value"}: ${values.join(" · ")}${ct}`;
