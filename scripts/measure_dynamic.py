@@ -4,6 +4,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -18,15 +19,18 @@ from petdenoise.evaluation.dynamic.graphical import Input, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.safety.false_positives import LENGTH_MM, count_false_foci
+from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import Mask
-from petdenoise.scans import Scan
-from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans import Scan, read_scan
+from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.cohort import Phantoms
 from petdenoise.simulation.dynamic.cohort import Series
 from petdenoise.simulation.dynamic.kinetics import BLOOD, Kinetics
+from petdenoise.simulation.dynamic.motion import moved, single_move
 from petdenoise.simulation.dynamic.subjects import Subject
+from petdenoise.simulation.dynamic.trials import Trial
 from petdenoise.simulation.scanner import Scanner
 
 SEEDS = {"validation": 100, "test": 900}
@@ -48,7 +52,11 @@ SCENES = {
     "No lesions, 25%": Series(replace(_BODY, lesions=0)),
     "No lesions, respiratory, 100%": Series(replace(_FULL, lesions=0), "respiratory"),
     "No lesions, respiratory, 25%": Series(replace(_BODY, lesions=0), "respiratory"),
+    "Restless head, 25%": Series(replace(_BODY, anatomy="brain", spacing=(3.0,) * 3, lesions=7)),
 }
+# Between two frames, a restless head goes this share of a single move further.
+_RESTLESS = 0.25
+_FRAME_COUNTS = (2, 3, 6, 12, 30)
 _EARLY_S, _LATE_S, _FIT_FROM_MIN, _FIRST_PASS_S = 180, 1800, 10, 60
 # The regions that trap the tracer. Elsewhere the slope is near zero, and its relative error means little.
 _TRAPPING = ("soft tissue", "myocardium", "bone", "cortex", "deep grey matter", "white matter", "cerebellum")
@@ -92,6 +100,9 @@ def simulate(scene: str, seed: int, number: int) -> Case:
     if scene.startswith("Back-projected"):
         scanner = replace(scanner, iterations=0, filter_mm=6.0)
     subject, rng = replace(series, phantoms=replace(series.phantoms, seed=seed)).draw(number)
+    if scene.startswith("Restless"):
+        offsets = np.cumsum([_RESTLESS * single_move(frame, rng) for frame in subject.frames], axis=0)
+        subject = replace(subject, frames=list(map(moved, subject.frames, offsets)))
     scanner = replace(scanner, counts=scanner.counts * series.phantoms.dose)
     images = [(each.reconstruct(), each.noise_free()) for each in subject.acquire(scanner, rng)]
     return Case(subject, *map(np.stack, zip(*images, strict=True)))
@@ -202,10 +213,10 @@ def false_foci(case: Case, frames: Volume, is_dynamic: bool) -> Iterator[Value]:
             yield Value(f"False foci in 11 cm of a frame{when}", count / length)
 
 
-def measure(scene: str, case: Case, model: Model) -> Iterator[tuple[str, Value]]:
+def measure(scene: str, case: Case, model: Model, peers: bool) -> Iterator[tuple[str, Value]]:
     series = SCENES[scene]
     images = {"Raw": case.raw, "Frame by frame": frame_by_frame(case.raw, case, model)}
-    if series.phantoms.lesions:
+    if peers and series.phantoms.lesions:
         images |= {"HYPR-LR": best_hypr(case), "PCA": (pca := best_pca(case))}
         images["PCA, then frame by frame"] = frame_by_frame(pca, case, model)
     images["Joint"] = denoise_scan(Scan(case.raw, axial_affine(case.spacing)), model).scan.voxels
@@ -215,10 +226,40 @@ def measure(scene: str, case: Case, model: Model) -> Iterator[tuple[str, Value]]
         if not series.phantoms.lesions:
             values += false_foci(case, frames, series.kind == "dynamic")
         elif series.kind == "dynamic":
-            values += dynamic_values(case, frames, with_slopes=not series.moves)
+            values += dynamic_values(case, frames, with_slopes=not (series.moves or scene.startswith("Restless")))
         else:
             values += gated_values(case, frames)
         yield from ((method, value) for value in values)
+
+
+def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: int, model: Model) -> None:
+    """Each frame of random series against the same frame alone. A rise past the true one is noise, and no gain."""
+    print("\n| Frames | Rise alone, % | Worst rise against alone, points | Worst ghost, % | Worst error over raw's |")
+    print("|---|---|---|---|---|")
+    for count in _FRAME_COUNTS:
+        rows: dict[str, list[float]] = defaultdict(list)
+        for number in range(repeats * len(anatomies)):
+            anatomy, spacing = anatomies[number % len(anatomies)]
+            trial = Trial.draw(anatomy, spacing, count, np.random.default_rng([seed, count, number]))
+            scan = Scan(trial.raw, axial_affine(spacing))
+            alone, joint = (
+                trial.scores(denoise_scan(scan, model, frames=how).scan.voxels) for how in ("alone", "together")
+            )
+            rows["alone"] += alone.rises[trial.shows].tolist()
+            rows["rise"] += (joint.rises - np.minimum(alone.rises, 1))[trial.shows].tolist()
+            rows["ghost"] += (joint.rises - np.maximum(alone.rises, 0))[~trial.shows].tolist()
+            rows["error"] += (joint.errors / trial.scores(trial.raw).errors).tolist()
+        shares = np.mean(rows["alone"]), min(rows["rise"]), max(rows["ghost"], default=np.nan)
+        print(
+            f"| {count} | {' | '.join(f'{100 * each:.0f}' for each in shares)} | {max(rows['error']):.2f} |", flush=True
+        )
+
+
+def real_anatomy(path: Path) -> tuple[Volume, Spacing]:
+    """A real scan, smoothed so that its own noise does not pass for anatomy."""
+    scan = read_scan(path)
+    voxels, spacing = as_axial(scan.voxels, scan.affine)
+    return blur(np.nan_to_num(voxels[body_box(voxels)]), spacing, 6.0), spacing
 
 
 def main() -> None:
@@ -227,13 +268,18 @@ def main() -> None:
     parser.add_argument("--subjects", type=int, default=4, help="in each scene")
     parser.add_argument("--scenes", nargs="+", choices=SCENES, default=list(SCENES), metavar="NAME")
     parser.add_argument("--model", default="default")
+    parser.add_argument("--peers", action="store_true", help="also HYPR-LR and temporal PCA")
+    parser.add_argument("--trials", nargs="+", type=Path, metavar="SCAN", help="random series of these, and no scenes")
     arguments = parser.parse_args()
     model = load_model(arguments.model)
+    if arguments.trials:
+        print_trials(list(map(real_anatomy, arguments.trials)), arguments.subjects, SEEDS[arguments.split], model)
+        return
     for scene in arguments.scenes:
         sums: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
         for number in range(arguments.subjects):
             case = simulate(scene, SEEDS[arguments.split] + list(SCENES).index(scene), number)
-            for method, value in measure(scene, case, model):
+            for method, value in measure(scene, case, model, arguments.peers):
                 sums[value.name][method] += value[1:]
         methods = list(next(iter(sums.values())))
         print(f"\n| {scene} | {' | '.join(methods)} |\n|{'---|' * (len(methods) + 1)}")

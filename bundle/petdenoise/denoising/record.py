@@ -5,7 +5,7 @@ import json
 import math
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from petdenoise import __version__
 from petdenoise.denoising.model import Model
@@ -18,19 +18,24 @@ from petdenoise.scans.scan import ScanSource
 
 # The fingerprint of format 1 leaves out a series' patient, times and pixels, and a file has none.
 FORMAT = 2
-JOINT_METHOD = 1
+JOINT_METHOD = 2
 """Raise it when frames are denoised together in another way. Such results are then redone, and get new UIDs."""
 
 Record = dict[str, Any]
+Frames = Literal["together", "alone"]
+"""How the frames or gates of a scan are denoised."""
 
 
-def describe_method(model: Model, strength: float, grain: float | None, pipeline: Record | None = None) -> Record:
+def describe_method(
+    model: Model, strength: float, grain: float | None, pipeline: Record | None = None, frames: Frames = "together"
+) -> Record:
     """With the source, this part of a record decides whether a result is the one asked for.
 
     Args:
         pipeline: What a user has changed in the inference config: the `steps` by name, and a `sha256` of them.
     """
     settings: Record = {"strength": float(strength), "grain": model.grain(grain)}
+    settings |= {"frames": frames} if frames == "alone" else {}
     return {
         "model": {"name": model.description.name, "sha256": model.sha256},
         "settings": settings | ({"pipeline": pipeline} if pipeline else {}),

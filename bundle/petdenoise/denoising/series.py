@@ -4,23 +4,25 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from petdenoise import __version__
 from petdenoise.denoising.checks import RETRY, Checks, Measures, compare, is_mostly_negative, measure
-from petdenoise.denoising.domain import outside_domain, require_counts
-from petdenoise.denoising.joint.frames import denoise_frames
+from petdenoise.denoising.domain import is_far_too_noisy, outside_domain, require_counts
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.record import (
     JOINT_METHOD,
+    Frames,
     Record,
     describe_frames,
     describe_method,
     describe_source,
     new_record,
 )
+from petdenoise.denoising.stacks import require_frames_of_one_scan
 from petdenoise.denoising.volume import denoise_source, require_extras, require_settings
 from petdenoise.errors import InputError
 from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, suv_factor
@@ -29,7 +31,7 @@ from petdenoise.scans.geometry.resampling import anatomy_on_grid, empty_value
 from petdenoise.scans.large import copy_of
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location, notes_on
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Affine, Volume
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ def denoise_scan(
     strength: float = 1.0,
     *,
     grain: float | None = None,
+    frames: Frames = "together",
     extras: Mapping[str, Scan] | None = None,
     again: bool = False,
     strict: bool = True,
@@ -65,13 +68,12 @@ def denoise_scan(
 ) -> Denoised:
     """Denoise a scan in its own units and on its own grid. Raises `InputError` if the result fails a check.
 
-    The frames or gates of a scan are denoised together.
-
     Args:
         scan: From `read_scan`, or `Scan(voxels, affine)` for an array.
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
         grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
+        frames: Whether the frames or gates of a scan are denoised `together`, or each `alone`.
         extras: By name, the further images that the model takes, such as `t1`. They are resampled to the scan.
         again: Accept a scan that petdenoise has already denoised.
         strict: If false, a result that fails a check is returned, to be measured. `checks.failure` says why it fails.
@@ -81,30 +83,73 @@ def denoise_scan(
     if scan.derivation and scan.derivation.denoised and not again:
         raise already_denoised(location(scan))
     require_settings(strength, grain)
+    require_frames_setting(frames)
     require_geometry(location(scan), scan.affine)
     scan = identified(scan)
     loaded = model if isinstance(model, Model) else load_model(model)
-    frames, extras = scan.frames, extras or {}
+    volumes, extras = scan.frames, extras or {}
     channels = further_channels(scan, loaded, extras)
     before = _measure_source(scan)
+    require_frames_of_one_scan(scan, before)
     if is_mostly_negative(before):
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
 
-    domain, seen = loaded.description.domain, before[0]
-    if len(frames) > 1:
-        voxels = frames.astype(np.float32, copy=False) if reuse_memory else copy_of(frames)
+    domain, seen, left = loaded.description.domain, before[0], list[int]()
+    if len(volumes) > 1:
+        # Not at the top: only a series needs SciPy.
+        from petdenoise.denoising.joint.frames import denoise_frames
+
+        voxels = volumes.astype(np.float32, copy=False) if reuse_memory else copy_of(volumes)
         shared = scan.affine, loaded, strength, channels, progress
-        seen = denoise_frames(voxels, *shared, grain=grain, subject=location(scan)) or seen
-    elif source := Source.of(np.asarray(frames[0], np.float32), scan.affine, channels, seen.noise):
+        if frames == "alone":
+            seen, left = _denoise_each(voxels, before, *shared, grain=grain, subject=location(scan))
+        else:
+            seen = denoise_frames(voxels, *shared, grain=grain, subject=location(scan)) or seen
+    elif source := Source.of(np.asarray(volumes[0], np.float32), scan.affine, channels, seen.noise):
         require_counts(location(scan), source, domain)
         seen = replace(seen, noise=source.noise.typical())
         voxels = denoise_source(source, loaded, strength, progress, grain=grain, reuse_memory=reuse_memory)[None]
     else:
-        voxels = frames.astype(np.float32)
+        voxels = volumes.astype(np.float32)
     out_of_range = outside_domain(seen, scan, domain)
-    derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(frames), out_of_range)
-    method = describe_method(loaded, strength, grain)
-    return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY if strict else None)
+    derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(volumes), frames, out_of_range)
+    method = describe_method(loaded, strength, grain, frames=frames)
+    notes = [f"left as they are, as they hold too few counts alone: frames {', '.join(map(str, left))}"] if left else []
+    return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY if strict else None, notes)
+
+
+def require_frames_setting(frames: str) -> None:
+    if frames not in get_args(Frames):
+        raise InputError("frames", f"is {frames}", f"Give {' or '.join(get_args(Frames))}")
+
+
+def _denoise_each(
+    frames: Volume,
+    before: Sequence[Measures],
+    affine: Affine,
+    model: Model,
+    strength: float,
+    channels: Sequence[Volume],
+    progress: Callable[[float], None] | None,
+    *,
+    grain: float | None,
+    subject: object,
+) -> tuple[Measures, list[int]]:
+    """Each frame by itself, in place. Returns the noisiest one's measures, and the numbers of those that were left."""
+    seen, left, domain = [], [], model.description.domain
+    for number, (frame, measures) in enumerate(zip(frames, before, strict=True), start=1):
+        source = Source.of(frame, affine, channels, measures.noise)
+        if source and is_far_too_noisy(source, domain):
+            left.append(number)
+            refused = source
+        elif source:
+            seen.append(replace(measures, noise=source.noise.typical()))
+            denoise_source(source, model, strength, grain=grain, reuse_memory=True)
+        if progress:
+            progress(number / len(frames))
+    if left and not seen:
+        require_counts(subject, refused, domain)
+    return max(seen, key=lambda each: each.noise, default=before[0]), left
 
 
 def with_result(source: Scan, seen: Scan, denoised: Denoised, voxels: Volume, pipeline: Record | None) -> Denoised:
@@ -169,15 +214,22 @@ def _crc(voxels: Volume) -> str:
 
 
 def _derivation(
-    model: Model, strength: float, grain: float, channels: Sequence[Volume], frames: int, out_of_range: list[str]
+    model: Model,
+    strength: float,
+    grain: float,
+    channels: Sequence[Volume],
+    count: int,
+    frames: Frames,
+    out_of_range: list[str],
 ) -> Derivation:
     details = (
         f"Denoised by petdenoise {__version__} with the model {model.description.name} "
         f"(SHA-256 {model.sha256[:16]}) at strength {float(strength)} and grain {grain}"
         f"{', without the guard' if model.bare else ''}. For research only."
     )
-    if frames > 1:
-        details += f" The {frames} frames were denoised together (method {JOINT_METHOD})."
+    if count > 1:
+        how = f"together (method {JOINT_METHOD})" if frames == "together" else "one by one"
+        details += f" The {count} frames were denoised {how}."
     for name, channel in sorted(zip(model.description.channels[1:], channels, strict=True)):
         details += f" With {name} (CRC-32 {_crc(channel)})."
     derivation = Derivation("Denoised", details, True, model.sha256)
@@ -192,13 +244,14 @@ def _checked(
     method: Record,
     out_of_range: list[str],
     remedy: str | None,
+    notes: Sequence[str] = (),
 ) -> Denoised:
     result = source.with_voxels(voxels)
     checks = compare(before, [measure(frame, result.affine, foci=False) for frame in result.frames])
     if checks.failure and remedy:
         raise InputError(location(source), f"failed its checks: {checks.failure}", remedy)
 
-    notes = []
+    notes = list(notes)
     if not_finite := sum(frame.not_finite for frame in before):
         notes.append(f"{not_finite:,} voxels are NaN or infinite; they stay so and do not affect the others")
     if negative := sum(frame.negative for frame in before):

@@ -11,6 +11,7 @@ from typing import Protocol
 from petdenoise.denoising.checks import Checks
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.record import (
+    Frames,
     Record,
     describe_frames,
     describe_method,
@@ -19,7 +20,7 @@ from petdenoise.denoising.record import (
     write_record,
 )
 from petdenoise.denoising.runtime import release_memory
-from petdenoise.denoising.series import Denoised, denoise_scan
+from petdenoise.denoising.series import Denoised, denoise_scan, require_frames_setting
 from petdenoise.denoising.volume import require_extras, require_settings
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.jobs.channels import describe_extras, read_extras, with_extras
@@ -90,6 +91,7 @@ def denoise_path(
     strength: float = 1.0,
     *,
     grain: float | None = None,
+    frames: Frames = "together",
     device: str = "auto",
     extras: Mapping[str, Path | str] | None = None,
     again: bool = False,
@@ -107,6 +109,7 @@ def denoise_path(
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
         grain: How much of the removed noise is put back, from 0 to 1. By default the model's own.
+        frames: Whether the frames or gates of a scan are denoised `together`, or each `alone`.
         device: As for `load_model`. A loaded model keeps its own.
         extras: By name, the further images that the model takes, such as `ct`: one image, or a folder with each
             patient's.
@@ -115,6 +118,7 @@ def denoise_path(
         observer: Is told when each scan starts, advances and ends.
     """
     require_settings(strength, grain)
+    require_frames_setting(frames)
     with memory_guard(source), ThreadPoolExecutor(1) as background:
         # The network is compiled while the first scan is found and read.
         loading = background.submit(lambda: model if isinstance(model, Model) else load_model(model, device))
@@ -124,7 +128,7 @@ def denoise_path(
             plan = with_extras(plan, source, extras)
         if observer:
             observer.planned(plan)
-        worker, outcomes = _Worker(loading, strength, grain, report, observer), []
+        worker, outcomes = _Worker(loading, strength, grain, frames, report, observer), []
         for job in plan.jobs:
             if observer:
                 observer.started(job)
@@ -142,14 +146,21 @@ def denoise_path(
     return Run(plan, outcomes)
 
 
-def is_done(job: Job, model: Model, strength: float, grain: float | None, pipeline: Record | None = None) -> bool:
+def is_done(
+    job: Job,
+    model: Model,
+    strength: float,
+    grain: float | None,
+    pipeline: Record | None = None,
+    frames: Frames = "together",
+) -> bool:
     """Whether an earlier run wrote this job's result. One from older images, or an older method, does not count.
 
     Raises `InputError` if anything else is in its place.
     """
     if is_free(job.output):
         return False
-    earlier = _earlier_result(job, describe_method(model, strength, grain, pipeline))
+    earlier = _earlier_result(job, describe_method(model, strength, grain, pipeline, frames))
     if not earlier.has(describe_frames(job.files.shape)):
         done = False
     elif earlier.record["format"] == 1 and not job.extras:
@@ -218,6 +229,7 @@ class _Worker:
     loading: Future[Model]
     strength: float
     grain: float | None
+    frames: Frames
     report: WriteReport | None
     observer: Observer | None
 
@@ -238,7 +250,9 @@ class _Worker:
             raise InputError(job.output, cause, "Check the free space and permissions, and run again") from error
 
     def _is_finished(self, job: Job) -> bool:
-        return not is_free(job.output) and is_done(job, self.loading.result(), self.strength, self.grain)
+        return not is_free(job.output) and is_done(
+            job, self.loading.result(), self.strength, self.grain, frames=self.frames
+        )
 
     def _advance(self, share: float) -> None:
         if self.observer:
@@ -253,6 +267,7 @@ class _Worker:
             self.loading.result(),
             self.strength,
             grain=self.grain,
+            frames=self.frames,
             extras=extras,
             again=True,
             reuse_memory=not report,

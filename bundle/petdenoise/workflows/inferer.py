@@ -9,8 +9,9 @@ from monai.inferers import Inferer
 from torch import nn
 
 from petdenoise.denoising.model import Model
+from petdenoise.denoising.record import Frames
 from petdenoise.denoising.runtime import torch_predictor
-from petdenoise.denoising.series import denoise_scan
+from petdenoise.denoising.series import denoise_scan, require_frames_setting
 from petdenoise.denoising.volume import require_settings
 from petdenoise.errors import InputError
 from petdenoise.scans import Scan
@@ -35,11 +36,15 @@ class ScanInferer(Inferer):
         model: Gives the tiling, the range of scans that the network knows, and the hash for the record.
         strength: The share of the network's change that is applied, from 0 to 1.
         grain: How much of the removed noise is put back, from 0 to 1. By default the model's own.
+        frames: Whether the frames or gates of a scan are denoised `together`, or each `alone`.
     """
 
-    def __init__(self, model: Model, strength: float = 1.0, grain: float | None = None) -> None:
+    def __init__(
+        self, model: Model, strength: float = 1.0, grain: float | None = None, frames: Frames = "together"
+    ) -> None:
         require_settings(strength, grain)
-        self.model, self.strength, self.grain = model, strength, grain
+        require_frames_setting(frames)
+        self.model, self.strength, self.grain, self.frames = model, strength, grain, frames
 
     def __call__(self, inputs: MetaTensor, network: nn.Module) -> MetaTensor:  # type: ignore[override]
         if not isinstance(inputs, MetaTensor):
@@ -60,10 +65,12 @@ class ScanInferer(Inferer):
 
     def _denoise(self, scan: Scan, model: Model, origin: Origin | None) -> Volume:
         if origin is None:
-            return denoise_scan(scan, model, self.strength, grain=self.grain).scan.frames
+            return denoise_scan(scan, model, self.strength, grain=self.grain, frames=self.frames).scan.frames
         origin.seen = replace(scan, derivation=origin.source.derivation, traits=traits_of(origin.source.source))
         try:
-            origin.denoised = denoise_scan(origin.seen, model, self.strength, grain=self.grain, extras=origin.extras)
+            origin.denoised = denoise_scan(
+                origin.seen, model, self.strength, grain=self.grain, frames=self.frames, extras=origin.extras
+            )
         except InputError as error:
             if error.subject != location(scan):
                 raise

@@ -61,7 +61,7 @@ class Worklist:
         self.items = []
         for job in jobs:
             try:
-                if is_done(job, inferer.model, inferer.strength, inferer.grain, pipeline):
+                if is_done(job, inferer.model, inferer.strength, inferer.grain, pipeline, inferer.frames):
                     logger.info("already done: %s", job.output)
                 else:
                     self.items.append({"image": job.files, "extras": job.extras, "job": job, "pipeline": pipeline})

@@ -3,9 +3,11 @@
 The guides say where the edges are. How much uptake lies on each side comes from the component's own counts.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from petdenoise.denoising.joint.grids import CELL, Interpolation, weighted_sum
+from petdenoise.denoising.joint.grids import CELL, Interpolation, slabs
 from petdenoise.measures.blocks import binned, block_sum, box_mean, interpolated
 from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.scan import Volume
@@ -14,20 +16,18 @@ from petdenoise.threads import in_threads
 # In bins. A window is three blocks wide.
 _WIDE_BLOCK = (4, 4, 4)
 # Contrast in a guide is used in half when its variance in the window is this share of the noise's.
-_WIDE_RIDGE, _NARROW_RIDGE = 0.3, 0.5
+_WIDE_RIDGE, _NARROW_RIDGE = 0.7, 1.0
 # In tissue levels: air counts as if it had the noise of this much uptake.
 _AIR = 0.1
 _TINY = np.float32(1e-6)
 
 
-def fit_components(frames: Volume, analysis: Volume, images: Volume, first_raw: Volume, moving: int) -> Volume:
+def fit_components(components: Volume, images: Volume, first_raw: Volume) -> Volume:
     """For each component, image and cell, a weight. All volumes are binned.
 
     Args:
-        analysis: Makes the components of the frames.
         images: The guides, and last the share of each bin that is not masked. That stands for the fit's constant.
         first_raw: The first guide before it was denoised, which tells the noise.
-        moving: The first this many guides are already estimates of the first components.
     """
     guides, measured = images[:-1], images[-1]
     level = np.maximum(guides[0], 0) + np.float32(_AIR * tissue_level(guides[0]) + _TINY)
@@ -38,20 +38,25 @@ def fit_components(frames: Volume, analysis: Volume, images: Volume, first_raw: 
     to_bins = Interpolation(CELL, level.shape)
     to_cells = Interpolation(np.floor_divide(_WIDE_BLOCK, CELL).tolist(), binned(level, CELL).shape)
 
-    def fit(number: int) -> Volume:
-        component, first = weighted_sum(analysis[number], frames), number if number < moving else 0
-        overall = np.vdot(component, guides[first]) / (np.vdot(guides[first], guides[first]) + _TINY)
-        weights = to_cells(wide.fit(component - overall * guides[first], with_mean=True))
-        weights[first] += overall
+    def fit(component: Volume) -> Volume:
+        overall = np.vdot(component, guides[0]) / (np.vdot(guides[0], guides[0]) + _TINY)
+        weights = to_cells(wide.fit(component - overall * guides[0], with_mean=True))
+        weights[0] += overall
         # A narrow window's own mean would be mostly noise, so only its contrasts are fitted.
         return weights + narrow.fit(component - (to_bins(weights) * images).sum(axis=0), with_mean=False)
 
-    return np.stack(in_threads(fit, range(len(analysis))))
+    return np.stack(in_threads(fit, components))
 
 
-def fitted(weights: Volume, images: Volume, to_voxels: Interpolation, slices: slice = slice(None)) -> Volume:
-    """The components that these weights give, in some slices. `images` are those of the fit, in these slices."""
-    return np.stack([np.einsum("i...,i...->...", to_voxels(each, slices), images) for each in weights])
+def fitted(weights: Volume, images: Volume, cell: Sequence[int]) -> Volume:
+    """The volume that one set of weights gives. A cell holds `cell` of the images' voxels."""
+    result, from_cells = np.empty_like(images[0]), Interpolation(cell, images.shape[1:])
+
+    def mix(slab: slice) -> None:
+        np.einsum("i...,i...->...", from_cells(weights, slab), images[:, slab], out=result[slab])
+
+    in_threads(mix, slabs(result.shape))
+    return result
 
 
 class _Windows:

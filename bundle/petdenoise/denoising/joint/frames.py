@@ -1,33 +1,35 @@
 """Denoising all frames or gates of a scan together.
 
-1. `components`: a few curves describe most of the series.
-2. `guides`: the network denoises a few sums of frames, with gates aligned first (`motion`).
-3. `fitting`: each curve's image is fitted to those guides, place by place.
-4. `guard`: each frame is tested against the fit, and keeps what its own counts demand.
-
-Only the guides are whole volumes. The frames are read and changed a slab at a time.
+1. `alone`: each frame is denoised by itself, and gets its noise map.
+2. `motion`: the frames are aligned, for sharing only.
+3. `shared`: a few curves (`components`) are fitted (`fitting`) to a few denoised sums of frames (`guides`).
+4. `agreement`: a frame takes the shared result where its own counts agree with it, and its own result elsewhere.
+   `first_pass` treats the brightest and the emptiest places of the earliest frames.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from petdenoise.denoising.checks import Measures
+from petdenoise.denoising.joint.agreement import disagreement, towards
+from petdenoise.denoising.joint.alone import Alone
 from petdenoise.denoising.joint.components import Components
-from petdenoise.denoising.joint.fitting import fit_components, fitted
-from petdenoise.denoising.joint.grids import CELL, Interpolation, new_array, weighted_sum
-from petdenoise.denoising.joint.guard import Corrections, Guard
-from petdenoise.denoising.joint.guides import GuideMaker
+from petdenoise.denoising.joint.first_pass import empty_tissue, raw_shares
+from petdenoise.denoising.joint.grids import Interpolation, slabs
+from petdenoise.denoising.joint.guides import aligned_frames, aligned_sums, denoised_sums
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
+from petdenoise.denoising.joint.shared import Shared
 from petdenoise.denoising.model import Model
 from petdenoise.measures.blocks import binned
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.scan import Affine, Volume, only_finite
 from petdenoise.threads import in_threads
 
-# The share of the work that is done after the guides, and after the guard.
-_GUIDES_DONE, _GUARD_DONE = 0.6, 0.85
+# The share of the work that is done after the first step, and after the third.
+_ALONE_DONE, _SHARED_DONE = 0.5, 0.8
 
 
 def denoise_frames(
@@ -51,50 +53,50 @@ def denoise_frames(
     report = progress or (lambda share: None)
     if (region := Region.of(frames, affine)) is None:
         return None
-    bins, lowest, masks = region.survey()
-    components = Components.of(bins)
-    channels = [as_axial(extra, affine)[0][region.box] for extra in extras]
-    maker = GuideMaker(region, model, channels, model.grain(grain), subject)
-    motion = Motion.of(bins, components, region.bin, region.spacing)
-    guides = maker.make(components, motion, lambda share: report(_GUIDES_DONE * share))
-    if (images := guides.images) is None:
-        report(1.0)
-        return guides.measures
+    channels, grain = [as_axial(extra, affine)[0][region.box] for extra in extras], model.grain(grain)
+    alone = Alone(region, model, channels, grain, lambda share: report(_ALONE_DONE * share))
+    motion = Motion.of(alone.raw, region.bin, region.spacing)
+    aligned = aligned_frames(alone.raw, motion, region.bin)
+    over_time = Components.of(aligned)
+    sums = aligned_sums(region, motion, aligned, over_time.composites())
+    guides = denoised_sums(sums, region, model, channels, grain, subject)
+    shared = Shared(aligned, over_time, guides, motion, region.bin)
+    refuted = disagreement(alone, shared, over_time.curves[:, 0] ** 2)
+    report(_SHARED_DONE)
 
-    coarse = np.stack([binned(each, region.bin) for each in (*images, region.measured.astype(np.float32))])
-    weights = fit_components(bins, components.analysis, coarse, guides.first_raw, guides.moving)
-    demands = None if model.bare else _guard(bins, weights, coarse, components)
-    report(_GUARD_DONE)
-    floors = np.minimum(lowest * region.scale, 0).reshape(-1, 1, 1, 1)
-    shape, synthesis = region.weights.shape, components.synthesis
-    from_bins, from_cells = (
-        Interpolation(each, shape) for each in (region.bin, np.multiply(region.bin, CELL).tolist())
-    )
-
-    def apply(slab: slice) -> None:
-        result = fitted(weights, np.concatenate([images[:, slab], [region.measured[slab]]]), from_cells, slab)
-        guides.add_grain(result, slab)
-        result = weighted_sum(synthesis, result)
-        if demands:
-            for number, offsets in from_cells.where_not_zero(demands.offsets, slab):
-                result[number] += offsets
-        result -= region.read((slice(None), slab))
-        if demands:
-            for number, shares in from_bins.where_not_zero(demands.shares, slab):
-                result[number] *= 1 - shares
-        result *= region.weights[slab] * np.float32(strength * region.scale)
-        for number, bits in masks.items():
-            result[number] *= 1 - np.unpackbits(bits[slab], axis=-1, count=shape[-1])
-        result += (target := region.frames[:, slab])
-        np.maximum(result, floors, out=target, where=np.isfinite(result))
-
-    in_threads(apply, region.slabs)
+    for number in range(len(frames)):
+        if (change := alone.change(number)).any():
+            maps = _blend(number, alone, shared, binned(change, region.bin), refuted[number], guides.first_raw)
+            _apply(region, number, shared.voxels(number), change, maps, strength)
+        report(_SHARED_DONE + (1 - _SHARED_DONE) * number / len(frames))
     report(1.0)
     return guides.measures
 
 
-def _guard(bins: Volume, weights: Volume, images: Volume, over_time: Components) -> Corrections:
-    to_bins, components = Interpolation(CELL, images.shape[1:]), new_array((len(weights), *images.shape[1:]))
-    for component, its in zip(components, weights, strict=True):
-        component[:] = fitted(its[np.newaxis], images, to_bins)[0]
-    return Guard(components, over_time).corrections(bins)
+def _blend(number: int, alone: Alone, shared: Shared, change: Volume, refuted: Volume, total: Volume) -> Volume:
+    """On bins: the shares of a frame's own result, of its raw values and of empty tissue, and what fills that."""
+    raw, result, sd = alone.raw[number], shared.bins(number), partial(alone.sd, number)
+    own = refuted * towards(raw, result, raw + change)
+    result = only_finite(np.where(np.isnan(result), raw + change, result + own * only_finite(raw + change - result)))
+    kept = np.zeros_like(own)
+    if 0 < number < len(alone.raw) - 1:
+        beside = (shared.bins(number - 1) + shared.bins(number + 1)) / 2
+        kept = raw_shares(result, np.where(np.isnan(beside), result, beside), sd)
+    return np.stack([own, kept, *empty_tissue(result, raw, total, sd)])
+
+
+def _apply(region: Region, number: int, shared: Volume, own_change: Volume, maps: Volume, strength: float) -> None:
+    frame, from_bins = region.read(number), Interpolation(region.bin, shared.shape)
+    floor = np.fmin(np.fmin.reduce(frame, axis=None) * region.scale, 0)
+
+    def apply(slab: slice) -> None:
+        (own, kept, empty, filling), raw, target = from_bins(maps, slab), frame[slab], region.frames[number, slab]
+        change = np.where(np.isnan(shared[slab]), own_change[slab], shared[slab] - raw)
+        change += own * (own_change[slab] - change)
+        change *= 1 - kept
+        change += filling - empty * (raw + change)
+        change *= region.weights[slab] * np.float32(strength * region.scale)
+        change += target
+        np.maximum(change, floor, out=target, where=np.isfinite(change))
+
+    in_threads(apply, slabs(shared.shape))

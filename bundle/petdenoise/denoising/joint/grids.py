@@ -3,21 +3,29 @@
 A bin is about as wide as a scanner's resolution, and a cell is two bins wide.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from petdenoise.measures.blocks import interpolated
+from petdenoise.measures.blocks import binned, interpolated
 from petdenoise.scans.large import new_voxels
 from petdenoise.scans.scan import Volume
 
 BIN_MM, CELL = 4.4, (2, 2, 2)
 # Several working arrays are held at once, beside the scan.
-_IN_MEMORY_BYTES = 500_000_000
+_IN_MEMORY_BYTES = 300_000_000
+# A slab of this size stays near the processor's cache.
+_SLAB_VOXELS = 500_000
 
 
 def new_array(shape: Sequence[int]) -> Volume:
     return new_voxels(shape, _IN_MEMORY_BYTES)
+
+
+def slabs(shape: Sequence[int]) -> list[slice]:
+    step = max(_SLAB_VOXELS // math.prod(shape[1:]), 1)
+    return [slice(start, start + step) for start in range(0, shape[0], step)]
 
 
 class Interpolation:
@@ -34,18 +42,10 @@ class Interpolation:
         if not self._is_needed:
             return maps[..., slices, :, :]
         down, rows, columns = self._matrices
-        near = self._near(slices)
+        used = np.flatnonzero(down[slices].any(axis=0))
+        near = slice(used[0], used[-1] + 1)
         planes = down[slices, near] @ maps[..., near, :, :].reshape(*maps.shape[:-3], near.stop - near.start, -1)
         return rows @ planes.reshape(*planes.shape[:-1], *maps.shape[-2:]) @ columns.T
-
-    def where_not_zero(self, maps: Volume, slices: slice) -> Iterator[tuple[int, Volume]]:
-        """The same for each map that holds anything near those slices, with its number."""
-        for number in np.flatnonzero(maps[:, self._near(slices)].any(axis=(1, 2, 3))).tolist():
-            yield number, self(maps[number], slices)
-
-    def _near(self, slices: slice) -> slice:
-        used = np.flatnonzero(self._matrices[0][slices].any(axis=0))
-        return slice(used[0], used[-1] + 1)
 
 
 def smoothed(volume: Volume) -> Volume:
@@ -60,6 +60,11 @@ def smoothed(volume: Volume) -> Volume:
         volume = np.moveaxis(sums, 0, axis)
     volume *= np.float32(1 / 64)
     return volume
+
+
+def regional(volume: Volume) -> Volume:
+    """On bins, the mean over about 30 mm."""
+    return Interpolation(CELL, volume.shape)(smoothed(smoothed(binned(volume, CELL))))
 
 
 def weighted_sum(matrix: Volume, volumes: Volume) -> Volume:

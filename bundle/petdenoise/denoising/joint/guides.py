@@ -1,7 +1,7 @@
-"""Sums of frames, denoised by the network. They have the counts that single frames lack."""
+"""Sums of aligned frames, denoised by the network. They have the counts that single frames lack."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,130 +9,80 @@ import numpy as np
 from petdenoise.denoising.checks import RETRY, Measures, compare, measure
 from petdenoise.denoising.domain import is_far_too_noisy, require_counts
 from petdenoise.denoising.grain import grain_shares
-from petdenoise.denoising.joint.components import Components, Matrix
-from petdenoise.denoising.joint.grids import new_array, smoothed, weighted_sum
+from petdenoise.denoising.joint.grids import Interpolation, new_array
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
-from petdenoise.denoising.joint.scores import Scorer, soft_threshold
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.volume import denoise_source
 from petdenoise.errors import InputError
-from petdenoise.measures.blocks import binned, interpolated
-from petdenoise.measures.body import Body
-from petdenoise.scans.scan import Volume
-from petdenoise.threads import in_threads
+from petdenoise.measures.blocks import binned
+from petdenoise.scans.scan import Volume, only_finite
 
-# Rounding alone changes a value of about 1 by less.
-_UNCHANGED = 1e-5
-# Further components of one motion hold next to nothing.
-_MOST_MOVING = 4
-# The frames take most of the memory, so the network gets less than for a static scan.
-_TILE_VOXELS = 3_500_000
-# In standard deviations. There is one sum and many frames, so its limits can be lower than theirs.
-_SUPPORTED_SD = (4.5, 5.5)
+_TINY = np.float32(1e-20)
 
 
 class Guides(NamedTuple):
     """What the network made of a series.
 
     Attributes:
-        measures: Of the sum of all frames, before it was denoised.
-        first_raw: That sum on bins, before it was denoised.
-        images: That sum first, and last those of the groups that have enough counts. None if nothing was changed.
-        moving: With motion, this many images stand for the first. They are the components of that sum as it moves.
-        grain: That of the sum, as a share of each voxel's value; or with motion, as its components.
+        images: The sum of all frames; those of the groups that have enough counts; and last 1 wherever there is data.
+        first_raw: The first on bins, before it was denoised.
+        grain: That of the first, as a share of each voxel's value.
+        measures: Of the first, before it was denoised.
     """
 
-    measures: Measures
+    images: Volume
     first_raw: Volume
-    images: Volume | None = None
-    moving: int = 0
-    grain: Volume | None = None
-
-    def add_grain(self, components: Volume, slab: slice) -> None:
-        """After the fit, which would take grain for anatomy."""
-        if self.grain is not None and self.moving:
-            components[: self.moving] += self.grain[:, slab]
-        elif self.grain is not None:
-            components *= 1 + self.grain[slab]
+    grain: Volume | float
+    measures: Measures
 
 
-@dataclass(frozen=True)
-class GuideMaker:
-    """The model with its further channels and grain, for one region. An `InputError` calls the scan `subject`."""
-
-    region: Region
-    model: Model
-    extras: Sequence[Volume]
-    grain: float
-    subject: object
-
-    def make(self, components: Components, motion: Motion | None, progress: Callable[[float], None]) -> Guides:
-        """Raises `InputError` if even the sum of all frames is too noisy, or fails the checks."""
-        region, composites = self.region, components.composites()
-        moving = min(len(components.variances), _MOST_MOVING) if motion else 0
-        kept = max(moving, 1)
-        images = new_array((kept + len(composites) - 1, *region.weights.shape))
-        sums = images[kept - 1 :]
-
-        def add(slab: slice) -> None:
-            sums[:, slab] = weighted_sum(composites, region.read((slice(None), slab)))
-
-        in_threads(add, region.slabs)
-        raw, first_raw = sums[0], binned(sums[0], region.bin).copy()
-        if motion:
-            raw = motion.aligned(map(region.weighted_sum, motion.members * composites[0]))
-        first, measures = self._first(raw)
-        if np.allclose(first, raw, rtol=_UNCHANGED, atol=_UNCHANGED):
-            return Guides(measures, first_raw)
-        if not self.model.bare:
-            first += self._supported(raw, first) * (raw - first)
-        grain = grain_shares(raw - first, first, region.spacing, Body(raw).tissue, self.grain) if self.grain else None
-        if motion:
-            curves = motion.members @ (components.curves[:, :1] * components.curves[:, :moving])
-            images[:moving] = _moving_components(motion.placed(first), curves, first.shape)
-            if grain is not None:
-                grain = _moving_components(motion.placed(grain * first, sharp=False), curves, first.shape)
-        else:
-            images[0] = first
-        del raw, first
-        for number, image in enumerate(sums[1:], start=1):
-            progress(number / len(sums))
-            source = Source.of(image, region.affine, self.extras)
-            if source and not is_far_too_noisy(source, self.model.description.domain):
-                images[kept], kept = self._denoised(source), kept + 1
-        return Guides(measures, first_raw, images[:kept], moving, grain)
-
-    def _first(self, raw: Volume) -> tuple[Volume, Measures]:
-        affine = self.region.affine
-        measures = measure(raw, affine)
-        if (source := Source.of(raw, affine, self.extras, measures.noise)) is None:
-            return raw, measures
-        require_counts(self.subject, source, self.model.description.domain)
-        result = self._denoised(source)
-        if failure := compare([measures], [measure(result, affine, foci=False)]).failure:
-            raise InputError(self.subject, f"failed its checks: in the sum of its frames, {failure}", RETRY)
-        return result, replace(measures, noise=source.noise.typical())
-
-    def _supported(self, raw: Volume, first: Volume) -> Volume:
-        """The share to put back of foci that the network has left faint. Every frame's fit would lack them."""
-        coarse_raw, coarse = (binned(each, self.region.bin) for each in (raw, first))
-        shares = soft_threshold(Scorer(coarse)(coarse_raw, coarse, smoothed(coarse)).foci, _SUPPORTED_SD)
-        return interpolated(shares, self.region.bin, raw.shape)
-
-    def _denoised(self, source: Source) -> Volume:
-        description = self.model.description
-        tiling = replace(description.tiling, voxels=min(description.tiling.voxels, _TILE_VOXELS))
-        model = replace(self.model, description=replace(description, tiling=tiling))
-        return denoise_source(source, model, grain=0)
+def aligned_frames(bins: Volume, motion: Motion, bin_: Sequence[int]) -> Volume:
+    """The binned frames in one position. Where one lacks data, it gets the others' mean, scaled to its own level."""
+    frames, levels = new_array(bins.shape), np.ones(len(bins), np.float32)
+    for number, frame in enumerate(bins):
+        frames[number] = motion.aligned(number, frame, bin_)
+    if partial := [number for number, frame in enumerate(frames) if np.isnan(frame).any()]:
+        for _ in range(3):
+            covered = sum(level * np.isfinite(frame) for level, frame in zip(levels, frames, strict=True))
+            mean = np.asarray(sum(map(only_finite, frames)) / (covered + _TINY))
+            levels = np.abs([np.nansum(frame) / (mean.sum(where=np.isfinite(frame)) + _TINY) for frame in frames])
+        for number in partial:
+            np.copyto(frames[number], levels[number] * mean, where=np.isnan(frames[number]))
+    return frames
 
 
-def _moving_components(placed: Iterable[Volume], curves: Matrix, shape: tuple[int, ...]) -> Volume:
-    """The components of a series in which one volume only moves. `curves` has each place's share of each."""
-    components = new_array((curves.shape[1], *shape))
-    components[:] = 0
-    for shares, volume in zip(curves.astype(np.float32), placed, strict=True):
-        for component, share in zip(components, shares, strict=True):
-            component += share * volume
-    return components
+def aligned_sums(region: Region, motion: Motion, aligned: Volume, weights: Volume) -> Volume:
+    """A sum of the frames for each row of weights, at full resolution, with room for one more image."""
+    sums = new_array((len(weights) + 1, *region.weights.shape))
+    sums[:], from_bins = 0, Interpolation(region.bin, region.weights.shape)
+    for number, its in enumerate(weights.T):
+        frame = motion.aligned(number, region.read(number))
+        if (lacking := np.isnan(frame)).any():
+            frame = np.where(lacking, from_bins(aligned[number]), frame)
+        for row in np.flatnonzero(its):
+            sums[row] += its[row] * frame
+    sums *= region.measured
+    return sums
+
+
+def denoised_sums(
+    sums: Volume, region: Region, model: Model, extras: Sequence[Volume], grain: float, subject: object
+) -> Guides:
+    """Denoise them in place. Raises `InputError` if even the sum of all frames is too noisy, or fails the checks."""
+    affine, domain, raw, count = region.affine, model.description.domain, sums[0], 1
+    measures, first_raw = measure(raw, affine), binned(raw, region.bin).copy()
+    shares: Volume | float = 0.0
+    if source := Source.of(raw, affine, extras, measures.noise):
+        require_counts(subject, source, domain)
+        first = denoise_source(source, model, grain=0)
+        if failure := compare([measures], [measure(first, affine, foci=False)]).failure:
+            raise InputError(subject, f"failed its checks: in the sum of its frames, {failure}", RETRY)
+        shares = grain_shares(raw - first, first, region.spacing, source.body.tissue, grain) if grain else 0.0
+        sums[0], measures = first, replace(measures, noise=source.noise.typical())
+    for image in sums[1:-1]:
+        if (source := Source.of(image, affine, extras)) and not is_far_too_noisy(source, domain):
+            sums[count], count = denoise_source(source, model, grain=0, reuse_memory=True), count + 1
+    sums[count] = region.measured
+    return Guides(sums[: count + 1], first_raw, shares, measures)

@@ -1,164 +1,205 @@
-"""Breathing, the heartbeat or one move, as a single field of displacements that each frame has a share of.
+"""Each frame's rigid motion.
 
-A plain sum of gates smears a small lesion. Aligned first, the sum shows it with all its counts.
+Frames are registered one by one, from the one with most signal outwards in time, each to the running mean of those
+before it. So what is compared has nearly the same contrast, and a local gain and offset take up the rest.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
-from petdenoise.denoising.joint.components import Components
-from petdenoise.denoising.joint.grids import CELL, Interpolation, smoothed, weighted_sum
-from petdenoise.measures.blocks import binned
-from petdenoise.measures.noise import MEDIAN_ABS_NORMAL
+from petdenoise.denoising.joint.grids import CELL, slabs, smoothed
+from petdenoise.denoising.masks import Mask
+from petdenoise.measures.blocks import binned, neighbours
 from petdenoise.measures.tissue import tissue_level
-from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
 
-# Motion is sought only among frames whose signal-to-noise ratios lie within this factor, as those of gates do.
-_MOST_UNEVEN = 3.0
-# The second component must have this many times the noise's variance, and motion must explain this share of the excess.
-_LEAST_VARIANCE, _LEAST_EXPLAINED = 1.15, 0.5
-# The field has one value for each block of these cells. It is expected to change by this much for each millimetre.
-_BLOCK, _STRAIN = (2, 2, 2), 0.08
-_ROUNDS, _SOLVER_STEPS = 6, 60
+Array = NDArray[np.float64]
+
+# In bins, from coarse to fine. The first reaches about 30 mm.
+_STEPS, _ROUNDS = (4, 2, 1), 10
+_MOST_POINTS, _WINDOW = 20_000, 8
 # In tissue levels: what is added under the root that evens out the noise, and where the patient begins.
-_AIR, _INSIDE = 0.1, 0.3
-# Each phase costs three moves of a volume, so more frames than this share theirs.
-_MOST_PHASES, _SLAB = 10, 16
+_AIR, _INSIDE = 0.1, 0.2
+# A move counts from this size and this many standard errors. A pose is unknown if its error is over the last size.
+_LEAST_MM, _LEAST_ERRORS, _UNKNOWN_MM = 0.5, 4.0, 2.0
+# It is also unknown if the frames share less than this of their contrast, as while the tracer first spreads.
+_ALIKE = 0.6
+_REACH_MM, _TINY = 30.0, 1e-9
+# The running mean keeps this share with each new frame of the same noise.
+_MEMORY = 0.6
+# On finer grids, linear interpolation loses nothing that a scanner resolves.
+_SPLINE_FROM_MM = 1.8
 
 
 @dataclass(frozen=True, eq=False)
 class Motion:
-    """What lies at a place in the mean position lies, in each frame, further by its phase times the field.
+    """Where the patient lies in each frame. Places are in millimetres from the first voxel, in axial order.
 
     Attributes:
-        phases: In standard deviations from their mean.
-        members: `(phases, frames)`: 1 where a frame has that phase.
-        field: `(3, slices, rows, columns)` in voxels, on blocks of `block` voxels.
+        poses: For each frame, the matrix that takes a place in the resting patient to its place in that frame.
+        known: Whether a frame shows enough to tell. One that does not has its neighbour's pose.
+        centre: The middle of the patient.
     """
 
-    phases: Volume
-    members: Volume
-    field: Volume
-    block: list[int]
+    poses: Array
+    known: Mask
+    centre: Array
+    spacing: Spacing
 
     @classmethod
-    def of(cls, frames: Volume, components: Components, bin_: list[int], spacing: Spacing) -> Self | None:
-        """Horn and Schunck's optical flow, for all binned frames at once. None unless it explains how they differ."""
-        mean = components.curves[:, 0]
-        if len(components.variances) < 2 or components.variances[1] < _LEAST_VARIANCE:
-            return None
-        if mean.max() > _MOST_UNEVEN * mean.min() or min(frames.shape[1:]) <= 2 * CELL[0]:
-            return None
-        weights, cell = np.square(mean).astype(np.float32), np.multiply(bin_, CELL)
-        levels = components.synthesis[:, 0].reshape(-1, 1, 1, 1)
-        cells = np.stack([binned(smoothed(frame), CELL) for frame in frames]) / levels
-        air = np.float32(_AIR * tissue_level(weighted_sum(weights, cells)))
-        roots = np.sqrt(np.maximum(cells + air, 0))
-        if not (inside := weighted_sum(weights, cells) > _INSIDE / _AIR * air).any():
-            return None
-        phases = (components.curves[:, 1] / mean).astype(np.float32)
-        before = weighted_sum(weights * phases, roots)
-        # Most of the body is plain, so motion changes little there.
-        noise = float(np.median(np.abs(before[inside]))) / MEDIAN_ABS_NORMAL + 1e-9
-        flow = _Flow(roots, weights, phases, cell * spacing, noise)
+    def of(cls, frames: Volume, bin_: Sequence[int], spacing: Spacing) -> Self:
+        """From frames that are binned by `bin_`. They may hold NaN."""
+        poses, known = np.tile(np.eye(4), (len(frames), 1, 1)), np.zeros(len(frames), bool)
+        signals = np.array([_signal(frame) for frame in frames])
+        rest = int(signals.argmax())
+        start = _root(frames[rest])
+        inside = np.argwhere(start > np.sqrt(_AIR + _INSIDE))
+        grid = _grid(bin_, spacing)
+        motion = cls(poses, known, grid[:3] @ (*inside.sum(axis=0) / max(len(inside), 1), 1), spacing)
+        known[rest] = True
+        for order in (range(rest + 1, len(frames)), range(rest - 1, -1, -1)):
+            sums, weights, last = only_finite(start) * signals[rest], np.isfinite(start) * signals[rest], rest
+            for number in order:
+                root, poses[number] = _root(frames[number]), poses[last]
+                template = np.where(weights > 0, sums, np.nan) / (weights + np.float32(1e-20))
+                if found := _register(template, root, grid, poses[last], motion.centre):
+                    same = (pose for pose in (np.eye(4), poses[last]) if found.is_like(pose))
+                    poses[number], known[number], last = next(same, found.pose), True, number
+                    root = _moved(root, poses[number], grid, order=1)
+                    kept = np.where(np.isfinite(root), np.float32(_MEMORY), np.float32(1))
+                    sums = kept * sums + signals[number] * only_finite(root)
+                    weights = kept * weights + signals[number] * np.isfinite(root)
+        # The pose that holds most of the signal becomes the resting one, so that few frames need to be moved.
+        usual = max(poses, key=lambda pose: signals[(poses == pose).all(axis=(1, 2))].sum())
+        return replace(motion, poses=poses @ np.linalg.inv(usual))
+
+    def aligned(self, number: int, volume: Volume, bin_: Sequence[int] = (1, 1, 1)) -> Volume:
+        """A frame's volume as it would be had the patient not moved. What lay outside it is NaN."""
+        return _moved(volume, self.poses[number], _grid(bin_, self.spacing))
+
+    def placed(self, number: int, volume: Volume, bin_: Sequence[int] = (1, 1, 1)) -> Volume:
+        """The reverse."""
+        return _moved(volume, np.linalg.inv(self.poses[number]), _grid(bin_, self.spacing))
+
+
+class _Registration(NamedTuple):
+    """A pose, the places that it was found with, its standard error there, and how alike the two frames are."""
+
+    pose: Affine
+    places: Array
+    error_mm: float
+    explained: float
+
+    def is_like(self, pose: Affine) -> bool:
+        distance = np.sqrt(np.square((self.pose - pose) @ self.places).sum(axis=0).mean())
+        return bool(distance < max(_LEAST_MM, _LEAST_ERRORS * self.error_mm))
+
+
+def _register(template: Volume, root: Volume, grid: Affine, pose: Affine, centre: Array) -> _Registration | None:
+    """Gauss and Newton's steps from `pose`, on ever finer grids. None if the two volumes do not tell the pose."""
+    found = None
+    for step in _STEPS:
+        fixed, moving = (binned(each, (step,) * 3) for each in (template, root))
+        if min(fixed.shape) < 4:
+            continue
+        own = grid @ _grid((step,) * 3, (1, 1, 1))
+        slopes = np.array(np.gradient(fixed, *np.diag(own)[:3]))
+        body = neighbours(np.logical_or, fixed > np.sqrt(_AIR + _INSIDE))
+        if len(at := np.argwhere(body & np.isfinite(slopes.sum(axis=0) + fixed))) < _WINDOW**2:
+            continue
+        at = at[np.random.default_rng(0).permutation(len(at))[:_MOST_POINTS]].T
+        places = own @ np.vstack([at, np.ones(at.shape[1])])
+        windows = np.ravel_multi_index(tuple(at // _WINDOW), np.array(fixed.shape) // _WINDOW + 1)
+        # How each place moves with three shifts and three turns about the centre.
+        arms = places[:3].T - centre
+        moves = np.concatenate([np.broadcast_to(np.eye(3), (len(arms), 3, 3)), np.cross(np.eye(3), arms[:, None])], 1)
+        changes, values = np.einsum("pij,jp->ip", moves, slopes[:, *at]), fixed[*at]
+        sizes = np.einsum("pij,pkj->ik", moves, moves) / len(arms)
         for _ in range(_ROUNDS):
-            flow.improve()
-        after = weighted_sum(weights * flow.phases, flow.differences()[0])
-        first, last = (float(np.mean(np.square(each[inside]))) for each in (before, after))
-        if first - last < _LEAST_EXPLAINED * (first - noise**2):
-            return None
-        steps = np.arange(len(frames))
-        if len(frames) > _MOST_PHASES:
-            steps = np.rint((_MOST_PHASES - 1) * (flow.phases - flow.phases.min()) / np.ptp(flow.phases))
-        members = (np.unique(steps)[:, np.newaxis] == steps).astype(np.float32)
-        return cls(
-            members @ flow.phases / members.sum(axis=1),
-            members,
-            flow.field * cell.reshape(3, 1, 1, 1).astype(np.float32),
-            (cell * _BLOCK).tolist(),
-        )
-
-    def aligned(self, volumes: Iterable[Volume]) -> Volume:
-        """The sum of one volume for each phase, in the mean position. Nearest values keep the noise as it is."""
-        pairs = zip(volumes, self.phases, strict=True)
-        return reduce(np.add, (_shifted(volume, phase * self.field, self.block, order=0) for volume, phase in pairs))
-
-    def placed(self, volume: Volume, sharp: bool = True) -> Iterator[Volume]:
-        """A volume in the mean position, moved to where each phase has it.
-
-        Args:
-            sharp: Use a spline, which keeps small foci bright. Linear interpolation is faster.
-        """
-        from scipy.ndimage import spline_filter
-
-        values = spline_filter(volume, 2, np.float32, mode="nearest") if sharp else volume
-        return (_shifted(values, -phase * self.field, self.block, order=2 if sharp else 1) for phase in self.phases)
+            seen = ndimage.map_coordinates(moving, np.linalg.solve(own, pose)[:3] @ places, order=1, cval=np.nan)
+            if (both := np.isfinite(seen)).sum() < _WINDOW**2:
+                return None
+            change, spread, explained = _step(
+                values[both], seen[both], changes[:, both], windows[both], sizes / _REACH_MM**2
+            )
+            update = np.eye(4)
+            update[:3, :3] = Rotation.from_rotvec(change[3:]).as_matrix()
+            update[:3, 3] = change[:3] + centre - update[:3, :3] @ centre
+            pose = pose @ np.linalg.inv(update)
+            if change @ sizes @ change < (0.02 * step) ** 2:
+                break
+        found = _Registration(pose, places, float(np.sqrt(np.trace(sizes @ spread))), explained)
+    return found if found and found.error_mm < _UNKNOWN_MM and found.explained > _ALIKE else None
 
 
-class _Flow:
-    """Gauss and Newton's steps for the field, which is in cells, and for the phases."""
+def _step(
+    fixed: Array, seen: Array, changes: Array, windows: NDArray[np.intp], prior: Array
+) -> tuple[Array, Array, float]:
+    """The change of the six parameters, its covariance, and the share of the frame's contrast that is explained.
 
-    def __init__(self, roots: Volume, weights: Volume, phases: Volume, cell_mm: np.ndarray, noise: float) -> None:
-        self._roots, self._weights, self.phases = roots, weights, phases
-        self.field = np.zeros((3, *binned(roots[0], _BLOCK).shape), np.float32)
-        self._to_cells = Interpolation(_BLOCK, roots.shape[1:])
-        # For each of the field's directions and each axis: the weight of a step between two blocks.
-        self._stiffness = np.square(np.divide.outer(cell_mm, cell_mm * _BLOCK) * noise / _STRAIN).astype(np.float32)
+    Each window has its own gain and offset, and counts less the worse it fits. Its errors are not independent,
+    so the covariance comes from how the windows differ in what they ask for.
+    """
+    counts = np.maximum(np.bincount(windows), 1)
 
-    def differences(self) -> tuple[Volume, Volume]:
-        """The aligned frames less their mean, and that mean's gradient."""
-        pairs = zip(self._roots, self.phases, strict=True)
-        aligned = np.stack([_shifted(root, phase * self.field, _BLOCK, order=1) for root, phase in pairs])
-        mean = weighted_sum(self._weights, aligned)
-        return aligned - mean, np.array(np.gradient(mean))
+    def mean(values: Array) -> Array:
+        return (np.bincount(windows, values) / counts)[windows]
 
-    def improve(self) -> None:
-        from scipy.sparse.linalg import LinearOperator, cg
-
-        differences, gradient = self.differences()
-        along = (gradient * self._to_cells(self.field)).sum(axis=0)
-        error = weighted_sum(self._weights * self.phases, differences)
-        products = binned(gradient[:, np.newaxis] * gradient, _BLOCK)
-
-        def energy(flat: Volume) -> Volume:
-            field = flat.reshape(self.field.shape)
-            return (np.einsum("ij...,j...->i...", products, field) + self._bending(field)).ravel()
-
-        pull = -binned(gradient * error, _BLOCK) - self._bending(self.field)
-        step = cg(LinearOperator((pull.size, pull.size), energy, dtype=np.float32), pull.ravel(), maxiter=_SOLVER_STEPS)
-        self.field += step[0].reshape(self.field.shape)
-        if along.any():
-            phases = self.phases - np.tensordot(differences, along, 3) / np.vdot(along, along)
-            phases -= self._weights @ phases
-            self.phases = phases / np.sqrt(self._weights @ np.square(phases))
-
-    def _bending(self, field: Volume) -> Volume:
-        """The gradient of the penalty on differences between neighbouring blocks."""
-        result = np.zeros_like(field)
-        for axis in range(3):
-            values, target = (np.moveaxis(each, axis + 1, 1) for each in (field, result))
-            steps = np.diff(values, axis=1) * self._stiffness[:, axis].reshape(3, 1, 1, 1)
-            target[:, 1:] += steps
-            target[:, :-1] -= steps
-        return result
+    fixed, seen, *centred = (each - mean(each) for each in (fixed, seen, *changes))
+    unit = fixed / (mean(fixed**2) + _TINY)
+    gain = np.maximum(mean(seen * unit), 0)
+    errors, slopes = seen - gain * fixed, gain * np.array([each - mean(each * unit) * fixed for each in centred])
+    variances = mean(errors**2)
+    weighted = slopes / (variances + np.median(variances) + _TINY)
+    inverse = np.linalg.inv(weighted @ slopes.T + prior)
+    pulls = np.array([np.bincount(windows, each * errors) for each in weighted])
+    explained = 1 - float(errors @ errors + _TINY) / float(seen @ seen + _TINY)
+    return inverse @ pulls.sum(axis=1), inverse @ (pulls @ pulls.T + prior) @ inverse, explained
 
 
-def _shifted(volume: Volume, offsets: Volume, block: Sequence[int], order: int) -> Volume:
-    """For each voxel, the value that lies its offset away."""
-    from scipy.ndimage import map_coordinates
+def _root(frame: Volume) -> Volume:
+    """Smoothed and in tissue levels, under a root that evens out the noise."""
+    smooth = smoothed(frame)
+    return np.sqrt(np.maximum(smooth / np.float32(tissue_level(binned(smooth, CELL)) or 1) + np.float32(_AIR), 0))
 
-    result, to_voxels = np.empty_like(volume), Interpolation(block, volume.shape)
 
-    def shift(start: int) -> None:
-        slab = slice(start, start + _SLAB)
-        places = to_voxels(offsets, slab) + np.indices(result[slab].shape, np.float32)
-        places[0] += start
-        map_coordinates(volume, places, result[slab], order=order, mode="nearest", prefilter=False)
+def _signal(frame: Volume) -> np.float32:
+    """Grows as a frame's counts do: its contrast over its finest detail, as variances."""
+    smooth = smoothed(frame)
+    coarse, fine = (np.square(only_finite(each)).sum() for each in (smooth, frame - smooth))
+    return np.float32(coarse / (fine + 1e-20) * np.isfinite(frame).mean())
 
-    in_threads(shift, range(0, len(volume), _SLAB))
+
+def _grid(bin_: Sequence[int], spacing: Spacing) -> Affine:
+    """From a bin's index to its place."""
+    grid = np.diag([*np.multiply(bin_, spacing), 1.0])
+    grid[:3, 3] = np.subtract(bin_, 1) / 2 * spacing
+    return grid
+
+
+def _moved(volume: Volume, pose: Affine, grid: Affine, order: int = 3) -> Volume:
+    """For each voxel, the value at the place that `pose` gives it; NaN where that is outside, or near NaN."""
+    if np.allclose(pose, np.eye(4)):
+        return volume
+    matrix, lacking, result = np.linalg.solve(grid, pose @ grid), np.isnan(volume), np.empty_like(volume)
+    order = order if grid.diagonal().max() > _SPLINE_FROM_MM else 1
+    values = only_finite(volume)
+    if order > 1:
+        values = ndimage.spline_filter(values, order, np.float32, "nearest")
+    lacking = neighbours(np.logical_or, lacking)
+
+    def move(slab: slice) -> None:
+        target = result[slab]
+        place = matrix[:3, :3], matrix[:3] @ (slab.start, 0, 0, 1), target.shape
+        ndimage.affine_transform(values, *place, target, order, "nearest", prefilter=False)
+        target[ndimage.affine_transform(lacking, *place, order=0, mode="grid-constant", cval=1)] = np.nan
+
+    in_threads(move, slabs(volume.shape))
     return result
