@@ -162,7 +162,7 @@ def dynamic_values(case: Case, frames: Volume, with_slopes: bool) -> Iterator[Va
 def slope_values(case: Case, frames: Volume) -> Iterator[Value]:
     """All images get the same typical input function, so only the tissue's curves differ."""
     durations, first = case.subject.durations, case.subject.frames[0]
-    times = FrameTimes((np.cumsum(durations) - durations) / 60, durations / 60, None)
+    times = FrameTimes((np.cumsum(durations) - durations) / 60, durations / 60)
     blood = Input.of_region(Kinetics(np.random.default_rng(0), durations).curve(BLOOD), times)
     body = first.regions > 0
     found, raw, true = (

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,11 +37,13 @@ class Row:
 
     Attributes:
         cells: Text by normalised column name.
+        names: For each of those, the name that it has in the file. An alias may tell a unit.
     """
 
     path: Path
     line: int
     cells: Mapping[str, str]
+    names: Mapping[str, str] = field(default_factory=dict)
 
     def error(self, cause: str, remedy: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}", cause, remedy)
@@ -97,17 +99,19 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
     """
     text = _read_text(path)
     try:
-        separator, header_line, header = _find_header(path, text, required, aliases or {})
+        separator, header_line, typed = _find_header(path, text, required, aliases or {})
         records = [(line, cells) for line, cells in _records(text, separator) if line > header_line]
     except csv.Error as error:
         raise InputError(path, f"is not a CSV table ({error})", "Save it again as CSV") from error
+    header = _column_names(typed, aliases or {})
+    names = dict(zip(header, map(normalise, typed), strict=True))
     if twice := sorted({name for name in header if name and header.count(name) > 1}):
         raise InputError(path, f"has the column '{twice[0]}' twice", "Remove or rename one")
     rows = []
     for line, cells in records:
         if _column_names(cells, aliases or {}) == header:
             continue
-        row = Row(path, line, {name: cell for name, cell in zip(header, cells, strict=False) if name})
+        row = Row(path, line, {name: cell for name, cell in zip(header, cells, strict=False) if name}, names)
         if any(cells[len(header) :]):
             raise row.error("has more cells than the header", "Put quotes around cells that hold the separator")
         rows.append(row)
@@ -167,7 +171,7 @@ def _column_names(cells: Sequence[str], aliases: Mapping[str, str]) -> list[str]
 def _find_header(
     path: Path, text: str, required: Sequence[str], aliases: Mapping[str, str]
 ) -> tuple[str, int, list[str]]:
-    """The separator, line number and column names of the header."""
+    """The separator, line number and cells of the header."""
     top = "".join(text.splitlines(keepends=True)[:_LINES_ABOVE_HEADER])
     missing = list(required)
     for separator in _SEPARATORS:
@@ -175,7 +179,7 @@ def _find_header(
             names = _column_names(cells, aliases)
             absent = [name for name in required if name not in names]
             if not absent:
-                return separator, line, names
+                return separator, line, cells
             missing = min(missing, absent, key=len)
     raise InputError(
         path,

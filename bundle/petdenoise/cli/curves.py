@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from petdenoise.errors import InputError
 
 if TYPE_CHECKING:
-    from petdenoise.evaluation.dynamic.curves import Areas, Fit
+    from petdenoise.evaluation.dynamic.curves import Areas
+    from petdenoise.evaluation.dynamic.slopes import Fit
     from petdenoise.evaluation.request import Request
     from petdenoise.jobs.batch import WriteReport
     from petdenoise.scans import Scan
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser, with_regions: bool = False) -
     add(
         "--input-function",
         metavar="REGION_OR_FILE",
-        help="a region, or a table of time and activity (default: the region named aorta, blood or the like)",
+        help="a region, or a PET-BIDS blood table (default: the region named aorta, blood or the like)",
     )
     add("--fit-from", type=float, metavar="MIN", help="where the slopes' fit begins (default: 10)")
 
@@ -58,9 +59,12 @@ def added_to(report: "WriteReport | None", arguments: argparse.Namespace) -> "Wr
     def with_curves(source: "Scan", denoised: "Scan", folder: Path) -> None:
         report(source, denoised, folder)
         if len(source.frames) > 1:  # Static scans need not wait for the evaluation's libraries.
-            from petdenoise.evaluation.dynamic.page import write_own_curves
+            from petdenoise.evaluation.dynamic.report import CurvesReport
+            from petdenoise.evidence.report import _result_series
 
-            write_own_curves(source, denoised, folder / "curves.html", _fit(arguments), areas)
+            CurvesReport(source, denoised, _fit(arguments), areas).write(
+                folder, _result_series(source, denoised, folder)
+            )
 
     return with_curves
 
@@ -87,6 +91,6 @@ def _given_areas(option: str, arguments: argparse.Namespace) -> "Areas":
 
 
 def _fit(arguments: argparse.Namespace) -> "Fit":
-    from petdenoise.evaluation.dynamic.curves import Fit
+    from petdenoise.evaluation.dynamic.slopes import Fit
 
     return Fit.of(arguments.input_function, arguments.fit_from)

@@ -30,6 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--grain", type=float, metavar="G", help="how much of the scan's texture to keep, from 0 (the smoothest) to 1"
     )
+    parser.add_argument(
+        "--frames",
+        choices=("together", "alone"),
+        default="together",
+        help="whether the frames or gates of a scan help each other (default: together)",
+    )
     parser.add_argument("--device", default="auto", help="auto (a GPU if there is one), cpu, cuda or cuda:N")
     parser.add_argument(
         "--trust-code", action="store_true", help="let a model run its own Python code, which it needs only on a GPU"
@@ -85,6 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
             model,
             arguments.strength,
             grain=arguments.grain,
+            frames=arguments.frames,
             device=arguments.device,
             extras=dict(arguments.extras),
             again=arguments.again,

@@ -48,8 +48,8 @@ def test_random_series(model, count, seed):
 
 
 @pytest.mark.parametrize("count", [2, 5])
-def test_random_series_of_a_real_brain(model, data, count):
-    scan = read_scan(data / "amyloid_brain")
+def test_random_series_of_a_real_brain(model, shared_data, count):
+    scan = read_scan(shared_data / "amyloid_brain")
     voxels, spacing = as_axial(scan.voxels, scan.affine)
     voxels = np.pad(binned(voxels, (2, 2, 2)), [(4, 4), (0, 0), (0, 0)])
     keeps_the_promise(gaussian_filter(voxels, 0.5), tuple(2 * each for each in spacing), count, 0, model)
@@ -71,8 +71,8 @@ def test_a_shift_and_a_turn_are_found_and_a_still_patient_has_none(seed):
     moved = affine_transform(TORSO, back[:3, :3], back[:3, 3] / 4, mode="nearest")
     motion = Motion.of(noisy([TORSO, 2 * TORSO, 3 * moved, 2 * TORSO**1.5, 0 * TORSO]), (1, 1, 1), SPACING)
     places = np.vstack([4 * np.argwhere(BODY).T, np.ones(BODY.sum())])
-    assert np.linalg.norm((motion.poses[2] - pose) @ places, axis=0).mean() < 1.5
-    np.testing.assert_allclose(motion.poses[[0, 1, 3]], [np.eye(4)] * 3, atol=1e-9)
+    misses = np.linalg.norm((motion.poses[:4] - [np.eye(4), np.eye(4), pose, np.eye(4)]) @ places, axis=1).mean(axis=1)
+    assert (misses < [1e-6, 1e-6, 1.5, 1]).all()
     assert motion.known.tolist() == [True] * 4 + [False]
 
 

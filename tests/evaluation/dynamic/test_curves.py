@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from petdenoise.cli import main
-from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.graphical import Input, Samples, integrals, logan_slope, patlak_slope
+from petdenoise.evaluation.dynamic.graphical import Input, integrals, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import FrameTimes
 from petdenoise.scans import Scan, write_labels, write_scan
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -16,7 +15,7 @@ from petdenoise.simulation.dynamic.kinetics import BLOOD, Kinetics, Rates, parse
 
 SECONDS = parse_schedule("12x10,6x60,11x300")
 STARTS = np.cumsum(SECONDS) - SECONDS
-TIMES = FrameTimes(STARTS / 60, SECONDS / 60, None)
+TIMES = FrameTimes(STARTS / 60, SECONDS / 60)
 KINETICS = Kinetics(np.random.default_rng(0), SECONDS)
 CURVES = np.array(
     [KINETICS.curve(each) for each in (BLOOD, Rates(0.2, 0.6, 0.2, 0, 0, 0), Rates(0.6, 0.3, 0, 0, 0, 0))]
@@ -53,23 +52,8 @@ def test_slopes_are_those_of_the_rate_constants():
 
 
 def test_a_pause_between_frames_counts_in_the_integral():
-    times = FrameTimes(np.array([0.0, 1, 5]), np.ones(3), None)
+    times = FrameTimes(np.array([0.0, 1, 5]), np.ones(3))
     np.testing.assert_allclose(integrals(times.middles, times)[1:], times.middles[1:] ** 2 / 2, atol=0.13)
-
-
-def test_a_table_of_blood_samples(tmp_path):
-    table = tmp_path / "blood.tsv"
-    table.write_text(
-        "time\tplasma_radioactivity\tmetabolite_parent_fraction\n120\t4\t0.5\n60\t8\tn/a\n90\tn/a\t0.5\n600\t4\tn/a\n"
-    )
-    blood = Samples.read(table).at(FrameTimes(np.array([0.0, 2]), np.array([2.0, 2]), None))
-    np.testing.assert_allclose(blood, [[4, 2], [2, 7]])
-    table.write_text("time;activity\n60;24.500,5\n")
-    with pytest.raises(InputError, match=r"line 2.*between thousands"):
-        Samples.read(table)
-    table.write_text("time,activity\n1,2\n")
-    with pytest.raises(InputError, match="whole input function"):
-        Samples.read(table)
 
 
 def test_evaluate_measures_a_known_change(folder):

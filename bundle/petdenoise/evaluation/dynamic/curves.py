@@ -3,72 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
 
 from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.graphical import FEWEST_FRAMES, Input, Samples, logan_slope, patlak_slope
-from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
+from petdenoise.evaluation.dynamic.slopes import Fit, Plots, Slopes
+from petdenoise.evaluation.dynamic.times import Curve, FrameTimes, NoSlopeError
 from petdenoise.measures.blocks import voxels_across
-from petdenoise.measures.regions import BLOOD_NAMES, Regions
+from petdenoise.measures.regions import Regions
 from petdenoise.measures.roi import Mask, ball, body_mask
 from petdenoise.scans import Scan, ScanFiles, read_labels
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume, only_finite
-from petdenoise.tables import normalise
 
 Areas = dict[str, tuple[Box, Mask]]
 """By name: a box in the axial volume, and a mask in that box."""
 
 BODY = "whole body"
-# In the order in which they are taken as the input function, unless the user names one.
-
 # Without regions, this many hot spots of this size get a curve. Each is the hottest within the last distance.
 _SPOTS, _SPOT_MM, _APART_MM = 5, 12.0, 30.0
-_FIT_FROM_MINUTES = 10.0
-# The input function's peak over the body's highest mean. Outside these, the two differ as kBq/mL and Bq/mL do.
-_PEAK_OVER_BODY = (0.2, 1000.0)
-
-
-class Slopes(NamedTuple):
-    patlak: float
-    logan: float
-
-
-@dataclass(frozen=True)
-class Fit:
-    """How slopes are fitted.
-
-    Attributes:
-        input_function: A region's name, or samples in the scan's units. By default a region that is named as blood.
-        from_minutes: Frames whose middle is this long after the injection, or longer, are fitted.
-    """
-
-    input_function: str | Samples | None = None
-    from_minutes: float = _FIT_FROM_MINUTES
-
-    @classmethod
-    def of(cls, input_function: str | None, from_minutes: float | None) -> Self:
-        """From what a user types: the path of a table, or else a region's name."""
-        from_minutes = _FIT_FROM_MINUTES if from_minutes is None else from_minutes
-        if not 0 <= from_minutes < np.inf:
-            raise InputError("--fit-from", f"is {from_minutes}", "Give minutes after the injection")
-        if input_function and (path := Path(input_function).expanduser()).is_file():
-            return cls(Samples.read(path), from_minutes)
-        return cls(input_function, from_minutes)
-
-    def input_region(self, areas: Areas) -> str | None:
-        names = {normalise(name): name for name in areas}
-        if not isinstance(self.input_function, str):
-            return None if self.input_function else next((names[name] for name in BLOOD_NAMES if name in names), None)
-        if (region := names.get(normalise(self.input_function))) is None:
-            remedy = f"Give a table, or one of: {', '.join(areas)}" if areas else "Give a table, or --regions too"
-            raise InputError(self.input_function, "is neither a file nor a region", remedy)
-        return region
+_COVERED = 0.8
 
 
 @dataclass
@@ -77,6 +34,7 @@ class Examination:
 
     Attributes:
         psnr: Each frame's decibels against the first image, if that is a reference.
+        warnings: By region, how motion spoils its curve.
     """
 
     name: str
@@ -85,52 +43,41 @@ class Examination:
     areas: Areas
     curves: dict[str, dict[str, Curve]] = field(default_factory=dict)
     slopes: dict[str, dict[str, Slopes]] = field(default_factory=dict)
+    plots: dict[str, Plots] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
     psnr: dict[str, Curve] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def add(self, image: str, scan: Scan, factors: Curve | float = 1.0) -> None:
         """Measure an image's curves. `factors` bring each frame to the first image's units."""
         frames = as_axial(scan.frames, scan.affine)[0]
-        decay = 1.0 if self.times is None or self.times.decay is None else self.times.decay
+        factors = factors * (self.times.decay() if self.times else 1.0)
+        covered = coverage(frames)
         self.curves[image] = {
-            name: factors * decay * np.array([_mean(frame[box][mask]) for frame in frames])
-            for name, (box, mask) in self.areas.items()
+            name: factors * _curve(frames, covered, *area, 0 if name == BODY else _COVERED)
+            for name, area in self.areas.items()
         }
 
     def fit(self, fit: Fit) -> None:
-        """Add the slopes and a note on how they were fitted, or a note on why there are none."""
-        region, times = fit.input_region(self.areas), self.times
-        samples = fit.input_function if isinstance(fit.input_function, Samples) else None
-        if times is None:
-            self.notes.append("No slopes: the scan is gated, or its headers do not give each frame's start and length.")
-        elif times.decay is None:
-            self.notes.append("No slopes: the scan is not corrected for decay, and its half-life is unknown.")
-        elif np.count_nonzero(late := times.middles >= fit.from_minutes) < FEWEST_FRAMES:
-            self.notes.append(
-                f"No slopes: under {FEWEST_FRAMES} frames follow minute {fit.from_minutes:g}. See --fit-from."
-            )
-        elif samples and samples.minutes[-1] < times.starts[-1]:
-            self.notes.append("No slopes: the samples end before the last frame. Their times must be in seconds.")
-        elif samples and not self._has_units_of(samples):
-            self.notes.append(f"No slopes: the samples are not in the scan's units ({self.units or 'not stated'}).")
-        elif not (samples or region):
-            self.notes.append("No slopes: no region is named as blood. Give --regions and --input-function.")
-        else:
-            for image, curves in self.curves.items():
-                blood = samples.at(times) if samples else Input.of_region(curves[str(region)], times)
-                self.slopes[image] = {
-                    name: Slopes(float(patlak_slope(curve, blood, late)), float(logan_slope(curve, blood, times, late)))
-                    for name, curve in curves.items()
-                    if name != region
-                }
-            source = "the given samples" if samples else f"each image's own curve of {region}"
-            self.notes.append(f"Slopes are fitted from minute {fit.from_minutes:g}, with {source} as the input.")
-            if times.starts[0] > 1:
-                self.notes.append("The scan began after the first pass, so slopes serve only to compare its images.")
+        """Add the slopes and a note on how they were fitted, or on why there are none."""
+        region = fit.input_region(self.areas)
+        for image, curves in self.curves.items():
+            try:
+                plots = self.plots[image] = fit.plots(self.times, curves, curves[BODY], self.units)
+            except NoSlopeError as error:
+                self.slopes[image] = dict.fromkeys(curves, Slopes(reason=str(error)))
+                notes = [f"No slopes: {error}."]
+            else:
+                self.slopes[image] = {name: plots.of_region(curve) for name, curve in curves.items()}
+                self.slopes[image] |= {region: Slopes(reason="it is the input function")} if region else {}
+                notes = fit.notes(plots)
+            self.notes += [note for note in notes if note not in self.notes]
 
-    def _has_units_of(self, samples: Samples) -> bool:
-        body = np.nanmax(next(iter(self.curves.values()))[BODY])
-        return bool(_PEAK_OVER_BODY[0] * body < samples.values.max() < _PEAK_OVER_BODY[1] * body)
+
+def coverage(frames: Volume) -> Mask:
+    """For each frame and slice, whether it was measured. A frame that is empty throughout came before the tracer."""
+    filled = np.array([[bool(plane.any()) for plane in frame] for frame in frames])
+    return np.asarray(filled | ~filled.any(axis=0) | ~filled.any(axis=1, keepdims=True))
 
 
 def labelled_areas(labels: Path | ScanFiles, names: Mapping[int, str], scan: Scan | ScanFiles) -> Areas:
@@ -162,6 +109,11 @@ def _spots(mean: Volume, spacing: Spacing) -> Areas:
     return {f"hot spot {n}": (box, shares >= shares.max() / 2) for n, (box, shares) in enumerate(balls, start=1)}
 
 
-def _mean(values: Volume) -> float:
-    values = values[np.isfinite(values)]
-    return float(values.mean(dtype=np.float64)) if values.size else np.nan
+def _curve(frames: Volume, covered: Mask, box: Box, mask: Mask, least: float) -> Curve:
+    """NaN in a frame that has no more than this share of the region, as its mean would be that of another place."""
+    means = np.full(len(frames), np.nan)
+    for number, frame in enumerate(frames):
+        values = frame[box][mask & covered[number, box[0], np.newaxis, np.newaxis]]
+        if (values := values[np.isfinite(values)]).size > least * np.count_nonzero(mask):
+            means[number] = values.mean(dtype=np.float64)
+    return means

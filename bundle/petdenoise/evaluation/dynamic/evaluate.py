@@ -8,8 +8,9 @@ from tqdm import tqdm
 
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, Fit, labelled_areas, own_areas
+from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, labelled_areas, own_areas
 from petdenoise.evaluation.dynamic.page import write_curves
+from petdenoise.evaluation.dynamic.slopes import Fit
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.request import LOW, REFERENCE, Request, compared_files, find_cases

@@ -7,25 +7,24 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from petdenoise.evaluation.dynamic.curves import Areas, Examination, Fit, own_areas
-from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
+from petdenoise.evaluation.dynamic.curves import Examination
+from petdenoise.evaluation.dynamic.times import Curve
 from petdenoise.reporting.page import Table, number, write_page
 from petdenoise.reporting.pictures import data_uri
-from petdenoise.scans import Scan
 from petdenoise.tables import write_table
 
 _CURVE_COLUMNS = ("case", "image", "region", "frame", "start_s", "duration_s", "mean", "units")
 _REGION_COLUMNS = (
     *("case", "image", "region", "area_change_percent", "peak_change_percent", "rms_difference_percent"),
-    *("patlak_per_min", "patlak_change_percent", "logan", "logan_change_percent"),
+    *("patlak_per_min", "patlak_change_percent", "logan", "logan_change_percent", "reason", "warning"),
 )
 _MOST_CASES, _MOST_REGIONS, _ACROSS = 20, 32, 4
 # Up to this minute the time axis is linear, and then logarithmic, so that the first pass can be seen.
 _LINEAR_MINUTES = 2.0
 
 
-def write_curves(examinations: Sequence[Examination], page: Path) -> None:
-    """Write the page, and `curves.csv` and `kinetics.csv` beside it."""
+def write_curves(examinations: Sequence[Examination], page: Path, **further: object) -> None:
+    """Write the page, and `curves.csv` and `kinetics.csv` beside it. `further` are the parts that one scan's has."""
     write_table(page.with_name("curves.csv"), (row for each in examinations for row in _points(each)), _CURVE_COLUMNS)
     write_table(
         page.with_name("kinetics.csv"), (row for each in examinations for row in _regions(each)), _REGION_COLUMNS
@@ -33,17 +32,9 @@ def write_curves(examinations: Sequence[Examination], page: Path) -> None:
     shown = [(each.notes, data_uri(_figure(each)), _table(each)) for each in examinations[:_MOST_CASES]]
     overall = [[image, number(decibels, 1)] for image, decibels in mean_psnr(examinations).items()]
     psnr = Table("PSNR in the body", ("Image", "dB"), overall, "The mean over frames, and then over cases.")
-    write_page("dynamic.html", page, cases=shown, count=len(examinations), psnr=psnr, most_regions=_MOST_REGIONS)
-
-
-def write_own_curves(source: Scan, denoised: Scan, page: Path, fit: Fit, areas: Areas) -> None:
-    """What `petdenoise denoise --report` adds for a scan with frames: the result against its input."""
-    areas = own_areas(denoised, with_spots=not areas) | areas
-    examination = Examination("", source.units or "", FrameTimes.of(source), areas)
-    examination.add("Before", source)
-    examination.add("After", denoised)
-    examination.fit(fit)
-    write_curves([examination], page)
+    write_page(
+        "dynamic.html", page, cases=shown, count=len(examinations), psnr=psnr, most_regions=_MOST_REGIONS, **further
+    )
 
 
 def mean_psnr(examinations: Sequence[Examination]) -> dict[str, float]:
@@ -59,11 +50,8 @@ def _points(each: Examination) -> Iterator[dict[str, object]]:
     for image, curves in each.curves.items():
         for region, curve in curves.items():
             for index, mean in enumerate(curve.tolist()):
-                times = (
-                    [60 * float(part[index]) for part in each.times[:2] if part is not None]
-                    if each.times
-                    else [None] * 2
-                )
+                parts = (each.times.starts, each.times.durations) if each.times else ([math.nan] * len(curve),) * 2
+                times = [60 * float(part[index]) for part in parts]
                 yield dict(
                     zip(_CURVE_COLUMNS, (each.name, image, region, index + 1, *times, mean, each.units), strict=True)
                 )
@@ -73,15 +61,18 @@ def _regions(each: Examination) -> Iterator[dict[str, object]]:
     """Changes are from the first image."""
     first = next(iter(each.curves))
     for region, base in each.curves[first].items():
-        weights = each.times.durations if each.times else np.ones(len(base))
+        known = np.isfinite(base)
+        weights, base = (each.times.durations if each.times else np.ones(len(base)))[known], base[known]
         for image, curves in each.curves.items():
-            curve = curves[region]
-            slopes, base_slopes = (each.slopes.get(name, {}).get(region, (math.nan,) * 2) for name in (image, first))
+            curve = curves[region][known]
+            slopes, base_slopes = (each.slopes[name][region] for name in (image, first))
             values = (
                 _change(float(weights @ curve), float(weights @ base)),
-                _change(curve.max(), base.max()),
+                _change(curve.max(initial=0), base.max(initial=0)),
                 _rms_percent(curve, base),
-                *(slopes[0], _change(slopes[0], base_slopes[0]), slopes[1], _change(slopes[1], base_slopes[1])),
+                *(slopes.patlak, _change(slopes.patlak, base_slopes.patlak)),
+                *(slopes.logan, _change(slopes.logan, base_slopes.logan)),
+                *(slopes.reason, each.warnings.get(region, "")),
             )
             yield dict(zip(_REGION_COLUMNS, (each.name, image, region, *values), strict=True))
 
@@ -91,21 +82,21 @@ def _change(value: float, base: float) -> float:
 
 
 def _rms_percent(curve: Curve, base: Curve) -> float:
-    return float(100 * np.sqrt(np.mean(np.square(curve - base))) / abs(base.mean())) if base.mean() else math.nan
+    return float(100 * np.sqrt(np.mean(np.square(curve - base))) / abs(base.mean())) if base.sum() else math.nan
 
 
 def _table(each: Examination) -> Table:
     first, rows = next(iter(each.curves)), []
     for row in _regions(each):
         area, peak, rms, patlak, patlak_change, logan, logan_change = (
-            float(str(row[key])) for key in _REGION_COLUMNS[3:]
+            float(str(row[key])) for key in _REGION_COLUMNS[3:-2]
         )
         changes = [f"{number(area, 1, True)}%", f"{number(peak, 1, True)}%", f"{number(rms, 1)}%"]
         slopes = [
             number(slope) + ("" if row["image"] == first or math.isnan(change) else f" ({number(change, 1, True)}%)")
             for slope, change in ((patlak, patlak_change), (logan, logan_change))
         ]
-        cells = [*(["–"] * 3 if row["image"] == first else changes), *(slopes if each.slopes else ())]
+        cells = [*(["–"] * 3 if row["image"] == first else changes), *(slopes if each.plots else ())]
         rows.append([row["region"], row["image"], *cells])
     columns = ("Region", "Image", "Area", "Peak", "RMS difference", "Patlak slope, 1/min", "Logan slope")
     note = "The RMS difference is a share of the curve's mean. Patlak's plot suits trapped tracers, and Logan's others."

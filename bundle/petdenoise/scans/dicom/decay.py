@@ -14,7 +14,7 @@ from petdenoise.scans.dicom.times import HALF_DAY, date_time, series_time
 from petdenoise.scans.dicom.timing import Timing, half_life, timings_of, true_starts
 from petdenoise.scans.suv.factor import ImplausibleError, NoSuvError
 from petdenoise.scans.suv.plausibility import CLOCK_SLACK, Protocol
-from petdenoise.scans.suv.radionuclides import mean_rate_delay
+from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S, mean_rate_delay
 
 
 class Decay(NamedTuple):
@@ -73,9 +73,14 @@ def _if_known(source: DicomSource, weight_kg: float) -> datetime | None:
         return None
 
 
-def _course(source: DicomSource, weight_kg: float) -> _Course:
+def injection_of(source: DicomSource, weight_kg: float) -> datetime:
+    """Without a half-life, it must be plausible for fluorine-18."""
+    return _course(source, weight_kg, F18_HALF_LIFE_S).injection
+
+
+def _course(source: DicomSource, weight_kg: float, usual_half_life: float | None = None) -> _Course:
     header, slices = source.header, len(source.frames[0])
-    if (seconds := half_life(header)) is None:
+    if (seconds := half_life(header) or usual_half_life) is None:
         raise NoSuvError("the header has no half-life")
     timings = timings_of([plane.header for plane in source.planes])
     starts = true_starts(header, timings)

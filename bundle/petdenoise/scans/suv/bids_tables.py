@@ -56,7 +56,7 @@ def _weight(table: Path, descriptions: list[Path], labels: dict[str, str]) -> fl
             named = _WEIGHT.fullmatch(column)
             # A last word that is no unit makes it another column, such as `weight_change`.
             if named and in_kilograms(1, named[1] or "") and (number := row.number(column)):
-                units = {unit for unit in (named[1], _described_unit(descriptions, column)) if unit} or {""}
+                units = {unit for unit in (named[1], described_unit(descriptions, column)) if unit} or {""}
                 found = {in_kilograms(number, unit) for unit in units}
                 if None in found or len(found) > 1:
                     raise row.error(f"the unit of '{column}' is unclear", f"Give kg, g or lb in {descriptions[0].name}")
@@ -76,7 +76,8 @@ def _label(cell: str) -> str:
     return re.sub(r"^(sub|ses)-", "", cell.casefold())
 
 
-def _described_unit(descriptions: list[Path], column: str) -> str:
+def described_unit(descriptions: list[Path], column: str) -> str:
+    """A column's `Units` in the first of these JSON files that states them."""
     for path in filter(Path.is_file, descriptions):
         try:
             columns = {normalise(name): value for name, value in json.loads(path.read_bytes()).items()}

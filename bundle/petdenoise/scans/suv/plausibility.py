@@ -15,6 +15,8 @@ CLOCK_SLACK = 2.0
 LONG_LIVED = 41_400.0
 # IBSI-SUV: how long a dynamic scan may run before the injection.
 EARLIEST_START = HOUR
+ADULT_KG = 70.0
+"""Stands in for a missing weight where that only tells a patient from a phantom, and never for SUV."""
 
 _KILOGRAMS = {"kg": 1.0, "kilogram": 1.0, "g": 0.001, "gram": 0.001, "lb": 0.45359237, "pound": 0.45359237}
 _GRAMS_FROM = 1000
