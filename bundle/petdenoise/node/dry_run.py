@@ -70,6 +70,7 @@ def _treatment(choice: Choice) -> str:
     parts = [
         f"denoised with the model {choice.model}, strength {choice.strength:g}",
         "" if choice.grain is None else f"grain {choice.grain:g}",
+        "each frame alone" if choice.frames == "alone" else "",
         f"also harmonised by {choice.harmonise:g} mm" if choice.harmonise else "",
         "with evidence" if choice.evidence else "",
     ]

@@ -147,6 +147,7 @@ class Processor:
             self._models[choice.model],
             choice.strength,
             grain=choice.grain,
+            frames=choice.frames,
             reuse_memory=not choice.evidence,
             progress=self._stop_if_asked,
         )

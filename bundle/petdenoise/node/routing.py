@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from petdenoise.denoising.record import Frames
 from petdenoise.node.settings import Rule, Settings
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.derived import is_denoised
@@ -26,6 +27,7 @@ class Choice:
     model: str
     strength: float
     grain: float | None
+    frames: Frames
     harmonise: float
     evidence: bool
 
@@ -55,7 +57,7 @@ def choose(settings: Settings, header: Header) -> Choice:
         cropped=rule.cropped,
         **{
             name: getattr(settings if getattr(rule, name) is None else rule, name)
-            for name in ("model", "strength", "grain", "harmonise", "evidence")
+            for name in ("model", "strength", "grain", "frames", "harmonise", "evidence")
         },
     )
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 Amount = Annotated[float, Meta(ge=0, description="a number from 0 up")]
 Switch = Annotated[bool, Meta(description="true or false")]
+Together = Annotated[Literal["together", "alone"], Meta(description="together or alone")]
 Sides = Annotated[Literal["listen", "forward", "both"], Meta(description="one of listen, forward, both")]
 Treatment = Annotated[Literal["mark", "skip"], Meta(description="mark or skip")]
 
@@ -64,6 +65,7 @@ class Rule:
     model: str | None = _option("NAME_OR_DIR", "the model", None)
     strength: Share | None = _option("S", "the strength", None)
     grain: Share | None = _option("G", "the grain", None)
+    frames: Together | None = _option("together|alone", "how frames are denoised", None)
     harmonise: float | None = _option("MM", "the filter of a second series", None, _width)
     evidence: Switch | None = _option("", "send the evidence", None)
     skip: Switch = _option("", "leave it", False)
@@ -111,6 +113,7 @@ class Settings:
     model: str = _option("NAME_OR_DIR", "the model; given here, it overrides the rules", "default")
     strength: Share = _option("S", "how much noise to remove, from 0 to 1; likewise", 1.0)
     grain: Share | None = _option("G", "how much texture to keep (default: the model's); likewise", None)
+    frames: Together = _option("together|alone", "whether a series' frames help each other; likewise", "together")
     harmonise: float = _option("MM", "also send each result after this Gaussian filter; likewise", 0.0, _width)
     evidence: Switch = _option("", "also send a summary, outlines and measurements; likewise", False)
     device: str = _option("DEVICE", "auto, cpu or cuda", "auto")
