@@ -120,7 +120,8 @@ class Plots(NamedTuple):
         patlak, logan = map(float, self.slopes(curve))
         if np.isnan(curve).any():
             return Slopes(patlak, logan, "some frames do not cover the region")
-        return Slopes(patlak, logan, self.no_logan or np.isnan(logan) * "the region is empty in a fitted frame")
+        empty = "the region is empty in a fitted frame" if np.isnan(logan) else ""
+        return Slopes(patlak, logan, self.no_logan or empty)
 
 
 def _gap(starts: Curve, ends: Curve) -> str:

@@ -102,13 +102,14 @@ def _contradiction(sidecar: Sidecar, starts: Curve, durations: Curve) -> str:
     overlaps = (1 - _ROUNDED) * durations[:-1] - steps
     if max(overlaps.max(), overlaps.sum()) > _ROUNDED_S:
         number = int(overlaps.argmax())
-        return f"frames overlap: frame {number + 1} lasts {durations[number]:g} s, and the next starts after {steps[number]:g} s"
+        lasts = f"frame {number + 1} lasts {durations[number]:g} s"
+        return f"frames overlap: {lasts}, and the next starts after {steps[number]:g} s"
     if np.median(steps / durations[:-1]) > _OTHER_UNITS:
         return "the frames' starts and durations are not in the same unit"
     if starts[0] < (sidecar.number("ScanStart") or -np.inf) - CLOCK_SLACK:
         return "the first frame begins before ScanStart, so FrameTimesStart does not count from TimeZero"
     # A reference time lies within its frame, whatever moment it is counted from.
-    if len(references) == len(starts) and np.ptp(references):
-        if (references - starts - durations).max() > (references - starts).min() + CLOCK_SLACK:
-            return "FrameReferenceTime contradicts the frames' starts"
+    within = references - starts if len(references) == len(starts) and np.ptp(references) else 0 * starts
+    if (within - durations).max() > within.min() + CLOCK_SLACK:
+        return "FrameReferenceTime contradicts the frames' starts"
     return ""

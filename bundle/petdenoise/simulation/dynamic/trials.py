@@ -14,10 +14,10 @@ from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.fields import coordinates
 
 _MOST_SHIFT_MM, _MOST_DEGREES = 25.0, 6.0
-_LESIONS, _DIAMETERS_MM, _APART_MM, _CONTRASTS = 12, (12.0, 16.0), 36.0, (1.5, 3.0)
+_LESIONS, _DIAMETERS_MM, _APART_MM, _CONTRASTS = 12, (12.0, 16.0), 36.0, (1.0, 2.5)
 # A voxel's noise in plain tissue in the shortest frames, and how many times longer others may be.
-_NOISE, _LONGER = 0.4, 4.0
-_RESOLUTION_MM, _FILTER_MM = 5.0, 5.0
+_NOISE, _LONGER = 0.5, 4.0
+_RESOLUTION_MM, _FILTER_MM = 5.0, 6.0
 
 
 class Scores(NamedTuple):
@@ -78,12 +78,13 @@ def _some(count: int, rng: np.random.Generator) -> NDArray[np.bool_]:
 def _lesions(anatomy: Volume, spacing: Spacing, rng: np.random.Generator) -> Volume:
     level, axes = blur(anatomy, spacing, 12.0), coordinates(anatomy.shape, spacing)
     free, added = ndimage.binary_erosion(level > 0.5, iterations=3), np.zeros_like(anatomy)
+    contrast = rng.uniform(*_CONTRASTS)
     for _ in range(_LESIONS):
         if free.any():
             voxel = rng.choice(np.argwhere(free))
             distance = np.sqrt(sum((axis - axis.flat[at]) ** 2 for axis, at in zip(axes, voxel, strict=True)))
             inside = np.clip(0.5 + (rng.uniform(*_DIAMETERS_MM) / 2 - distance) / np.mean(spacing), 0, 1)
-            added += inside * rng.uniform(*_CONTRASTS) * level[*voxel]
+            added += inside * contrast * level[*voxel]
             free &= distance > _APART_MM
     return blur(added, spacing, _RESOLUTION_MM)
 
