@@ -32,6 +32,8 @@ _AIR, _INSIDE = 0.15, 0.25
 _DEEPEST, _REGIONAL_GAIN = 0.2, 2.6
 # The differences' own spread may correct the noise map by these factors. More would be disagreement, and not noise.
 _CORRECTION = (0.5, 1.5)
+# A step that this factor makes whole is taken whole.
+_NEARLY = 1.25
 _TINY = np.float32(1e-12)
 
 
@@ -59,7 +61,7 @@ def disagreement(alone: Alone, shared: Shared, signal: np.ndarray) -> Volume:
 def towards(raw: Volume, shared: Volume, own: Volume) -> Volume:
     """How far to go from `shared` to `own` to come closest to the frame's counts. Alone, a lesion may be dimmer yet."""
     lacking, offered = (smoothed(only_finite(each - shared)) for each in (raw, own))
-    return np.clip(smoothed(lacking * offered) / (smoothed(offered * offered) + _TINY), 0, 1)
+    return np.clip(_NEARLY * smoothed(lacking * offered) / (smoothed(offered * offered) + _TINY), 0, 1)
 
 
 def _scores(alone: Alone, number: int, shared: Volume) -> Volume:
