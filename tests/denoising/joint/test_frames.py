@@ -51,8 +51,8 @@ def expected(truth):
     return gaussian_filter(truth + 0.01, (0, 0.55, 0.55, 0.55))
 
 
-def run(frames, model, **options):
-    return denoise_scan(Scan(frames.astype(np.float32), AFFINE), model, **options).scan.voxels
+def run(raw, model, **options):
+    return denoise_scan(Scan(raw.astype(np.float32), AFFINE), model, **options).scan.voxels
 
 
 def error(frames, truth, where=BODY):

@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +24,7 @@ from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.joint.shared import Shared
 from petdenoise.denoising.model import Model
+from petdenoise.denoising.runtime import release_memory
 from petdenoise.measures.blocks import binned
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Affine, Volume, only_finite
@@ -30,6 +32,8 @@ from petdenoise.threads import in_threads
 
 # The share of the work that is done after the first step, and after the third.
 _ALONE_DONE, _SHARED_DONE = 0.5, 0.8
+# The frames take most of the memory, so the network gets less than for a static scan.
+_TILE_VOXELS = 3_500_000
 
 
 def denoise_frames(
@@ -54,12 +58,15 @@ def denoise_frames(
     if (region := Region.of(frames, affine)) is None:
         return None
     channels, grain = [as_axial(extra, affine)[0][region.box] for extra in extras], model.grain(grain)
+    tiling = replace(model.description.tiling, voxels=min(model.description.tiling.voxels, _TILE_VOXELS))
+    model = replace(model, description=replace(model.description, tiling=tiling))
     alone = Alone(region, model, channels, grain, lambda share: report(_ALONE_DONE * share))
     motion = Motion.of(alone.raw, region.bin, region.spacing)
     aligned = aligned_frames(alone.raw, motion, region.bin)
     over_time = Components.of(aligned)
     sums = aligned_sums(region, motion, aligned, over_time.composites())
     guides = denoised_sums(sums, region, model, channels, grain, subject)
+    release_memory()
     shared = Shared(aligned, over_time, guides, motion, region.bin)
     refuted = disagreement(alone, shared, over_time.curves[:, 0] ** 2)
     report(_SHARED_DONE)

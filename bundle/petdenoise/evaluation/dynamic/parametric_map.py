@@ -43,13 +43,12 @@ def write_parametric_map(slopes: Volume, kind: Kind, method: str, series: DicomS
             device_serial_number="0",
             contains_recognizable_visual_features=False,
             real_world_value_mappings=[meaning],
-            window_center=top / 2,
-            window_width=top,
+            voi_lut_transformations=[hd.VOILUTTransformation(top / 2, top, voi_lut_function="LINEAR_EXACT")],
             content_label=kind.name.upper(),
             # Another input function gives other values, and so other UIDs.
             **study.naming(
                 f"{kind.name} {hashlib.sha256(values).hexdigest()}", _PLACES[kind], f"{kind.title}, denoised"
             ),
         )
-        made.DerivationDescription = method
+        made.DerivationDescription, made.Laterality = method, ""
         study.write(made, folder / kind.name / "00001.dcm")

@@ -47,7 +47,7 @@ def _results(path: Path, frames: Sequence[int], parts: Sequence[str]) -> Parts:
     scans = _listing(path).scans
     for files in (scan.files for scan in scans):
         if len(files.shape) > 3 and files.derivation and files.derivation.denoised:
-            cause = "had its frames denoised together, so each holds noise of the one that is to judge it"
+            cause = "may have had its frames denoised together, so that each holds noise of the one that is to judge it"
             raise InputError(files.path, cause, "Save each frame alone, as in p01_frame1, and denoise those")
     results = by_part(scans, frames)
     if "" in results:
