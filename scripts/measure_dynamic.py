@@ -15,7 +15,7 @@ from petdenoise.denoising.joint.components import Components
 from petdenoise.denoising.model import Model, load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.denoising.volume import denoise_volume
-from petdenoise.evaluation.dynamic.graphical import Input, patlak_slope
+from petdenoise.evaluation.dynamic.graphical import Input, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.safety.false_positives import LENGTH_MM, count_false_foci
@@ -173,6 +173,13 @@ def slope_values(case: Case, frames: Volume) -> Iterator[Value]:
     for name, mask in regions.items():
         if mask.any():
             yield Value(f"Patlak slope of {name}, %", 100 * (found[mask[body]].mean() / true[mask[body]].mean() - 1))
+    # The liver lets the tracer go again. A voxel's slope is held against that of the liver's curve without noise.
+    if (liver := ndimage.binary_erosion(first.mask("liver") & (first.lesions == 0), iterations=2)).any():
+        late = times.middles >= _FIT_FROM_MIN
+        voxels, whole = (
+            logan_slope(each, blood, times, late) for each in (frames[:, liver], case.truth[:, liver].mean(1))
+        )
+        yield Value("Mean of the Logan map in the liver, %", 100 * (np.nanmean(voxels) / whole - 1))
     plain = ndimage.binary_erosion(first.mask("liver", "white matter") & (first.lesions == 0), iterations=2)[body]
     for name, where in (("liver or white matter", plain), ("the whole body", slice(None))):
         yield Value(f"Patlak voxel error in {name}, of raw", *(np.std((each - true)[where]) for each in (found, raw)))

@@ -51,7 +51,7 @@ def test_the_bundle_gives_the_commands_result(tmp_path, own, own_model):
     write_series(source / "series", slices=12)
     write_image(source / "static.nii.gz")
     write_image(source / "dynamic.nii", shape=(2, 9, 16, 17))
-    options = {"model": str(own_model), "strength": 0.8} if own else {}
+    options = {"model": str(own_model), "strength": 0.8, "frames": "alone"} if own else {}
     infer(source, bundle, **options)
     denoise_path(source, command, **options)
 

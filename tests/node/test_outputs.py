@@ -54,11 +54,12 @@ def test_a_series_in_a_temporary_file_gets_all_outputs_and_a_trend_of_its_own(no
     write_scan(Scan(voxels.astype(np.float32), affine, "BQML", source), tmp_path / "gated")
     monkeypatch.setattr(large, "SCAN_IN_MEMORY_BYTES", 1)
     archive.start(also=CLASSES)
-    node.start(evidence=True, harmonise=6)
+    node.start(evidence=True, harmonise=6, frames="alone")
     send(node.port, list(map(pydicom.dcmread, sorted((tmp_path / "gated").iterdir()))))
     assert (node.reaches("done").shown_state, modalities(archive)) == ("done", ["PT"] * 30 + ALL)
     (reading,) = node.spool.readings()
     assert reading.scanner.endswith(" (3 frames)")
+    assert any("one by one" in each.get("DerivationDescription", "") for each in archive.images)
     assert reading.tissue_suv == pytest.approx(5000 * 70e3 / (250e6 * 2 ** (-3600 / 6586.2)), rel=0.1)
 
 

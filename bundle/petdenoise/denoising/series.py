@@ -72,7 +72,7 @@ def denoise_scan(
         scan: From `read_scan`, or `Scan(voxels, affine)` for an array.
         model: A loaded model, or what `load_model` takes.
         strength: The share of the model's change that is applied, from 0 to 1.
-        grain: The share of the removed noise that is put back, from 0 to 1. By default the model's own.
+        grain: How much of the removed noise is put back, from 0 to 1. By default the model's own.
         frames: Whether the frames or gates of a scan are denoised `together`, or each `alone`.
         extras: By name, the further images that the model takes, such as `t1`. They are resampled to the scan.
         again: Accept a scan that petdenoise has already denoised.
