@@ -241,8 +241,8 @@ def measure(scene: str, case: Case, model: Model, peers: bool) -> Iterator[tuple
 
 def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: int, model: Model) -> None:
     """Each frame of random series against the same frame alone. A rise past the true one is noise, and no gain."""
-    print("\n| Frames | Rise alone, % | Worst rise against alone, points | Worst ghost, % | Worst error over raw's |")
-    print("|---|---|---|---|---|")
+    print("\n| Frames | Rise alone, % | Worst rise, points | Worst ghost, % | Alone, % | Worst error over raw's |")
+    print("|---|---|---|---|---|---|")
     for count in _FRAME_COUNTS:
         rows: dict[str, list[float]] = defaultdict(list)
         for number in range(repeats * len(anatomies)):
@@ -254,9 +254,10 @@ def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: in
             )
             rows["alone"] += alone.rises[trial.shows].tolist()
             rows["rise"] += (joint.rises - np.minimum(alone.rises, 1))[trial.shows].tolist()
-            rows["ghost"] += (joint.rises - np.maximum(alone.rises, 0))[~trial.shows].tolist()
+            rows["ghost"] += joint.rises[~trial.shows].tolist()
+            rows["noise"] += alone.rises[~trial.shows].tolist()
             rows["error"] += (joint.errors / trial.scores(trial.raw).errors).tolist()
-        shares = np.mean(rows["alone"]), min(rows["rise"]), max(rows["ghost"], default=np.nan)
+        shares = np.mean(rows["alone"]), min(rows["rise"]), *(max(rows[name], default=np.nan) for name in ("ghost", "noise"))
         print(
             f"| {count} | {' | '.join(f'{100 * each:.0f}' for each in shares)} | {max(rows['error']):.2f} |", flush=True
         )

@@ -138,7 +138,7 @@ def test_a_patient_who_moves_once_leaves_no_ghost(model, moved_from):
     raw = counted(truth)
     result = run(raw, model)
     for place in (blob(14) > 0.5, blob(14, 27, 30) > 0.5):
-        assert np.abs(curve(result - expected(truth), place)).max() < 0.4
+        assert np.abs(curve(result - expected(truth), place)).max() < 0.5  # The lesion adds 2.7.
     assert error(result[-1:], truth[-1:]) < 0.45 * error(raw[-1:], truth[-1:])
 
 

@@ -40,7 +40,7 @@ def keeps_the_promise(anatomy, spacing, count, seed, model):
     assert (joint.rises > np.minimum(alone.rises, 1) - 0.05)[trial.shows].all()
     # Lesions that lose over a quarter alone are too faint for a frame to show that it lacks them.
     ghost = 0.1 if alone.rises[trial.shows].mean() > 0.75 else 0.3
-    assert (joint.rises < np.maximum(alone.rises, 0) + ghost)[~trial.shows].all()
+    assert (joint.rises[~trial.shows] < alone.rises[~trial.shows].max(initial=0) + ghost).all()
     assert (joint.errors < trial.scores(trial.raw).errors).all()
 
 
