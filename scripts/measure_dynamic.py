@@ -257,7 +257,11 @@ def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: in
             rows["ghost"] += joint.rises[~trial.shows].tolist()
             rows["noise"] += alone.rises[~trial.shows].tolist()
             rows["error"] += (joint.errors / trial.scores(trial.raw).errors).tolist()
-        shares = np.mean(rows["alone"]), min(rows["rise"]), *(max(rows[name], default=np.nan) for name in ("ghost", "noise"))
+        shares = (
+            np.mean(rows["alone"]),
+            min(rows["rise"]),
+            *(max(rows[name], default=np.nan) for name in ("ghost", "noise")),
+        )
         print(
             f"| {count} | {' | '.join(f'{100 * each:.0f}' for each in shares)} | {max(rows['error']):.2f} |", flush=True
         )

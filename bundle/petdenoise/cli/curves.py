@@ -1,6 +1,8 @@
 """The options for dynamic and gated scans that `evaluate` and `denoise --report` share. It is no subcommand."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,7 +47,7 @@ def evaluate(request: "Request", arguments: argparse.Namespace) -> str:
     return "\n".join([*lines, *dict.fromkeys(note for each in results for note in each.notes)])
 
 
-def added_to(report: "WriteReport | None", arguments: argparse.Namespace) -> "WriteReport | None":
+def added_to(report: Callable[..., object] | None, arguments: argparse.Namespace) -> "WriteReport | None":
     """The report of `denoise`, with curves for the scans that have frames. A mistake shows before the long work."""
     if arguments.region_names and not arguments.regions:
         raise InputError("--region-names", "needs --regions", "Add that")
@@ -57,14 +59,12 @@ def added_to(report: "WriteReport | None", arguments: argparse.Namespace) -> "Wr
     areas = _given_areas(option, arguments) if option else {}
 
     def with_curves(source: "Scan", denoised: "Scan", folder: Path) -> None:
-        report(source, denoised, folder)
-        if len(source.frames) > 1:  # Static scans need not wait for the evaluation's libraries.
-            from petdenoise.evaluation.dynamic.report import CurvesReport
-            from petdenoise.evidence.report import _result_series
+        if len(source.frames) == 1:  # Static scans need not wait for the evaluation's libraries.
+            report(source, denoised, folder)
+            return
+        from petdenoise.evaluation.dynamic.report import CurvesReport
 
-            CurvesReport(source, denoised, _fit(arguments), areas).write(
-                folder, _result_series(source, denoised, folder)
-            )
+        report(source, denoised, folder, curves=partial(CurvesReport.beside, source, _fit(arguments), areas))
 
     return with_curves
 

@@ -1,7 +1,9 @@
 """What `petdenoise denoise --report` writes for one scan."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from petdenoise.evidence import wording
 from petdenoise.evidence.findings import FOCUS_COLUMNS, MEASUREMENT_COLUMNS, Findings, find_evidence
 from petdenoise.evidence.pictures import close_up, comparison, ring_label
 from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
-from petdenoise.reporting.page import write_page
+from petdenoise.reporting.page import Statement, write_page
 from petdenoise.reporting.tiles import image_uri
 from petdenoise.reporting.viewer import Images, viewer_script
 from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_scan
@@ -25,27 +27,45 @@ _LEAST_SUPPORT = 0.1
 _IMAGES = "images.js"
 
 
+class Curves(Protocol):
+    """The part of a report that only a scan with frames has. It writes `curves.html`."""
+
+    @property
+    def findings(self) -> list[Statement]: ...
+    def write(self, folder: Path, series: DicomSource | None) -> None: ...
+
+
 def write_report(
-    source: Scan, denoised: Scan, folder: Path | str, *, ct: Scan | None = None, **outlines: Path | str | None
+    source: Scan,
+    denoised: Scan,
+    folder: Path | str,
+    *,
+    ct: Scan | None = None,
+    curves: Callable[[Findings], Curves] | None = None,
+    **outlines: Path | str | None,
 ) -> None:
     """Write the page, the tables and the maps into a new folder, and for a DICOM result `dicom/`.
 
     Args:
         source, denoised, outlines: As for `find_evidence`.
         ct: For the page's viewer to show beneath the PET.
+        curves: For the command, which adds the curves of a scan with frames.
     """
     findings, folder = find_evidence(source, denoised, **outlines), Path(folder)
+    over_time = curves(findings) if curves else None
     folder.mkdir()
     with ThreadPoolExecutor(1) as background:
         mapping = background.submit(_write_maps, findings, folder)
         packing = background.submit(_images(findings, source, ct).write, folder / _IMAGES)
         write_table(folder / "measurements.csv", findings.rows(), MEASUREMENT_COLUMNS)
         write_table(folder / "foci.csv", [finding.row for finding in findings.foci], FOCUS_COLUMNS)
-        _write_page(findings, describe_series(source), folder)
+        _write_page(findings, describe_series(source), folder, over_time)
         if series := _result_series(source, denoised, folder):
             from petdenoise.evidence.dicom import write_evidence
 
             write_evidence(findings, series, folder / "dicom")
+        if over_time:
+            over_time.write(folder, series)
         mapping.result()
         packing.result()
 
@@ -78,7 +98,7 @@ def _images(findings: Findings, source: Scan, ct: Scan | None) -> Images:
     return Images(volumes, affine, units, findings.factor, ct, sides_known(source))
 
 
-def _write_page(findings: Findings, series: str, folder: Path) -> None:
+def _write_page(findings: Findings, series: str, folder: Path, curves: Curves | None) -> None:
     measured = wording.shown(findings)
     picture = comparison(findings, measured)
     picture.save(folder / "comparison.png", compress_level=1)
@@ -98,7 +118,8 @@ def _write_page(findings: Findings, series: str, folder: Path) -> None:
         frames=len(findings.denoised.frames),
         ring=ring_label,
         scope=wording.SCOPE,
-        statements=wording.statements(findings),
+        statements=[*wording.statements(findings), *(curves.findings if curves else ())],
+        has_curves=bool(curves),
         table=wording.table(findings, measured),
         notes=wording.notes(findings),
         left_out=len(findings.measurements) - len(measured),

@@ -18,17 +18,21 @@ from petdenoise.scans.scan import Volume
 
 SCAN_IN_MEMORY_BYTES = 3_200_000_000
 """The largest frame that is allowed, so only a series of frames is ever kept in a file."""
+# A larger series goes to a file if there is room for one, as denoising it takes about 2 GB more.
+_SERIES_IN_MEMORY_BYTES = 1_000_000_000
 # In this time, a few cores touch about a gigabyte.
 _RELEASE_S = 0.1
 
 
 def new_voxels(shape: Sequence[int], in_memory_bytes: int | None = None) -> Volume:
     """An array to fill. Its file, if it has one, has no name and goes when the array does, even after a kill."""
-    size = 4 * math.prod(shape)
-    if size <= (in_memory_bytes or SCAN_IN_MEMORY_BYTES):
+    size, is_series = 4 * math.prod(shape), math.prod(shape[:-3]) > 1
+    if size <= min(in_memory_bytes or (_SERIES_IN_MEMORY_BYTES if is_series else size), SCAN_IN_MEMORY_BYTES):
         return np.empty(shape, np.float32)
     folder = tempfile.gettempdir()
     if shutil.disk_usage(folder).free < size:
+        if size <= SCAN_IN_MEMORY_BYTES:
+            return np.empty(shape, np.float32)
         cause = f"has no room for the {size / 1e9:.1f} GB of a series that is too large for memory"
         raise InputError(folder, cause, "Set TMPDIR to a folder on a larger disk")
     with tempfile.TemporaryFile() as file:

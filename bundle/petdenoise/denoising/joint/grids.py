@@ -14,7 +14,7 @@ from petdenoise.scans.scan import Volume
 
 BIN_MM, CELL = 4.4, (2, 2, 2)
 # Several working arrays are held at once, beside the scan.
-_IN_MEMORY_BYTES = 300_000_000
+_IN_MEMORY_BYTES = 150_000_000
 # A slab of this size stays near the processor's cache.
 _SLAB_VOXELS = 500_000
 

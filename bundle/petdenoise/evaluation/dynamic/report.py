@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from petdenoise.evaluation.dynamic.movement import Movement
 from petdenoise.evaluation.dynamic.page import write_curves
 from petdenoise.evaluation.dynamic.slopes import Fit
 from petdenoise.evaluation.dynamic.times import FrameTimes
+from petdenoise.evidence.findings import Findings
 from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.reporting.pictures import data_uri
 from petdenoise.scans import Derivation, DicomSource, Scan, write_scan
+from petdenoise.scans.geometry.boxes import placed_in
 from petdenoise.scans.geometry.coordinates import patient_position
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.notes import describe_series
 
-PAGE = "curves.html"
 BEFORE, AFTER = "Before", "After"
 # A slope's change is a finding from this share. A slope near zero counts as if it had this share of the highest one.
 _CHANGED, _NEAR_ZERO = 0.1, 0.1
@@ -29,13 +31,25 @@ class CurvesReport:
     """The curves, slopes, maps and motion of one denoised scan."""
 
     def __init__(self, source: Scan, denoised: Scan, fit: Fit, areas: Areas) -> None:
-        self._scans, self._areas = {BEFORE: source, AFTER: denoised}, own_areas(denoised, with_spots=not areas) | areas
+        self._scans, self._areas = {BEFORE: source, AFTER: denoised}, own_areas(denoised, with_spots=False) | areas
         self._curves = Examination("", source.units or "", FrameTimes.of(source), self._areas)
         for name, scan in self._scans.items():
             self._curves.add(name, scan)
         self._curves.fit(fit)
         self._movement = Movement.of(source)
         self._curves.warnings = self._movement.warnings(self._areas) if self._movement else {}
+
+    @classmethod
+    def beside(cls, source: Scan, fit: Fit, regions: Areas, findings: Findings) -> Self:
+        """With the lesions or hot spots of the main page, under the same names."""
+        outlines = [each.outline for each in findings.measurements if each.outline.is_lesion]
+        lesions = {each.name: (placed_in(each.box, findings.box), each.mask) for each in outlines}
+        return cls(
+            source,
+            findings.denoised,
+            fit,
+            regions | {name: area for name, area in lesions.items() if name not in regions},
+        )
 
     @property
     def findings(self) -> list[Statement]:
@@ -54,7 +68,7 @@ class CurvesReport:
             movement.write(folder / "motion.csv", times)
         write_curves(
             [self._curves],
-            folder / PAGE,
+            folder / "curves.html",
             series=describe_series(self._scans[BEFORE]),
             findings=self.findings,
             places=self._places(),

@@ -11,9 +11,9 @@ from petdenoise.errors import InputError
 from petdenoise.evaluation.dynamic.blood import Column, Samples, becquerels
 from petdenoise.evaluation.dynamic.graphical import Input, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes, NoSlopeError
+from petdenoise.measures.regions import BLOOD_NAMES
 from petdenoise.tables import normalise
 
-BLOOD_NAMES = ("aorta", "blood", "blood_pool", "left_ventricle", "artery", "carotid")
 FEWEST_FRAMES = 3
 _FIT_FROM_MINUTES = 10.0
 # An integral bridges a gap of this many minutes, or of this many times the minutes since the injection.
