@@ -54,7 +54,7 @@ def test_a_series_in_a_temporary_file_gets_all_outputs_and_a_trend_of_its_own(no
     write_scan(Scan(voxels.astype(np.float32), affine, "BQML", source), tmp_path / "gated")
     monkeypatch.setattr(large, "SCAN_IN_MEMORY_BYTES", 1)
     archive.start(also=CLASSES)
-    node.start(evidence=True, harmonise=6, frames="alone")
+    node.start(evidence=True, harmonise=6, frames="alone", model="default")
     send(node.port, list(map(pydicom.dcmread, sorted((tmp_path / "gated").iterdir()))))
     assert (node.reaches("done").shown_state, modalities(archive)) == ("done", ["PT"] * 30 + ALL)
     (reading,) = node.spool.readings()

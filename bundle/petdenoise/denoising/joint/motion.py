@@ -116,7 +116,7 @@ def _register(template: Volume, root: Volume, grid: Affine, pose: Affine, centre
             continue
         at = at[np.random.default_rng(0).permutation(len(at))[:_MOST_POINTS]].T
         places = own @ np.vstack([at, np.ones(at.shape[1])])
-        windows = np.ravel_multi_index(tuple(at // _WINDOW), np.array(fixed.shape) // _WINDOW + 1)
+        windows = np.asarray(np.ravel_multi_index(tuple(at // _WINDOW), np.array(fixed.shape) // _WINDOW + 1))
         # How each place moves with three shifts and three turns about the centre.
         arms = places[:3].T - centre
         moves = np.concatenate([np.broadcast_to(np.eye(3), (len(arms), 3, 3)), np.cross(np.eye(3), arms[:, None])], 1)

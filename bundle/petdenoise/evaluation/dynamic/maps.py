@@ -37,8 +37,8 @@ def slope_maps(scan: Scan, plots: Plots, areas: Areas) -> dict[Kind, Volume]:
         wanted[box] |= mask
     factors = np.where(coverage(frames), plots.times.decay()[:, np.newaxis], np.nan)
     for slab in slabs((frames.shape[1], len(frames) // 4 + 1, *frames.shape[2:])):
-        inside = np.nonzero(wanted[slab])
-        axial[:, slab][:, *inside] = plots.slopes(frames[:, slab][:, *inside] * factors[:, slab][:, inside[0]])
+        curves = np.asarray(frames[:, slab][:, wanted[slab]], float) * factors[:, slab][:, wanted[slab].nonzero()[0]]
+        axial[:, slab][:, wanted[slab]] = plots.slopes(curves)
     return {PATLAK: maps[0]} | ({} if plots.no_logan else {LOGAN: maps[1]})
 
 
@@ -62,7 +62,7 @@ def maps_figure(maps: Mapping[str, Volume], kind: Kind, areas: Areas, spacing: S
     figure = Figure(figsize=(10, 0.5 + min(2.3 * max(tall, deep) / wide, 6)), layout="compressed")
     panels = [(view, cut, title) for view, cut in zip(_VIEWS, cuts, strict=True) for title in maps]
     for axes, (view, cut, title) in zip(figure.subplots(1, len(panels)), panels, strict=True):
-        drawn = show(axes, maps[title].take(cut, AXES[view]), spacing, view, top)
+        drawn = show(axes, np.moveaxis(maps[title], AXES[view], 0)[cut], spacing, view, top)
         axes.set_title(f"{title}, {view}", fontsize=10)
     figure.colorbar(drawn, ax=figure.axes, label=kind.title + (", 1/min" if kind == PATLAK else ""), aspect=12)
     return figure

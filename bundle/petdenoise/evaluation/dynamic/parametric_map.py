@@ -47,8 +47,8 @@ def write_parametric_map(slopes: Volume, kind: Kind, method: str, series: DicomS
             content_label=kind.name.upper(),
             # Another input function gives other values, and so other UIDs.
             **study.naming(
-                f"{kind.name} {hashlib.sha256(values).hexdigest()}", _PLACES[kind], f"{kind.title}, denoised"
+                f"{kind.name} {hashlib.sha256(values.tobytes()).hexdigest()}", _PLACES[kind], f"{kind.title}, denoised"
             ),
         )
-        made.DerivationDescription, made.Laterality = method, ""
+        made.DerivationDescription, made.Laterality = method.encode("ascii", "replace").decode()[:1024], ""
         study.write(made, folder / kind.name / "00001.dcm")

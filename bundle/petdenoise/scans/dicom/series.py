@@ -131,7 +131,7 @@ class DicomSource:
 
     def read_voxels(self) -> Volume:
         planes = self.planes
-        images = new_voxels((len(planes), *self.shape[-2:]))
+        images = new_voxels(self.shape).reshape(len(planes), *self.shape[-2:])
         places = self.by_file()
 
         def read(file: DicomFile) -> None:
