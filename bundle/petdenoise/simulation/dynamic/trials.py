@@ -58,8 +58,8 @@ class Trial:
         )
         drawn = rng.poisson(counts * (healthy + lesions * shows.reshape(-1, 1, 1, 1) + 0.01)) / counts
         series = [blur(each, (1, *spacing), (0, *3 * [_FILTER_MM])) for each in (drawn, healthy + 0.01, lesions)]
-        for each in series:
-            each[is_short & ~is_short.all(), -(len(anatomy) // 6) :] = 0
+        for frames in series:
+            frames[is_short & ~is_short.all(), -(len(anatomy) // 6) :] = 0
         return cls(series[0], series[1], series[2], shows)
 
     def scores(self, frames: Volume) -> Scores:
