@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from petdenoise.errors import InputError
 from petdenoise.staging import stopping_cleanly
 
 if TYPE_CHECKING:
-    from petdenoise.jobs.batch import Outcome, Run, WriteReport
+    from petdenoise.jobs.batch import Outcome, Run
     from petdenoise.jobs.harmonised import Harmoniser
     from petdenoise.jobs.plan import Job, Plan
     from petdenoise.jobs.underlay import Underlays
@@ -103,7 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if result.errors or console.failures else 0
 
 
-def _report(arguments: argparse.Namespace, underlays: "Underlays") -> "WriteReport | None":
+def _report(arguments: argparse.Namespace, underlays: "Underlays") -> Callable[..., object] | None:
     """A mistake in the outlines shows before the long work."""
     if not arguments.report:
         if arguments.lesions or arguments.ct:
@@ -122,7 +123,7 @@ def _report(arguments: argparse.Namespace, underlays: "Underlays") -> "WriteRepo
         if arguments.output.exists() and (earlier := companion(arguments.output, REPORT_NAME)).exists():
             raise InputError(earlier, f"was written before, so {option} would do nothing", "Remove it, and run again")
         OwnOutlines.read(found.only_scan(arguments.input), **outlines)
-    return lambda scan, result, folder: write_report(scan, result, folder, ct=underlays.of(scan), **outlines)
+    return lambda scan, *rest, **curves: write_report(scan, *rest, ct=underlays.of(scan), **curves, **outlines)
 
 
 class Console:

@@ -47,7 +47,7 @@ class Trial:
 
     @classmethod
     def draw(cls, anatomy: Volume, spacing: Spacing, count: int, rng: np.random.Generator) -> Self:
-        anatomy = np.maximum(anatomy, 0) / np.float32(tissue_level(anatomy))
+        anatomy = np.asarray(np.maximum(anatomy, 0) / tissue_level(anatomy), np.float32)
         resting = anatomy, _lesions(anatomy, spacing, rng)
         elsewhere = _moved(resting, spacing, rng)
         has_moved, shows, is_short = (_some(count, rng) for _ in range(3))
@@ -57,7 +57,10 @@ class Trial:
             np.square(blur(impulse, spacing, _FILTER_MM)).sum() / _NOISE**2 * _LONGER ** rng.random((count, 1, 1, 1))
         )
         drawn = rng.poisson(counts * (healthy + lesions * shows.reshape(-1, 1, 1, 1) + 0.01)) / counts
-        series = [blur(each, (1, *spacing), (0, *3 * [_FILTER_MM])) for each in (drawn, healthy + 0.01, lesions)]
+        series = [
+            blur(each, (1, *spacing), (0, *3 * [_FILTER_MM]))
+            for each in np.asarray([drawn, healthy + 0.01, lesions], np.float32)
+        ]
         for frames in series:
             frames[is_short & ~is_short.all(), -(len(anatomy) // 6) :] = 0
         return cls(series[0], series[1], series[2], shows)
