@@ -122,3 +122,9 @@ def test_check_qualification(script):
     sizes = {"SHAPE": (20, 48, 66), "SPACING": COARSE}
     printed = script("out", "--patients", 1, "--scanners", "OSEM", "--sources", "halves", **sizes)
     assert "OSEM | default | Denoised | " in printed and "Most steps" in printed
+
+
+def test_check_ranking(script):
+    output = script(SUBJECTS=[("body", COARSE)], DOSES=(0.5,))
+    shared, independent = map(int, re.findall(r"(\d+) of 28 pairs", output))
+    assert independent <= 2 < shared
