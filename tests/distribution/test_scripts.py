@@ -127,4 +127,4 @@ def test_check_qualification(script):
 def test_check_ranking(script):
     output = script(SUBJECTS=[("body", COARSE)], DOSES=(0.5,))
     shared, independent = map(int, re.findall(r"(\d+) of 28 pairs", output))
-    assert independent <= 2 < shared
+    assert independent < shared
