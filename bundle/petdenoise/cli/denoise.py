@@ -123,7 +123,9 @@ def _report(arguments: argparse.Namespace, underlays: "Underlays") -> Callable[.
         if arguments.output.exists() and (earlier := companion(arguments.output, REPORT_NAME)).exists():
             raise InputError(earlier, f"was written before, so {option} would do nothing", "Remove it, and run again")
         OwnOutlines.read(found.only_scan(arguments.input), **outlines)
-    return lambda scan, *rest, **curves: write_report(scan, *rest, ct=underlays.of(scan), **curves, **outlines)
+    return lambda scan, result, folder, **curves: write_report(
+        scan, result, folder, ct=underlays.of(scan), **curves, **outlines
+    )
 
 
 class Console:
