@@ -40,7 +40,7 @@ def test_the_five_hottest_lesions_come_in_order_with_their_known_values():
 def test_a_lower_maximum_is_put_down_to_noise_only_where_noise_explains_it():
     truth = torso([(48, 80, 160)], noise=0, diameter_mm=40, contrast=8)
     noisy = with_noise(truth, SPACING, 0.4)
-    (words,) = said(evidence(noisy, truth))
+    words, *_ = said(evidence(noisy, truth))
     assert "Hot spot 1: SUVmax fell by" in words and "Noise in the original explains this" in words
     findings = evidence(with_noise(truth, SPACING, 0.03), np.minimum(truth, 6))
     assert "SUVpeak fell by 2" in said(findings)[0] and "more than noise explains" in said(findings)[0]
@@ -79,8 +79,8 @@ def test_the_user_s_outlines_are_measured_in_any_axis_order_and_a_lesion_may_cro
     assert any(each.startswith("Lesion 1 moved from above the liver's level to below it") for each in said(findings))
 
 
-@pytest.mark.parametrize("count", [0, 12, 600])
-def test_the_liver_s_sphere_avoids_lesions_or_is_left_out(count):
+@pytest.mark.parametrize("count", [0, 12, 300])
+def test_the_liver_s_sphere_avoids_lesions_or_is_left_out_and_the_lesions_are_the_hot_spots(count):
     shape, spacing, rng = (36, 60, 84), (4.0, 4.0, 4.0), np.random.default_rng(0)
     liver = sphere((72, 120, 100), 136, shape, spacing)
     points = np.zeros(shape, np.float32)
@@ -88,8 +88,10 @@ def test_the_liver_s_sphere_avoids_lesions_or_is_left_out(count):
     image = with_noise(
         np.pad((1 + 1.5 * liver + blur(points, spacing, 8))[:, 3:-3, 3:-3], [(0, 0), (3, 3), (3, 3)]), spacing, 0.1
     )
-    found = evidence(image, image, axial_affine(spacing)).liver
-    assert found is None if count == 600 else found.original.mean == pytest.approx(2.5, rel=0.03)
+    found = evidence(image, image, axial_affine(spacing))
+    assert found.liver is None if count == 300 else found.liver.original.mean == pytest.approx(2.5, rel=0.03)
+    small = [each for each in found.measurements if each.original.max > 6 and each.original.volume_ml < 20]
+    assert len(small) >= min(count, 4)
 
 
 def test_the_command_writes_the_table_and_the_noise_in_the_scan_s_units(tmp_path):
@@ -140,8 +142,11 @@ def test_a_real_patient_has_a_liver_a_blood_pool_the_sarcoma_and_a_short_list(sh
     assert len(findings.foci) <= 12
 
 
-def test_a_real_sarcoma_s_lower_maximum_is_a_finding_and_its_thigh_has_no_liver(shared_data):
-    scan = read_scan(shared_data / "sarcoma" / "STS_026" / "PET_image.nii.gz")
-    findings = find_evidence(scan, denoise_scan(scan).scan, lesions=shared_data / "sarcoma/STS_026/PET_mask.nii.gz")
-    assert findings.liver is None
-    assert said(findings)[0].startswith("Lesion 1: the maximum fell by") and "explains this" in said(findings)[0]
+def test_a_real_low_grade_sarcoma_is_found_and_its_lower_maximum_is_a_finding(shared_data):
+    folder = shared_data / "sarcoma" / "STS_026"
+    scan = read_scan(folder / "PET_image.nii.gz")
+    result = denoise_scan(scan).scan
+    outlined, found = (find_evidence(scan, result, lesions=each) for each in (folder / "PET_mask.nii.gz", None))
+    assert found.liver is None
+    assert said(outlined)[0].startswith("Lesion 1: the maximum fell by") and "explains this" in said(outlined)[0]
+    assert outlined.measurements[0].original.max in [each.original.max for each in found.measurements]

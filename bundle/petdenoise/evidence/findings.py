@@ -228,10 +228,12 @@ def find_evidence(
             yield Finding(**vars(measured(outline, listed.voxel)), number=number, listed=listed, diameter_mm=diameter)
 
     def measurements() -> Iterator[Measurement]:
-        spots = own.lesions or hot_spots(comparison, spacing, raw.shape)
+        others = references(raw, spacing, own, comparison)
+        liver = next((each for each in others if each.kind == "liver"), None)
+        spots = own.lesions or hot_spots(raw, comparison, spacing, liver)
         hottest = sorted(map(measured, spots), key=lambda each: -each.original.peak)
         yield from hottest if own.lesions else _named(hottest, math.prod(spacing) / 1000)
-        yield from map(measured, references(raw, spacing, own))
+        yield from map(measured, others)
 
     with ThreadPoolExecutor(1) as background:
         listing = background.submit(lambda: list(foci()))

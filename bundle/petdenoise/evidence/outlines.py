@@ -1,5 +1,6 @@
 """Where a report measures: the user's outlines, or else the hottest spots, the liver and the blood pool."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from petdenoise.errors import InputError
-from petdenoise.evidence.observer import DIMMEST
+from petdenoise.evidence.observer import DIMMEST, GRADES, Observation
 from petdenoise.evidence.rules import Comparison, Listed
 from petdenoise.measures.blocks import neighbours, repeated
 from petdenoise.measures.noise import BEYOND_DOUBT
@@ -34,9 +35,11 @@ MOST_OUTLINES = 2000
 # So many peaks are tried, and so many spots are measured to choose the hottest by their SUVpeak.
 _PEAKS, _SPOTS = 60, 12
 # A spot reaches this far from its peak at most. Its outline is at 41% of that peak, or in steps up to this share.
-_REACH_MM, _STEP, _HIGHEST = 150.0, 0.1, 0.8
+_REACH_MM, _STEP, _HIGHEST = 150.0, 0.1, 0.82
 # An outline has run into normal tissue if it is larger than this, at a level of under so many tissue levels.
 _LEAKED_ML, _NORMAL = 500.0, 3.0
+# In tissue levels. A mass that is outlined below this may be the whole body.
+_WARM, _MASS = 1.2, "mass"
 # A focus's outline is drawn after this filter, so that noise does not fray it.
 _OUTLINE_MM = 5.0
 
@@ -127,7 +130,7 @@ def _outlines(regions: Regions, kind: Kind, path: Path) -> list[Outline]:
     return found
 
 
-def references(raw: Volume, spacing: Spacing, own: OwnOutlines) -> list[Outline]:
+def references(raw: Volume, spacing: Spacing, own: OwnOutlines, comparison: Comparison) -> list[Outline]:
     """The liver's sphere and the blood pool, as far as they are found, and then the user's other regions."""
     named = {normalise(each.name): each for each in own.regions}
     liver, blood = named.get("liver"), next((named[name] for name in BLOOD_NAMES if name in named), None)
@@ -136,8 +139,8 @@ def references(raw: Volume, spacing: Spacing, own: OwnOutlines) -> list[Outline]
         healthy = liver.mask & ~_painted(own.lesions, raw.shape)[liver.box]
         if healthy.any() and (sphere := liver_sphere(raw[liver.box], healthy, spacing)).any():
             found.append(Outline.of("liver", "liver", liver.box, sphere))
-    elif (room := organs.liver).any():
-        found.append(_sphere("liver", organs.deepest(room), LIVER_SPHERE_MM, spacing, raw.shape))
+    elif organs.is_healthy(comparison.noise_at):
+        found.append(_sphere("liver", organs.deepest(organs.liver), LIVER_SPHERE_MM, spacing, raw.shape))
     if blood:
         found.append(Outline(blood.name, "blood pool", blood.box, blood.mask))
     elif (room := organs.blood_pool()).any():
@@ -149,64 +152,97 @@ def references(raw: Volume, spacing: Spacing, own: OwnOutlines) -> list[Outline]
     return [*found, *whole, *(each for each in own.regions if each not in (liver, blood))]
 
 
-def hot_spots(comparison: Comparison, spacing: Spacing, shape: tuple[int, ...]) -> list[Outline]:
+def hot_spots(raw: Volume, comparison: Comparison, spacing: Spacing, liver: Outline | None) -> list[Outline]:
     """The hottest distinct places of the raw image, so the same for any model. Any uptake gives one at least."""
-    view = comparison.views[-1][0]
-    guide, steps = view.image, (view.stride * comparison.factors).tolist()
-    peaks = np.argwhere((guide == neighbours(np.maximum, guide)) & (guide > DIMMEST))
-    peaks = peaks[np.argsort(-guide[*peaks.T], kind="stable")]
-    taken, spots = np.zeros(guide.shape, bool), list[Outline]()
-    for peak in islice((each for each in peaks if not taken[*each]), _PEAKS):
-        near = grow_box(tuple(slice(at, at + 1) for at in peak), tuple(view.spacing), _REACH_MM)
-        centre = tuple(peak - [side.start for side in near])
-        part = _distinct(guide[near], centre, float(view.sd[*peak]), float(view.spacing.prod()) / 1000)
-        if part is not None:
-            taken[near] |= part
-            tight = placed_in(bounding_box(part), near)
-            box = tuple(
-                slice(a.start * step, min(a.stop * step, end)) for a, step, end in zip(tight, steps, shape, strict=True)
-            )
-            spots.append(Outline("", "hot spot", box, repeated(part[relative_to(tight, near)], steps, shape_of(box))))
-        if len(spots) == _SPOTS:
-            break
-    if len(peaks) and not spots:
-        return [_sphere("hot spot", (peaks[0] + 0.5) * steps - 0.5, 2 * PEAK_SPHERE_MM, spacing, shape)]
+    fine, wide = (view for view, _ in comparison.views)
+    spots = list(_areas(wide, (wide.stride * comparison.factors).tolist(), raw.shape))
+    if liver:  # The liver itself is no hot spot.
+        sphere = _painted([liver], raw.shape)
+        spots = [each for each in spots if not sphere[each.box][each.mask].any()]
+    # Small lesions hardly show under the wide filter, so the observer's hottest foci are added.
+    # They may lie in a warm mass, such as a liver full of lesions.
+    apart = [each for each in spots if each.name != _MASS]
+    taken, steps = _painted(apart, raw.shape), (slice(None, None, each) for each in fine.stride * comparison.factors)
+    foci = fine.standing_out(*GRADES["suspicious"], ~taken[*steps])
+    foci.sort(key=lambda each: -fine.image[fine.index(each)])
+    supported = (comparison.on_scan(each) for each in foci if comparison.weigh(each).well_supported)
+    small = (
+        Outline.of("", "hot spot", *_about_focus(raw, voxel, focus.shell_mm, spacing))
+        for focus in supported
+        if not taken[voxel := tuple(round(at) for at in focus.position)]
+    )
+    spots += islice(small, _SPOTS)
+    if not spots and wide.image.max() > 0:
+        hottest = np.unravel_index(wide.image.argmax(), wide.image.shape)
+        centre = np.add(hottest, 0.5) * wide.stride * comparison.factors - 0.5
+        return [_sphere("hot spot", centre, 2 * PEAK_SPHERE_MM, spacing, raw.shape)]
     return spots
 
 
-def _distinct(guide: Volume, peak: tuple[int, ...], sd: float, voxel_ml: float) -> Mask | None:
-    """The outline at the lowest level that parts a peak from anything hotter, and from normal tissue."""
-    top = float(guide[peak])
-    level = ISOCONTOUR * top
-    # The level is about halfway to the background, so this asks for a rise that is beyond doubt.
-    while level <= min(_HIGHEST * top, top - BEYOND_DOUBT / 2 * sd):
+def _areas(view: Observation, steps: list[int], shape: tuple[int, ...]) -> Iterator[Outline]:
+    """Those of a smoothed image, from the hottest down. `steps` are its voxels' edges in the scan's."""
+    guide, taken, count = view.image, np.zeros(view.image.shape, bool), 0
+    peaks = np.argwhere((guide == neighbours(np.maximum, guide)) & (guide > DIMMEST))
+    peaks = peaks[np.argsort(-guide[*peaks.T], kind="stable")]
+    for peak in islice((each for each in peaks if not taken[*each]), _PEAKS):
+        near = grow_box(tuple(slice(at, at + 1) for at in peak), tuple(view.spacing), _REACH_MM)
+        centre = tuple(peak - [side.start for side in near])
+        name, part = _distinct(
+            guide[near], taken[near], centre, float(view.sd[*peak]), float(view.spacing.prod()) / 1000
+        )
+        if part is not None:
+            taken[near] |= part
+            tight = placed_in(bounding_box(part), near)
+            sides = zip(tight, steps, shape, strict=True)
+            box = tuple(slice(side.start * step, min(side.stop * step, end)) for side, step, end in sides)
+            yield Outline(name, "hot spot", box, repeated(part[relative_to(tight, near)], steps, shape_of(box)))
+            if (count := count + 1) == _SPOTS:
+                return
+
+
+def _distinct(guide: Volume, taken: Mask, peak: tuple[int, ...], sd: float, voxel_ml: float) -> tuple[str, Mask | None]:
+    """The outline at the lowest level that parts a peak from the hotter spots, and from normal tissue.
+
+    If it is only a ripple on a large, warm mass, that mass is the spot, and is named so.
+    """
+    top, mass, least = float(guide[peak]), None, 0.0
+    for level in top * np.arange(ISOCONTOUR, _HIGHEST, _STEP):
+        # The level is about halfway to the background, so this asks for a rise that is beyond doubt.
+        if level > top - BEYOND_DOUBT / 2 * sd:
+            break
+        if level < least:
+            continue
         parts, _ = ndimage.label(guide >= level)
-        values = guide[part := parts == parts[peak]]
-        if level < _NORMAL and values.size * voxel_ml > _LEAKED_ML:
-            level = max(level + _STEP * top, (top + float(np.median(values))) / 2)
-        elif values.max() > top:
-            level += _STEP * top
-        else:
-            return np.asarray(part)
-    return None
+        part = np.asarray(parts == parts[peak])
+        if taken[part].any():
+            continue
+        if level >= _NORMAL or np.count_nonzero(part) * voxel_ml <= _LEAKED_ML:
+            return "", part
+        if level > _WARM:
+            mass, least = part if mass is None else mass, (top + float(np.median(guide[part]))) / 2
+    return _MASS, mass
 
 
 def focus_outline(image: Volume, listed: Listed, number: int, spacing: Spacing) -> Outline:
-    """A region's blocks, or the voxels that join a focus above half its height and lie inside its shell."""
-    if listed.blocks:
-        near = enclosing(*listed.blocks)
-        inside = np.zeros(image[near].shape, bool)
-        for block in listed.blocks:
-            inside[relative_to(block, near)] = True
-    else:
-        near = grow_box(tuple(slice(at, at + 1) for at in listed.voxel), spacing, listed.radius_mm)
-        smooth = blur(image[near], spacing, _OUTLINE_MM)
-        centre = tuple(at - side.start for at, side in zip(listed.voxel, near, strict=True))
-        offsets = (np.moveaxis(np.indices(smooth.shape), 0, -1) - centre) * spacing
-        half = min((smooth[centre] + np.median(smooth)) / 2, smooth[centre])
-        parts, _ = ndimage.label((smooth >= half) & (np.linalg.norm(offsets, axis=-1) <= listed.radius_mm))
-        inside = parts == parts[centre]
+    """That of a place to check."""
+    if not listed.blocks:
+        return Outline.of(f"place {number}", "focus", *_about_focus(image, listed.voxel, listed.radius_mm, spacing))
+    near = enclosing(*listed.blocks)
+    inside = np.zeros(image[near].shape, bool)
+    for block in listed.blocks:
+        inside[relative_to(block, near)] = True
     return Outline.of(f"place {number}", "focus", near, inside)
+
+
+def _about_focus(image: Volume, voxel: tuple[int, ...], radius_mm: float, spacing: Spacing) -> tuple[Box, Mask]:
+    """The voxels that join a focus above half its height, as far as they lie inside its shell."""
+    near = grow_box(tuple(slice(at, at + 1) for at in voxel), spacing, radius_mm)
+    smooth = blur(image[near], spacing, _OUTLINE_MM)
+    centre = tuple(at - side.start for at, side in zip(voxel, near, strict=True))
+    offsets = (np.moveaxis(np.indices(smooth.shape), 0, -1) - centre) * spacing
+    half = min((smooth[centre] + np.median(smooth)) / 2, smooth[centre])
+    parts, _ = ndimage.label((smooth >= half) & (np.linalg.norm(offsets, axis=-1) <= radius_mm))
+    return near, parts == parts[centre]
 
 
 def _sphere(kind: Kind, centre: ArrayLike, diameter_mm: float, spacing: Spacing, shape: tuple[int, ...]) -> Outline:

@@ -22,6 +22,8 @@ COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "note": "#5b6673", "lesion"
 # In pixels.
 _MARGIN, _CAPTION, _RING, _CARD = 30, 28, 13, 356
 _CARDS_ACROSS, _CARDS_DOWN = 3, 2
+# More labels of places would hide the patient.
+_MOST_LABELS = 9
 _LINE, _FIRST_COLUMN, _PROJECTIONS = 22, 250, 700
 # The width of a letter, as a share of the font's size. Lines are broken by it.
 _LETTER = 0.52
@@ -152,7 +154,8 @@ def _ring(draw: ImageDraw.ImageDraw, measurement: Measurement, x: float, y: floa
     ink, label = colour(measurement), ring_label(measurement)
     draw.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=ink, width=2)
     at, anchor = (x + _RING + 3, "lm") if measurement.outline.is_lesion else (x - _RING - 3, "rm")
-    draw.text((at, y), label, ink, _font(17), anchor, stroke_width=2, stroke_fill="white")
+    if not isinstance(measurement, Finding) or measurement.number <= _MOST_LABELS:
+        draw.text((at, y), label, ink, _font(17), anchor, stroke_width=2, stroke_fill="white")
 
 
 def _write(sheet: Image.Image, y: int, text: str, size: int, colour: str) -> int:

@@ -100,7 +100,7 @@ class Comparison:
         voxel, binned_voxel = relative_noise(raw, axial_affine(spacing)), relative_noise(before, axial_affine(size))
         self._voxel_over_bin = max(voxel / binned_voxel, 1) if binned_voxel else 1.0
 
-    def noise_at(self, band: Band, level: float, voxel: tuple[int, ...]) -> float:
+    def noise_at(self, band: Band | float, level: float, voxel: tuple[int, ...]) -> float:
         """The raw image's standard deviation for an uptake at one of its voxels."""
         place = (np.add(voxel, 0.5)) / self.factors - 0.5
         sd = self.noise_map.sd_at(band, level, place).item() if self.noise_map else 0.0

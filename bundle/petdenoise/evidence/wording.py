@@ -19,6 +19,10 @@ _HOT_SPOTS = (
     "Hot spots are the hottest or largest areas of uptake. They may be normal organs, such as the brain or the bladder,"
     " and lesions may lie elsewhere."
 )
+_MISSING = {
+    "liver": "The liver is not measured, as no even part of it could be located.",
+    "blood pool": "The blood pool could not be located.",
+}
 _EXPLAINED = {
     True: "Noise in the original explains this.",
     False: "This is more than noise explains, so measure it in the original.",
@@ -144,7 +148,7 @@ def notes(findings: Findings) -> list[str]:
         said.append(
             f"The liver is a sphere of 3 cm. The ratio is the {names['peak']} over the liver's {names['mean']}."
         )
-    said += [f"The {kind} could not be located." for kind in ("liver", "blood pool") if kind not in kinds]
+    said += [words for kind, words in _MISSING.items() if kind not in kinds]
     if findings.units != "SUV":
         said.append("The headers give no factor for SUV.")
     elif not findings.lean:

@@ -1,5 +1,7 @@
 """The liver and the blood pool, found in a PET volume in axial order, with no labels. Either may be absent."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -8,7 +10,7 @@ from petdenoise.measures.blocks import binned, voxels_across
 from petdenoise.measures.roi import Mask, bounding_box
 from petdenoise.measures.tissue import tissue_level
 from petdenoise.measures.uptake import LIVER_SPHERE_MM
-from petdenoise.scans.geometry.boxes import grow_box
+from petdenoise.scans.geometry.boxes import Box, grow_box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -25,6 +27,8 @@ _TRUNK_MM2 = 35_000.0
 _LEAST_LIVER_ML, _LEAST_BLOOD_ML = 50.0, 5.0
 # A lesion in the liver: the filter that shows it, and how far it rises, in deviations of the noise and as a share.
 _LESION_MM, _LESION_SD, _LESION_RISE = 9.0, 4.0, 0.2
+# Without noise, a healthy liver varies by less than this share under that filter.
+_UNEVEN = 0.075
 # The heart and the great vessels: their height over the liver's centre, and their uptake as a share of the liver's.
 _ABOVE_LIVER_MM, _OF_LIVER = (60.0, 220.0), (0.45, 1.0)
 # This far to the right of the midline is lung, with under this share of their uptake. They lie within half as far.
@@ -53,14 +57,15 @@ class Organs:
         self._is_trunk = areas * self.spacing[1] * self.spacing[2] > _TRUNK_MM2
         is_right = (self._is_trunk[:, None] & (columns < self._middles[:, None]))[:, None]
         warm = is_right & (self.smooth > _WARM * self.tissue)
-        self._liver = self._largest(self.even(LIVER_SPHERE_MM) & warm, _LEAST_LIVER_ML)
+        self._liver = self._largest(warm, LIVER_SPHERE_MM, _LEAST_LIVER_ML)
         self.liver = self._clear_of_lesions(self._liver) if self._liver.any() else self._liver
 
-    def even(self, sphere_mm: float) -> Mask:
-        """Where a sphere of this diameter would lie in even tissue."""
+    def even(self, sphere_mm: float, box: Box = ()) -> Mask:
+        """Where a sphere of this diameter would lie in even tissue. Only `box` is searched."""
         reach = [2 * each + 1 for each in voxels_across(sphere_mm / 2, self.spacing)]
-        lowest = ndimage.minimum_filter(self.smooth, reach, mode="constant")
-        return np.asarray(self.body & (ndimage.maximum_filter(self.smooth, reach) < _EVEN_RATIO * lowest))
+        even, lowest = np.zeros_like(self.body), ndimage.minimum_filter(self.smooth[box], reach, mode="constant")
+        even[box] = self.body[box] & (ndimage.maximum_filter(self.smooth[box], reach) < _EVEN_RATIO * lowest)
+        return even
 
     def blood_pool(self) -> Mask:
         """The same as `liver` for the mediastinum: even, a little below the liver, and in front, between the lungs."""
@@ -76,7 +81,20 @@ class Organs:
         is_placed = (_ABOVE_LIVER_MM[0] < height) & (height < _ABOVE_LIVER_MM[1]) & self._is_trunk[:, None, None]
         is_placed = is_placed & in_front & (abs(x - middles) * self.spacing[2] < _LUNG_MM / 2)
         is_alike = (_OF_LIVER[0] < share) & (share < _OF_LIVER[1]) & (lung < _LUNG * share)
-        return self._largest(is_placed & is_alike & self.even(BLOOD_SPHERE_MM), _LEAST_BLOOD_ML)
+        return self._largest(is_placed & is_alike, BLOOD_SPHERE_MM, _LEAST_BLOOD_ML)
+
+    def is_healthy(self, sd_at: Callable[[float, float, tuple[int, ...]], float]) -> bool:
+        """Whether there is a liver, and it is even beyond its noise. A crowd of faint lesions is not.
+
+        Args:
+            sd_at: The scan's standard deviation under a filter of a width, for an uptake at a voxel.
+        """
+        if not self.liver.any():
+            return False
+        box = grow_box(bounding_box(self.liver), self.spacing, _LESION_MM)
+        values = blur(self.coarse[box], self.spacing, _LESION_MM)[self.liver[box]]
+        sd = sd_at(_LESION_MM, float(values.mean()), tuple(self.deepest(self.liver).astype(int).tolist()))
+        return bool(values.var() - sd**2 < (_UNEVEN * values.mean()) ** 2)
 
     def deepest(self, region: Mask) -> NDArray[np.float64]:
         """The middle of a region of the coarse copy, in the scan's voxels."""
@@ -98,7 +116,9 @@ class Organs:
         )
         return room & clear
 
-    def _largest(self, mask: Mask, least_ml: float) -> Mask:
+    def _largest(self, likely: Mask, sphere_mm: float, least_ml: float) -> Mask:
+        """The largest even part of a mask, if it is large enough."""
+        mask = likely & self.even(sphere_mm, grow_box(bounding_box(likely), self.spacing, sphere_mm))
         parts, _ = ndimage.label(mask)
         sizes = np.bincount(parts[mask], minlength=1)
         return np.asarray((parts == sizes.argmax()) & (sizes.max() * np.prod(self.spacing) / 1000 >= least_ml))
