@@ -110,8 +110,8 @@ def summary_sheets(findings: Findings) -> list[Image.Image]:
 def _table(sheet: Image.Image, y: int, table: Table) -> int:
     """Returns where the next paragraph begins."""
     draw, y = ImageDraw.Draw(sheet), _write(sheet, y, table.title, 20, "black") + 4
-    # The peak's column holds its interval too.
-    shares = np.cumsum([2 if index == 2 else 1 for index in range(len(table.columns) - 1)])
+    columns = list(zip(table.columns, *table.rows, strict=True))[1:]
+    shares = np.cumsum([max(len(str(cell)) for cell in column) + 3 for column in columns])
     rights = _FIRST_COLUMN + shares / shares[-1] * (SHEET[0] - _MARGIN - _FIRST_COLUMN)
     previous = None
     for name, *cells in (table.columns, *table.rows):

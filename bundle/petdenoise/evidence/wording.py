@@ -142,6 +142,7 @@ def notes(findings: Findings) -> list[str]:
     """What a reader of the table must know."""
     names, kinds = _names(findings), {each.outline.kind for each in findings.measurements}
     said = [f"The {names['peak']} has its 95% interval in brackets. It covers counting noise only."]
+    said.append(f"The {names['mean']} is over a region's whole outline, which is the same in both images.")
     if "hot spot" in kinds:
         said.insert(0, _HOT_SPOTS)
     if findings.liver:

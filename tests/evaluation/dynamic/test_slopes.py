@@ -208,7 +208,7 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
-def test_the_maps_agree_with_the_regions_and_are_valid_dicom(folder, program):
+def test_the_maps_agree_with_the_regions_and_are_valid_dicom(folder, program, fits):
     assert main(["denoise", dicom(), "out", "--model", "identity", "--report", "--regions", "map.nii"]) == 0
     report = folder / "out/petdenoise-report"
     regional = {row["region"]: row for row in read_rows(report / "kinetics.csv")}
@@ -226,6 +226,7 @@ def test_the_maps_agree_with_the_regions_and_are_valid_dicom(folder, program):
     assert "Dynamic" in page
     assert "Marsh" not in page
     assert 'href="curves.html"' in (report / "report.html").read_text()
+    fits(report / "curves.html")
 
 
 def test_a_move_is_written_and_a_changed_slope_and_a_spoilt_curve_are_findings(folder):
