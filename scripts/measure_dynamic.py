@@ -173,13 +173,13 @@ def slope_values(case: Case, frames: Volume) -> Iterator[Value]:
     for name, mask in regions.items():
         if mask.any():
             yield Value(f"Patlak slope of {name}, %", 100 * (found[mask[body]].mean() / true[mask[body]].mean() - 1))
-    # The liver lets the tracer go again. A voxel's slope is held against that of the liver's curve without noise.
-    if (liver := ndimage.binary_erosion(first.mask("liver") & (first.lesions == 0), iterations=2)).any():
+    # The voxels' slopes are held against that of the region's curve without noise.
+    if (soft := ndimage.binary_erosion(first.mask("soft tissue") & (first.lesions == 0), iterations=2)).any():
         late = times.middles >= _FIT_FROM_MIN
         voxels, whole = (
-            logan_slope(each, blood, times, late) for each in (frames[:, liver], case.truth[:, liver].mean(1))
+            logan_slope(each, blood, times, late) for each in (frames[:, soft], case.truth[:, soft].mean(1))
         )
-        yield Value("Mean of the Logan map in the liver, %", 100 * (np.nanmean(voxels) / whole - 1))
+        yield Value("Mean of the Logan map in soft tissue, %", 100 * (np.nanmean(voxels) / whole - 1))
     plain = ndimage.binary_erosion(first.mask("liver", "white matter") & (first.lesions == 0), iterations=2)[body]
     for name, where in (("liver or white matter", plain), ("the whole body", slice(None))):
         yield Value(f"Patlak voxel error in {name}, of raw", *(np.std((each - true)[where]) for each in (found, raw)))

@@ -12,8 +12,10 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from petdenoise.cli import main
+from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
 from petdenoise.evaluation.dynamic.curves import Examination, labelled_areas, own_areas
+from petdenoise.evaluation.dynamic.maps import LOGAN, region_means, slope_maps
 from petdenoise.evaluation.dynamic.report import CurvesReport
 from petdenoise.evaluation.dynamic.slopes import Fit
 from petdenoise.evaluation.dynamic.times import FrameTimes
@@ -244,3 +246,22 @@ def test_a_move_is_written_and_a_changed_slope_and_a_spoilt_curve_are_findings(f
     found = [[float(row[name]) for name in ("x_mm", "y_mm", "z_mm", "turn_z_deg")] for row in rows]
     np.testing.assert_allclose(found, [[0, 0, 0, 0]] * 14 + [[10, 0, 0, 0]] * 3, atol=0.3)
     assert all(row["warning"] for row in read_rows(folder / "kinetics.csv") if row["region"] == "trap")
+
+
+def test_denoising_takes_most_of_the_bias_from_noise_out_of_logan_s_map():
+    slow = np.convolve(PLASMA, VOLUME * np.exp(-TIME / 1500) / 1500)[: len(TIME)]
+    truth = np.multiply.outer(
+        [slow[at : at + length].mean() for at, length in zip(STARTS, LENGTHS, strict=True)], LABELS > 0
+    )
+    counts = LENGTHS.reshape(-1, 1, 1, 1) / 300 * 4 / truth.max()
+    counts[:10] *= 30
+    drawn = np.random.default_rng(0).poisson(counts * truth) / counts
+    source = read_scan(bids(gaussian_filter(drawn, (0, 0.55, 0.55, 0.55)).astype(np.float32)))
+    middle = {"middle": ((slice(5, 11), slice(5, 21), slice(5, 21)), np.ones((6, 16, 16), bool))}
+    plots = Fit.of(table(), None).plots(FrameTimes.of(source), {}, truth.mean(axis=(1, 2, 3)), "BQML")
+    before, after = (
+        region_means(slope_maps(scan, plots, middle)[LOGAN], middle)["middle"] / VOLUME - 1
+        for scan in (source, denoise_scan(source).scan)
+    )
+    assert before < -0.08
+    assert abs(after) < abs(before) / 3

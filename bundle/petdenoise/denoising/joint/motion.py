@@ -98,8 +98,9 @@ class _Registration(NamedTuple):
     explained: float
 
     def is_like(self, pose: Affine) -> bool:
+        """A change of contrast can pass for a small move, so frames that are less alike must show a larger one."""
         distance = np.sqrt(np.square((self.pose - pose) @ self.places).sum(axis=0).mean())
-        return bool(distance < max(_LEAST_MM, _LEAST_ERRORS * self.error_mm))
+        return bool(distance < max(_LEAST_MM, _LEAST_ERRORS * self.error_mm / self.explained**2))
 
 
 def _register(template: Volume, root: Volume, grid: Affine, pose: Affine, centre: Array) -> _Registration | None:
