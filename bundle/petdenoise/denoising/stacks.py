@@ -15,7 +15,7 @@ from petdenoise.scans.notes import location
 _MOST_STACKED = 4
 # From this relative noise up, a volume holds next to no counts, and may be a frame from before the tracer came.
 _SPARSE = 0.8
-# Two frames in a row differ less than this in their level and in their relative noise.
+# Two frames in a row differ less than this in their level, unless they look alike, and in their relative noise.
 _LEVELS, _NOISES = 30.0, 15.0
 # If their noise differs by this factor, the typical region's share of the activity differs by less than this one.
 _OTHER_NOISE, _OTHER_PATTERN = 3.0, 1.25
@@ -45,7 +45,7 @@ def _unlike(frames: Sequence[Measures]) -> str | None:
         logs, both = np.log(one.regions[body] / other.regions[body]), f"volumes {number} and {number + 1}"
         level, pattern = np.exp(abs(np.median(logs))), np.exp(np.median(np.abs(logs - np.median(logs))))
         quiet, noisy = sorted(max(each.noise, 0.005) for each in (one, other))
-        if level > _LEVELS:
+        if level > _LEVELS and (pattern > _OTHER_PATTERN or noisy > _OTHER_NOISE * quiet):
             return f"the values of {both} differ {level:.0f} times"
         if noisy > quiet * (_OTHER_NOISE if pattern > _OTHER_PATTERN else _NOISES):
             return f"{both} have noise of {one.noise:.0%} and {other.noise:.0%}, as PET beside CT or MR does"
