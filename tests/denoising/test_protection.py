@@ -76,7 +76,7 @@ def test_grain_puts_back_its_share_and_no_activity():
         assert np.polyfit(removed, back, 1)[0] == pytest.approx(share, rel=0.15)
     sparse = np.random.default_rng(0).gamma(1, 1, SHAPE).astype(np.float32)
     smooth, grainy = (denoise_volume(sparse, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
-    assert grainy.mean() == pytest.approx(smooth.mean(), rel=3e-3)
+    assert grainy.mean() == pytest.approx(smooth.mean(), rel=1e-3)
     assert (grainy / smooth).max() < 1.4 < 8 < (sparse / smooth).max()
 
 

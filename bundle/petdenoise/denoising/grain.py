@@ -3,6 +3,8 @@
 A faint focus then stays doubtful, beside noise to judge it by, and the image looks like PET.
 """
 
+from functools import partial
+
 import numpy as np
 
 from petdenoise.denoising.noise_map import NoiseMap
@@ -30,8 +32,9 @@ def grain_of(
     fine = np.float32(grain**1.5) * removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
     share = grain / max(noise.typical("wide") / _USUAL_NOISE if noise else 1, 1) ** 2
     # Over the root of the uptake noise is nearly even, so a hot organ's does not spill onto its neighbours.
-    root = np.sqrt(level)
-    return np.asarray(fine + root * _coarse((removed - fine) / root, spacing, _PERIOD_MM / share ** (1 / 3)))
+    root, coarse = np.sqrt(level), partial(_coarse, spacing=spacing, period_mm=_PERIOD_MM / share ** (1 / 3))
+    # Dividing by the filtered root, and not the root itself, keeps the total.
+    return np.asarray(fine + root * coarse((removed - fine) / np.maximum(coarse(root), root / 2)))
 
 
 def grain_shares(removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float) -> Volume:
