@@ -44,7 +44,7 @@ def make_scan(name: str, shape: tuple[int, ...], data: Path, path: Path) -> None
     """Resample about the centre, put a little activity into the air, and add noise that grows with the activity."""
     import numpy as np
 
-    from petdenoise.measures.tissue import tissue_level
+    from petdenoise.measures.body import tissue_level
     from petdenoise.scans import Scan, new_dicom_source, read_scan, resample, write_scan
     from petdenoise.scans.geometry.orientation import axial_affine
 

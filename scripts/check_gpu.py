@@ -32,9 +32,8 @@ from torch.nn.utils import parameters_to_vector
 from petdenoise import InputError, denoise_path, load_model, read_scan
 from petdenoise.denoising.model import SHIPPED, load_network
 from petdenoise.denoising.runtime import torch_predictor
-from petdenoise.resources import BUNDLE_ROOT, CONFIGS
+from petdenoise.resources import BUNDLE_ROOT, CONFIGS, method_names
 from petdenoise.training.engine.precision import require_device
-from petdenoise.training.run.methods import method_names
 from petdenoise.training.run.settings import read_config, run_config
 
 sys.path.append(str(BUNDLE_ROOT / "tests"))

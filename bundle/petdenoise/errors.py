@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""The errors that users see, and the wording that messages share."""
 
 import errno
 import re
@@ -67,3 +67,8 @@ def cause_behind(error: BaseException | None, *kinds: type[BaseException]) -> Ba
     while error is not None and not isinstance(error, kinds):
         error = error.__cause__
     return error
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    """Such as `1 scan` or `3 foci`."""
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"

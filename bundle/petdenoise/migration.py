@@ -10,7 +10,7 @@ _TRAINING_MODULE = re.compile(r"(?<![\w./])petdenoise\.training\.\w+")
 _SUBFOLDERS = {
     "data": "checks datasets phantoms synthetic",
     "engine": "handlers inferers optimizer precision",
-    "run": "classifier folds generators methods settings",
+    "run": "classifier folds generators settings",
     "saving": "export own_code",
 }
 MOVED = {

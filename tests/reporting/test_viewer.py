@@ -15,8 +15,7 @@ from browsing import AXIS_ORDERS, black_spots, nearest_letters, numbers_in, open
 from petdenoise.reporting.viewer import Images, viewer_script
 from petdenoise.reporting.viewer import images as packing
 from petdenoise.scans import Scan
-from petdenoise.scans.geometry.coordinates import patient_position
-from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.geometry.orientation import axial_affine, patient_position
 
 SHAPE, AFFINE = (24, 32, 40), axial_affine((3.0, 4.0, 4.0))
 # Towards the head, the front and the patient's left.

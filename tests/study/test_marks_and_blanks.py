@@ -8,7 +8,7 @@ import pytest
 from evaluation.scenes import AFFINE, PLACES, SPACING, rows, save, torso
 from petdenoise.cli import main
 from petdenoise.errors import InputError
-from petdenoise.scans.geometry.coordinates import patient_position
+from petdenoise.scans.geometry.orientation import patient_position
 from petdenoise.study.analyse import analyse_study
 from petdenoise.study.key import plan, read_key, write_key
 from petdenoise.study.sheets import read_sheets

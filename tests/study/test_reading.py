@@ -24,7 +24,7 @@ from browsing import black_spots, nearest_letters, numbers_in, opened, stored_as
 from evaluation.scenes import AFFINE, SPACING, organs, rows, save, sphere
 from petdenoise.cli import main
 from petdenoise.scans import Scan, new_dicom_source, write_scan
-from petdenoise.scans.geometry.coordinates import patient_position
+from petdenoise.scans.geometry.orientation import patient_position
 from petdenoise.study.browser.protocol import settle_protocol
 from petdenoise.study.browser.series import series_by_round
 from petdenoise.study.browser.server import StudyServer, tls_context

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from petdenoise.words import plural
+from petdenoise.errors import plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

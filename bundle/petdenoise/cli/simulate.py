@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from petdenoise.errors import InputError
-from petdenoise.words import plural
+from petdenoise.errors import InputError, plural
 
 _PHANTOM_OPTIONS = ("anatomy", "count", "voxel", "heads", "varied", "dicom", "series")
 # The kinds of series that each option is for.

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from petdenoise.errors import InputError
-from petdenoise.resources import CONFIGS
-from petdenoise.training.run.methods import method_names
+from petdenoise.resources import CONFIGS, method_names
 
 _SETTINGS = ("dataset_dir", "output_dir", "finetune", "dose", "max_epochs", "folds", "cache_dir", "device", "frames")
 

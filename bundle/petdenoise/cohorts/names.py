@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from petdenoise.errors import plural
 from petdenoise.tables import normalise
-from petdenoise.words import plural
 
 PET = ("low", "full")
 ANATOMY = ("ct", "t1", "t2", "flair")

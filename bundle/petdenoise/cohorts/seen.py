@@ -15,10 +15,9 @@ import msgspec
 
 from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.cohorts.names import TRAINING, VALIDATION
-from petdenoise.errors import InputError, require_known_format
+from petdenoise.errors import InputError, plural, require_known_format
 from petdenoise.scans.dicom.derived import MAKER
 from petdenoise.tables import read_table
-from petdenoise.words import plural
 
 FORMAT = 1
 SEEN, SPLIT = "seen.json", "split.csv"

@@ -11,10 +11,9 @@ from petdenoise.cohorts.lists import listed_cases, with_listed_split
 from petdenoise.cohorts.matching import NamedScan, as_group, name_with_targets, partners
 from petdenoise.cohorts.names import ANATOMY
 from petdenoise.cohorts.parts import LAST_TWO, by_part, pair_parts
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.search import find_scans
-from petdenoise.words import plural
 
 logger = logging.getLogger(__name__)
 

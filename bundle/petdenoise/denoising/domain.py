@@ -8,12 +8,11 @@ import numpy as np
 from petdenoise.denoising.checks import Measures
 from petdenoise.denoising.model_info import Domain
 from petdenoise.denoising.preprocess import Source
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.protocol import traits_of
 from petdenoise.scans.scan import Scan, Traits
 from petdenoise.scans.tracers import Tracer
-from petdenoise.words import plural
 
 # Length, depth and width in millimetres that hold 90% of the activity in a head and neck.
 _HEAD_MM = (300.0, 240.0, 210.0)

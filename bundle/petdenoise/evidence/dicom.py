@@ -12,6 +12,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from petdenoise import __version__
+from petdenoise.errors import plural
 from petdenoise.evidence import wording
 from petdenoise.evidence.findings import Finding, Findings, Measurement
 from petdenoise.evidence.pictures import colour, summary_sheets
@@ -19,7 +20,6 @@ from petdenoise.scans import DicomSource
 from petdenoise.scans.dicom.derived import MAKER, new_uid
 from petdenoise.scans.dicom.derived_objects import DerivedObjects
 from petdenoise.scans.geometry.orientation import as_axial
-from petdenoise.words import plural
 
 # The new series follow the harmonised one, which comes first after the result.
 _PLACES = {"summary": 2, "segmentation": 3, "measurements": 4}

@@ -20,8 +20,14 @@ from petdenoise.measures.roi import sphere_diameter_mm
 from petdenoise.scans import DicomSource, Mark, Scan
 from petdenoise.scans.dicom.suv import lean_share
 from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing, grow_box
-from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, Position, patient_position, position_cells
-from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
+from petdenoise.scans.geometry.orientation import (
+    POSITION_COLUMNS,
+    Position,
+    as_axial,
+    axial_geometry,
+    patient_position,
+    position_cells,
+)
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location
 from petdenoise.scans.scan import Spacing, Volume, only_finite

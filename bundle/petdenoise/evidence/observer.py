@@ -17,11 +17,10 @@ from scipy import ndimage
 from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.preprocess import Source
 from petdenoise.measures.blocks import neighbours
+from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import noise_by_slice
 from petdenoise.measures.roi import Mask, sphere_diameter_mm
-from petdenoise.measures.tissue import tissue_level
-from petdenoise.scans.geometry.coordinates import Position
-from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.geometry.orientation import Position, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 

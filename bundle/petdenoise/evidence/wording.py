@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from petdenoise.errors import plural
 from petdenoise.evidence.findings import Finding, Findings, Measurement
 from petdenoise.evidence.measurements import NOTABLE, Change
 from petdenoise.evidence.rules import Verdict
 from petdenoise.reporting.page import Statement, Table, number
-from petdenoise.words import plural
 
 MOST_SHOWN = 30
 """Pages and DICOM objects hold this many lesions, regions and places each. A longer list is not read one by one."""

@@ -1,4 +1,4 @@
-"""Where in the field of view the patient is, so that empty space costs no time."""
+"""Where in the field of view the patient is, so that empty space costs no time, and the typical value there."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
@@ -86,3 +85,15 @@ def _interpolation(voxels: slice, corners: int) -> Volume:
     """The matrix that interpolates from the cubes' corners to the centres of some voxels along one axis."""
     centres = (np.arange(voxels.start, voxels.stop) + 0.5) / BLOCK
     return np.maximum(1 - abs(centres[:, np.newaxis] - np.arange(corners)), 0).astype(np.float32)
+
+
+def tissue_level(values: Volume) -> float:
+    """The typical value inside the patient, whatever the share of air and however hot the hottest organ.
+
+    Trained models and their data depend on this rule.
+    """
+    positive = values[values > 0]
+    if not positive.size:
+        return 0.0
+    capped = np.minimum(positive, np.quantile(positive, 0.97))
+    return float(np.median(capped[capped >= min(capped.mean(), capped.max())]))

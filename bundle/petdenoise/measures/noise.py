@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.measures.blocks import binned, voxels_across
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.scan import Affine, Spacing, Volume
 from petdenoise.threads import in_threads

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from petdenoise.measures.blocks import binned, voxels_across
+from petdenoise.measures.body import tissue_level
 from petdenoise.measures.roi import Mask, bounding_box
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.measures.uptake import LIVER_SPHERE_MM
 from petdenoise.scans.geometry.boxes import Box, grow_box
 from petdenoise.scans.geometry.smoothing import blur

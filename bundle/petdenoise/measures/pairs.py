@@ -8,9 +8,8 @@ import numpy as np
 from scipy import ndimage, stats
 
 from petdenoise.measures.blocks import binned, box_mean, neighbours, repeated, voxels_across
-from petdenoise.measures.body import block_means
+from petdenoise.measures.body import block_means, tissue_level
 from petdenoise.measures.roi import Mask, body_mask
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA, blur
 from petdenoise.scans.scan import Spacing, Volume
 

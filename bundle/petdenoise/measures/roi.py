@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume

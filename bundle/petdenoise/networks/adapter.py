@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.runtime import for_any_size
-from petdenoise.networks.generator import Generator
-from petdenoise.networks.slices import as_slices
+from petdenoise.networks.generator import Generator, as_slices
 from petdenoise.scans.scan import Spacing, Volume
 
 

@@ -7,7 +7,7 @@ from monai.networks.nets import ResNet
 from torch import Tensor, nn
 
 from petdenoise.measures.brain import VOTING_SLICES
-from petdenoise.networks.slices import as_slices
+from petdenoise.networks.generator import as_slices
 
 
 class AmyloidClassifier(nn.Module):

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from petdenoise.denoising.model_info import Tiling
 from petdenoise.errors import InputError
-from petdenoise.networks.generator import Generator
-from petdenoise.networks.slices import as_slices, stack_neighbours
+from petdenoise.networks.generator import Generator, as_slices, stack_neighbours
 
 
 class UpConvolution(nn.ConvTranspose2d):

@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from petdenoise.errors import InputError
-from petdenoise.networks.slices import as_slices
+from petdenoise.networks.generator import as_slices
 from petdenoise.networks.weights import load_weights, read_weights
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors")

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.node.entries import SHOWN_STATES, Series
 from petdenoise.node.outbox import RESULT, Delivery
 from petdenoise.node.spool import Spool
-from petdenoise.words import plural
 
 _REMOVE = "Remove it from every destination, with any harmonised series and evidence."
 _FACTS = {

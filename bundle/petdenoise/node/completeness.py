@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.node.entries import Series
 from petdenoise.scans import Derivation, DicomSource, Mark, ScanFiles, find_scans
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.kinds import announced_images, series_type
-from petdenoise.words import plural
 
 _PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientWeight")
 _REMEDY = "Send the whole series again or, if it is whole as it is, accept it"

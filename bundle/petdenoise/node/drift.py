@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from petdenoise.denoising.series import Denoised
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.node.entries import Reading, Series, shown_text
 from petdenoise.scans import DicomSource, NoSuvError, Scan, suv_factor
 from petdenoise.scans.dicom import kinds

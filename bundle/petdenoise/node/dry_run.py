@@ -6,7 +6,7 @@ from pathlib import Path
 
 from petdenoise.denoising.model import load_model, model_folder
 from petdenoise.denoising.record import describe_method
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.node.completeness import declared_files
 from petdenoise.node.routing import Choice, choose, slice_header
 from petdenoise.node.settings import Settings
@@ -14,7 +14,6 @@ from petdenoise.qualification.approval import Conditions, judge, read_approval
 from petdenoise.scans import Mark, find_scans
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.file import DicomFile, FileReader
-from petdenoise.words import plural
 
 
 def dry_run_rows(settings: Settings, folder: Path) -> list[dict[str, object]]:

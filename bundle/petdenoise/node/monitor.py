@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from petdenoise import __version__
+from petdenoise.errors import plural
 from petdenoise.node.admin import alert_rows, facts_of, shown_reason, status_rows
 from petdenoise.node.drift import trends
 from petdenoise.node.entries import SHOWN_STATES
@@ -19,7 +20,6 @@ from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.qualification.approval import Approval
 from petdenoise.reporting.page import Statement, filled
-from petdenoise.words import plural
 
 _PERIODS_S = {"Last hour": 3600, "Last day": 86400, "Last week": 7 * 86400}
 _MOST_ROWS, _MOST_POINTS = 200, 120

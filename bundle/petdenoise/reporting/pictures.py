@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy import ndimage
 
+from petdenoise.measures.body import tissue_level
 from petdenoise.measures.roi import bounding_box
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.reporting.tiles import image_uri, window_top
 from petdenoise.scans.geometry.boxes import grow_box
-from petdenoise.scans.geometry.coordinates import Position
+from petdenoise.scans.geometry.orientation import Position
 from petdenoise.scans.scan import Spacing, Volume
 
 View = Literal["axial", "coronal", "sagittal"]

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from petdenoise.measures.tissue import tissue_level
-from petdenoise.scans.geometry.coordinates import Position
+from petdenoise.measures.body import tissue_level
+from petdenoise.scans.geometry.orientation import Position
 from petdenoise.scans.scan import Spacing, Volume
 
 TILE_PIXELS = 104

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.formats.names import image_suffix
 from petdenoise.scans.scan import Affine, ScanSource
-from petdenoise.words import plural
 
 
 @dataclass(frozen=True, eq=False)

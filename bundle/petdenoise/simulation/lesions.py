@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.errors import InputError
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume

@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.errors import InputError
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur

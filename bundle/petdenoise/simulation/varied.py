@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation.fields import Triple, random_field

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.evaluation.report.tally_tables import lesion_statement
 from petdenoise.measures.statistics import mcnemar
 from petdenoise.reporting.page import Statement, Table, write_page
-from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, position_cells
+from petdenoise.scans.geometry.orientation import POSITION_COLUMNS, position_cells
 from petdenoise.staging import staged
 from petdenoise.study import noninferiority, results
 from petdenoise.study.create import ANSWERS_FOLDER, READERS_FOLDER, sheets_issued
@@ -17,7 +17,6 @@ from petdenoise.study.marks import require_marks_on_uptake, require_shared_coord
 from petdenoise.study.results import DIAGNOSTIC, Study
 from petdenoise.study.sheets import SECONDS, read_sheets, read_truth
 from petdenoise.tables import normalise, write_table
-from petdenoise.words import plural
 
 _IDENTITY = ("reader", "case", "scan", "arm")
 

@@ -10,8 +10,7 @@ import numpy as np
 from petdenoise.evaluation.detection.matching import match_points
 from petdenoise.measures.roi import body_mask
 from petdenoise.scans import Scan, read_scan
-from petdenoise.scans.geometry.coordinates import Position
-from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
+from petdenoise.scans.geometry.orientation import Position, as_axial, axial_geometry
 from petdenoise.scans.scan import LPS_TO_RAS
 from petdenoise.study.create import series_folder
 from petdenoise.study.key import Entry

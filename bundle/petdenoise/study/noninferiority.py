@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.evaluation.detection.matching import match_points
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.reporting.page import Statement, Table, interval, number
 from petdenoise.study.obuchowski_rockette import ArmDifference, Merit, Values, compare_arms, roc_area, share
 from petdenoise.study.results import DIAGNOSTIC, Study
 from petdenoise.study.sheets import Reading
-from petdenoise.words import plural
 
 SHOWN, WORSE, NOT_SHOWN, TOO_FEW = "Non-inferior", "Inferior", "Not shown", "Too few patients"
 UNREAD, NOTHING_TO_LOSE = "Too many unread", "Reference too low"

@@ -23,7 +23,7 @@ from petdenoise.measures.statistics import (
     symmetry,
 )
 from petdenoise.reporting.page import Table, interval, number
-from petdenoise.scans.geometry.coordinates import Position
+from petdenoise.scans.geometry.orientation import Position
 from petdenoise.study.key import Entry
 from petdenoise.study.sheets import QUALITY_WORDS, MarkedFocus, Reading
 

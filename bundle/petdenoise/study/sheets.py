@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from petdenoise.errors import InputError
 from petdenoise.evidence.observer import Certainty
-from petdenoise.scans.geometry.coordinates import Position
+from petdenoise.scans.geometry.orientation import Position
 from petdenoise.study.key import Entry
 from petdenoise.tables import Row, normalise, read_table, write_table
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from petdenoise.denoising.runtime import MEASURED_ZERO
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation.fields import Triple, random_field

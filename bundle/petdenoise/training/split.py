@@ -7,8 +7,7 @@ import numpy as np
 
 from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.cohorts.names import TEST, TRAINING, VALIDATION
-from petdenoise.errors import InputError
-from petdenoise.words import plural
+from petdenoise.errors import InputError, plural
 
 HELD_OUT = "held_out"
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from petdenoise.denoising.joint.grids import CELL
 from petdenoise.measures.blocks import binned
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.scan import Volume
 
 Matrix = NDArray[np.float64]

@@ -9,7 +9,7 @@ import numpy as np
 
 from petdenoise.denoising.joint.grids import CELL, Interpolation, slabs
 from petdenoise.measures.blocks import binned, block_sum, box_mean, interpolated
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
 

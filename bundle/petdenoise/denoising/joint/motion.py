@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from petdenoise.denoising.joint.grids import CELL, slabs, smoothed
 from petdenoise.denoising.masks import Mask
 from petdenoise.measures.blocks import binned, neighbours
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
 

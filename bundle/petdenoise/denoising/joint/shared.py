@@ -8,8 +8,8 @@ from petdenoise.denoising.joint.grids import CELL, Interpolation, new_array, reg
 from petdenoise.denoising.joint.guides import Guides
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.measures.blocks import binned
+from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import MEDIAN_ABS_NORMAL
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans.scan import Volume
 
 # Only components with this many times the variance of noise get detail back.

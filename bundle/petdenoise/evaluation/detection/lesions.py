@@ -23,8 +23,7 @@ from petdenoise.measures.regions import Regions
 from petdenoise.measures.roi import Labels, Mask, ball, sphere_diameter_mm
 from petdenoise.measures.uptake import SURROUND_MM, Uptake, measure_uptake
 from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to
-from petdenoise.scans.geometry.coordinates import Position, patient_position
-from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.geometry.orientation import Position, as_axial, patient_position
 from petdenoise.scans.scan import Scan, Spacing, Volume
 from petdenoise.threads import in_threads
 

@@ -17,8 +17,7 @@ from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.reporting.pictures import data_uri
 from petdenoise.scans import Derivation, DicomSource, Scan, write_scan
 from petdenoise.scans.geometry.boxes import placed_in
-from petdenoise.scans.geometry.coordinates import patient_position
-from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
+from petdenoise.scans.geometry.orientation import as_axial, axial_geometry, patient_position
 from petdenoise.scans.notes import describe_series
 
 BEFORE, AFTER = "Before", "After"

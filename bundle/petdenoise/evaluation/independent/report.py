@@ -4,6 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from petdenoise.cohorts.names import dose_in_words
+from petdenoise.errors import plural
 from petdenoise.evaluation.report.exports import write_comparisons
 from petdenoise.evaluation.report.statements import verdicts
 from petdenoise.evaluation.request import GAUSSIAN, LOW
@@ -12,7 +13,6 @@ from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.statistics import Estimate
 from petdenoise.reporting.page import Statement, Table, interval, write_page
 from petdenoise.tables import write_table
-from petdenoise.words import plural
 
 # Each measure's heading and decimals.
 _SHOWN = {

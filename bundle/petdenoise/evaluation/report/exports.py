@@ -11,7 +11,7 @@ from petdenoise.evaluation.request import REFERENCE
 from petdenoise.evaluation.results.comparisons import MethodComparison
 from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, PSNR, CaseResult, Metrics, Result
 from petdenoise.evaluation.results.pooled import CohortResult
-from petdenoise.scans.geometry.coordinates import POSITION_COLUMNS, position_cells
+from petdenoise.scans.geometry.orientation import POSITION_COLUMNS, position_cells
 from petdenoise.tables import write_table
 
 _UPTAKE_COLUMNS = {

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from petdenoise.cohorts.names import describe_doses
 from petdenoise.denoising.model import Model
+from petdenoise.errors import plural
 from petdenoise.evaluation.detection.tallies import Counts, patient_rates
 from petdenoise.evaluation.report.tally_tables import lesion_statement
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE
 from petdenoise.evaluation.results.per_case import PSNR
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.reporting.page import Statement, interval, number
-from petdenoise.words import plural
 
 NOTABLE_BIAS_PERCENT = 10.0
 NOTABLE_SHIFT_PERCENT = 5.0

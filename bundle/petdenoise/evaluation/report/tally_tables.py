@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+from petdenoise.errors import plural
 from petdenoise.evaluation.detection.tallies import (
     Counts,
     Finding,
@@ -13,7 +14,6 @@ from petdenoise.evaluation.detection.tallies import (
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.measures.statistics import mcnemar
 from petdenoise.reporting.page import Statement, Table, number
-from petdenoise.words import plural
 
 OVERALL = "Overall"
 COUNT_COLUMNS = ("Kept (TP)", "Invented (FP)", "Lost (FN)", "Sensitivity", "False discovery rate")

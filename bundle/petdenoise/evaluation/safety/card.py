@@ -7,9 +7,9 @@ from pathlib import Path
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.model_info import Description
 from petdenoise.denoising.runtime import first_line
+from petdenoise.errors import plural
 from petdenoise.evaluation.safety.battery import quick_battery
 from petdenoise.evaluation.safety.criteria import Row, table
-from petdenoise.words import plural
 
 CARD = "card.md"
 

@@ -11,8 +11,8 @@ from scipy import ndimage, optimize, stats
 from petdenoise.denoising.model import Model
 from petdenoise.evaluation.safety.criteria import Row, denoised
 from petdenoise.evaluation.safety.extremes import spot
+from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import relative_noise
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.measures.uptake import measure_uptake
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine

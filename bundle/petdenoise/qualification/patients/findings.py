@@ -6,12 +6,12 @@ from statistics import median
 from typing import Literal
 
 from petdenoise.cohorts.case import CaseFiles
+from petdenoise.errors import plural
 from petdenoise.qualification.images import Source, source_of
 from petdenoise.qualification.pages import equipment, percent
 from petdenoise.qualification.patients.answer import FEWEST_LESIONS, Answer, Check, Compliance, Conclusion, Step, Sweep
 from petdenoise.qualification.patients.scoring import DENOISED, GAUSSIAN, RAW
 from petdenoise.reporting.page import Statement, interval, number
-from petdenoise.words import plural
 
 WAYS = {DENOISED: "With denoising", RAW: "Without denoising", GAUSSIAN: "With the best Gaussian filter"}
 # An estimate of the patients needed is not given beyond this, as it is then mostly noise.

@@ -13,8 +13,7 @@ from petdenoise.evaluation.detection.matching import OUTLINE_MM
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
 from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.scans.geometry.boxes import grow_box
-from petdenoise.scans.geometry.coordinates import Position
-from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.geometry.orientation import Position, axial_affine
 from petdenoise.scans.scan import Scan, Spacing, Traits, Volume
 from petdenoise.simulation.lesions import LesionKind, insert_lesions
 

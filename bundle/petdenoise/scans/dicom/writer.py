@@ -1,6 +1,5 @@
 """Writing uncompressed DICOM files. A scan becomes a folder, with one for each file of its source."""
 
-from io import SEEK_CUR, BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,8 +11,8 @@ from petdenoise import __version__
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.dicom.attribute_policy import is_philips_counts
 from petdenoise.scans.dicom.derived import DerivedSeries, new_uid
-from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile
-from petdenoise.scans.dicom.header import Header, encode_element, new_header, parse_header
+from petdenoise.scans.dicom.file import PIXEL_DATA
+from petdenoise.scans.dicom.header import Header, encode_element, new_header
 from petdenoise.scans.dicom.identity import checksums, headers_identity, identity
 from petdenoise.scans.dicom.pixels import choose_slopes, quantise
 from petdenoise.scans.dicom.series import DicomSource
@@ -67,19 +66,6 @@ def write_file(stream: BinaryIO, header: Header, implicit_vr: bool) -> None:
     if pixels := header.elements.get(PIXEL_DATA):
         vr = "OW" if header.number("BitsAllocated") == 16 else "OB"
         stream.write(encode_element(pixels._replace(vr=vr), implicit_vr))
-
-
-def in_syntax(file: DicomFile, syntax: uid.UID) -> BinaryIO:
-    """A file that `write_file` wrote, in Implicit or Explicit VR Little Endian. Each value keeps its bytes."""
-    with file.open() as stream:
-        # The first element gives the length of the file's meta information, after 8 bytes of tag and type.
-        stream.seek(len(_START) + 8)
-        stream.seek(int.from_bytes(stream.read(4), "little"), SEEK_CUR)
-        header = parse_header(stream, file.syntax == uid.ImplicitVRLittleEndian)
-    converted = BytesIO()
-    write_file(converted, header, syntax == uid.ImplicitVRLittleEndian)
-    converted.seek(0)
-    return converted
 
 
 def derived_uid(scan: Scan, source: DicomSource) -> str:

@@ -1,12 +1,12 @@
-"""One axis order for everything that looks at anatomy."""
+"""One axis order for everything that looks at anatomy, and DICOM's coordinates for every table and page."""
 
 from itertools import permutations
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from petdenoise.scans.scan import Affine, Spacing
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, Spacing
 
 Value = TypeVar("Value", bound=np.generic)
 
@@ -46,3 +46,21 @@ def _axial_axes(affine: Affine) -> tuple[tuple[int, ...], list[int]]:
     cosines = _AXIAL_DIRECTIONS.T @ (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
     order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[(0, 1, 2), axes]).sum())
     return order, [new for new, old in enumerate(order) if cosines[new, old] < 0]
+
+
+Position = tuple[float, float, float]
+
+POSITION_COLUMNS = ("x_mm", "y_mm", "z_mm")
+
+
+def patient_position(affine: Affine, index: ArrayLike) -> Position:
+    """Where a fractional (slice, row, column) lies."""
+    lps = LPS_TO_RAS @ affine
+    x, y, z = (lps[:3, :3] @ np.asarray(index) + lps[:3, 3]).tolist()
+    return x, y, z
+
+
+def position_cells(position_mm: Position) -> dict[str, object]:
+    """A position's part of a row. It names the convention, so that a program need not assume one."""
+    cells = {column: round(mm, 1) for column, mm in zip(POSITION_COLUMNS, position_mm, strict=True)}
+    return {**cells, "coordinates": "LPS"}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from petdenoise.measures.tissue import tissue_level
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.fields import coordinates

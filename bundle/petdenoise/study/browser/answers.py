@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from petdenoise.evidence.observer import Certainty
-from petdenoise.scans.geometry.coordinates import Position, position_cells
+from petdenoise.scans.geometry.orientation import Position, position_cells
 from petdenoise.study.browser.protocol import LONGEST_ORGAN, Protocol
 from petdenoise.study.browser.series import cached_body
 from petdenoise.study.browser.storage import FORMAT, load, replacing, save

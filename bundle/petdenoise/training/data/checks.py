@@ -12,7 +12,7 @@ from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.cohorts.names import ANATOMY, PET, describe_doses
 from petdenoise.cohorts.parts import LAST_TWO
 from petdenoise.cohorts.sources import find_paired_cases
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.measures.body import block_means
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans import read_labels, read_scan, resample
@@ -22,7 +22,6 @@ from petdenoise.training.data.duplicates import MIN_CORRELATION, Thumbnail, find
 from petdenoise.training.data.independent import require_independent
 from petdenoise.training.loading import noisy_pair, read_pair
 from petdenoise.training.split import fixed_by_patient
-from petdenoise.words import plural
 
 # Low-dose over full-dose activity. Reconstruction from very few counts has a positive bias.
 _TOTAL_RATIO = (0.85, 1.5)

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from petdenoise.measures.blocks import binned, voxels_across
+from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import relative_noise
-from petdenoise.measures.tissue import tissue_level
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Volume

@@ -19,8 +19,7 @@ from yaml import YAMLError
 
 from petdenoise.errors import InputError, cause_behind
 from petdenoise.migration import migrated
-from petdenoise.resources import CONFIGS
-from petdenoise.training.run.methods import METHODS, method_names
+from petdenoise.resources import CONFIGS, METHODS, method_names
 
 RUN_RECORD = "run.json"
 
