@@ -312,6 +312,7 @@ training:
   - $@cohort and @cohort.record(@run_dir)
   - {_target_: petdenoise.record_patients, cohort: "@cohort", run_dir: "@run_dir", started_from: "@finetune"}
   - $@train#trainer.run()
+  - $@summary_writer and @summary_writer.close()
   - "@export"
   - "@held_out"
   - "@clean_up"

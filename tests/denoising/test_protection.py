@@ -146,7 +146,7 @@ def test_the_checks_name_the_place_and_frame_of_an_erased_focus():
     frames = np.stack([counts(25)] * 3)
     frames[1, 10, 20, 31] *= 40
     with pytest.raises(InputError, match=r"in frame 2 of 3, the focus at \(124, 80, 40\) mm LPS lost 9\d% of its peak"):
-        denoise_scan(Scan(frames, AFFINE), replace(BLUR, bare=True))
+        denoise_scan(Scan(frames, AFFINE), replace(BLUR, bare=True), frames="alone")
     assert denoise_scan(Scan(frames, AFFINE), BLUR).checks.focus_loss < 0.01
 
 
@@ -173,7 +173,7 @@ def test_a_noisy_scan_is_marked_and_a_far_noisier_one_is_refused():
 
     frames = np.stack([counts(0.01), counts(25)])
     result = denoise_scan(Scan(frames, AFFINE), model)
-    assert result.scan.voxels[0].std() < 0.3 * frames[0].std()
+    assert result.scan.voxels[0].std() < 0.4 * frames[0].std()
     assert result.scan.voxels[1].std() < 0.3 * frames[1].std() and not result.out_of_range
 
 

@@ -135,7 +135,7 @@ def test_the_evidence_and_the_harmonised_series_join_the_study(site, tmp_path):
     wait_for(lambda: site.events("delivered"))
     (study,) = site.ask("/studies")
     kinds = [series["MainDicomTags"]["Modality"] for series in site.ask(f"/studies/{study}/series")]
-    assert sorted(kinds) == ["OT", "PT", "PT", "SR"]
+    assert sorted(kinds) == ["OT", "PT", "PT", "SEG", "SR"]
 
 
 @pytest.mark.parametrize("by", ["C-STORE", "STOW-RS"])
