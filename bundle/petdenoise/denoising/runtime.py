@@ -51,8 +51,13 @@ def has_bfloat16() -> bool:
     return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
-    """Run an exported network on the CPU, in single precision or with its inner layers in bfloat16."""
+def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False, on_trial: bool = False) -> Predict:
+    """Run an exported network on the CPU, in single precision or with its inner layers in bfloat16.
+
+    Args:
+        on_trial: The graph may well raise, so it runs on OpenVINO's own thread, which a forked process lacks. On one
+            core, a plain call that raises leaves a dead task behind, and a later call crashes on it.
+    """
     openvino, core = import_openvino(), _core()
     graph, precision = core.read_model(onnx_file), openvino.Type.f32
     if bfloat16:
@@ -65,7 +70,13 @@ def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False) -> Predict:
     def predict(tile: Volume, spacing: Spacing, *noise: Volume) -> Volume:
         given = zip(("image", "spacing", "noise"), (tile, spacing, *noise), strict=False)
         inputs = {name: np.ascontiguousarray(value, np.float32)[np.newaxis] for name, value in given if name in names}
-        output = compiled.create_infer_request().infer(inputs, share_inputs=True, share_outputs=True)[0][0]
+        request = compiled.create_infer_request()
+        if on_trial:
+            request.start_async(inputs, share_inputs=True)
+            request.wait()
+        else:
+            request.infer(inputs, share_inputs=True, share_outputs=True)
+        output = request.get_output_tensor(0).data[0]
         return np.asarray(output[0] if len(output) == 1 else output)
 
     return predict

@@ -257,6 +257,13 @@ def test_probing_finds_the_tiling(function, found):
     assert {name: getattr(tiling, name) for name in found} == found
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_on_one_core_a_graph_that_fails_crashes_no_later_one():
+    pin = "import os, sys, pytest; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); sys.exit(pytest.main())"
+    done = subprocess.run([sys.executable, "-c", pin, __file__, "-q", "-k", "probing_finds"], capture_output=True)
+    assert done.returncode == 0 and b"7 passed" in done.stdout
+
+
 def test_the_config_overrides_what_probing_finds():
     tiling = adapted(Function(lambda image: image - image.mean()), halo=[4, 5, 6], multiple=[2, 2, 2], voxels=9).tiling
     assert tiling == Tiling(multiple=(2, 2, 2), halo=(4, 5, 6), voxels=9)

@@ -131,7 +131,7 @@ def _trace(network: nn.Module, inputs: dict[str, torch.Tensor], path: Path, any_
 
 
 def _compare(network: Generator, path: Path, shapes: Sequence[Sequence[int]]) -> None:
-    predictors = compiled_predictor(path), torch_predictor(network)
+    predictors = compiled_predictor(path, on_trial=True), torch_predictor(network)
     for shape in shapes:
         tile = np.random.default_rng(0).gamma(4, 0.5, shape).astype(np.float32)
         found, expected = (predict(tile.copy(), (3.0, 4.0, 4.0)) for predict in predictors)
