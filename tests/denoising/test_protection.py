@@ -68,6 +68,16 @@ def test_the_guard_brings_no_noise_back_even_in_a_noisy_last_slice(mean):
     np.testing.assert_allclose(denoise_volume(voxels, AFFINE, BLUR), bare, rtol=1e-5)
 
 
+def test_an_intense_focus_beside_an_organ_stays_raw():
+    level = np.full(SHAPE, 25.0)
+    level[:, :, 33:] = 400
+    level[10, 20, 30] = 1000
+    voxels = np.random.default_rng(0).poisson(level).astype(np.float32)
+    dimming = replace(BLUR, predict=lambda tile, _: np.where(tile[0] == tile.max(), 0.93 * tile[0], tile[0]))
+    assert denoise_volume(voxels, AFFINE, replace(dimming, bare=True)).max() < 0.95 * voxels.max()
+    assert denoise_volume(voxels, AFFINE, dimming).max() == voxels.max()
+
+
 def test_grain_puts_back_its_share_and_no_activity():
     voxels = counts(25)
     smooth, grainy = (denoise_volume(voxels, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))

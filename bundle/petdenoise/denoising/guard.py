@@ -5,6 +5,7 @@ where OSEM's noise has short tails.
 """
 
 from collections.abc import Callable
+from itertools import permutations
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from petdenoise.scans.scan import Spacing, Volume
 # The raw values come back in part at the first number of standard deviations, and whole at the second.
 _RAMP = (BEYOND_DOUBT, BEYOND_DOUBT + 2)
 _BIN_MM = 3.5
-# A small intense focus is this many times as bright as the result at this distance, on all six sides.
+# A small intense focus is this many times as bright as the result at this distance, on five sides of six.
 _INTENSE, _RING_MM = 3.0, 12.0
 # In tissue levels: added under the root, so that stray counts in air are no foci.
 _AIR = 0.15
@@ -58,10 +59,11 @@ def raw_shares(
 
 
 def _ring(image: Volume, spacing: Spacing, least: float) -> Volume:
-    """The highest of the six values at `_RING_MM` from each voxel."""
-    highest = np.full_like(image, least)
+    """The second highest of the six values at `_RING_MM` from each voxel. One side may lie in an organ."""
+    highest, second = np.full_like(image, least), np.full_like(image, least)
     for axis, step in enumerate(voxels_across(_RING_MM, spacing, least=2)):
-        planes, target = (np.moveaxis(each, axis, 0) for each in (image, highest))
-        np.maximum(target[step:], planes[:-step], out=target[step:])
-        np.maximum(target[:-step], planes[step:], out=target[:-step])
-    return highest
+        planes, first, then = (np.moveaxis(each, axis, 0) for each in (image, highest, second))
+        for here, there in permutations((np.s_[step:], np.s_[:-step])):
+            np.maximum(then[here], np.minimum(first[here], planes[there]), out=then[here])
+            np.maximum(first[here], planes[there], out=first[here])
+    return second
