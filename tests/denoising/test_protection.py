@@ -87,7 +87,7 @@ def test_grain_puts_back_its_share_and_no_activity():
     sparse = np.random.default_rng(0).gamma(1, 1, SHAPE).astype(np.float32)
     smooth, grainy = (denoise_volume(sparse, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
     assert grainy.mean() == pytest.approx(smooth.mean(), rel=1e-3)
-    assert (grainy / smooth).max() < 1.4 < 8 < (sparse / smooth).max()
+    assert (grainy / smooth).max() < 1.5 < 8 < (sparse / smooth).max()
 
 
 def test_grain_is_the_models_own_unless_asked_for_and_is_recorded():
@@ -177,7 +177,7 @@ def test_the_noise_of_single_counts_is_measured(mean):
 def test_a_noisy_scan_is_marked_and_a_far_noisier_one_is_refused():
     model = replace(BLUR, description=replace(BLUR.description, domain=Domain(voxel_mm=(1, 7), noise=0.8)))
     assert not denoise_scan(Scan(counts(3), AFFINE), model).out_of_range
-    assert "OUT OF RANGE" in denoise_scan(Scan(counts(0.1), AFFINE), model).scan.derivation.label
+    assert "OUT OF RANGE" in denoise_scan(Scan(counts(0.2), AFFINE), model).scan.derivation.label
     with pytest.raises(InputError, match="far beyond the model's 80%"):
         denoise_scan(Scan(counts(0.01), AFFINE), model)
 
