@@ -47,9 +47,11 @@ def write_report(
     """Write the page, the tables and the maps into a new folder, and for a DICOM result `dicom/`.
 
     Args:
-        source, denoised, outlines: As for `find_evidence`.
+        source: The scan before denoising.
+        denoised: The result.
         ct: For the page's viewer to show beneath the PET.
         curves: For the command, which adds the curves of a scan with frames.
+        **outlines: As for `find_evidence`.
     """
     findings, folder = find_evidence(source, denoised, **outlines), Path(folder)
     over_time = curves(findings) if curves else None
