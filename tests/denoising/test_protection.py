@@ -13,6 +13,7 @@ from skimage.transform import downscale_local_mean
 
 from petdenoise import InputError, Scan, denoise_scan, denoise_volume, load_model
 from petdenoise.denoising import runtime
+from petdenoise.denoising.guard import raw_shares
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.denoising.model_info import Domain
 from petdenoise.measures.blocks import binned, interpolated, neighbours
@@ -66,6 +67,11 @@ def test_the_guard_brings_no_noise_back_even_in_a_noisy_last_slice(mean):
     voxels[-1] = counts(mean)[0]
     bare = denoise_volume(voxels, AFFINE, replace(BLUR, bare=True))
     np.testing.assert_allclose(denoise_volume(voxels, AFFINE, BLUR), bare, rtol=1e-5)
+
+
+def test_the_guard_finds_no_focus_in_padding_where_the_map_has_no_noise():
+    raw = np.pad(np.ones((8, 12, 12), np.float32), [(4, 4), (0, 0), (0, 0)])
+    assert raw_shares(raw, 0.9 * raw, (4, 4, 4), 1.0, lambda *_, **__: raw) is None
 
 
 def test_an_intense_focus_beside_an_organ_stays_raw():

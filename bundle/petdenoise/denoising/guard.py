@@ -51,7 +51,8 @@ def raw_shares(
     # A small intense focus is weighed against its surroundings, so it stays raw however little of it was lost.
     ring = _ring(sharp[1], tuple(np.multiply(spacing, factors)), tissue / 2)
     sharp[1] = np.where(sharp[0] + air > _INTENSE * (ring + air), np.minimum(ring, sharp[1]), sharp[1])
-    scores = np.maximum(score(1, *sharp), score(3, *wide))
+    # The map knows no noise in padding or outside a mask, so any loss would be beyond doubt there.
+    scores = np.maximum(score(1, *sharp), score(3, *wide)) * (sharp[0] > 0)
     low, high = _RAMP
     if not scores.max() > low:
         return None
