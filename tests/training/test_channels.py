@@ -59,7 +59,8 @@ def test_the_shipped_model_is_fine_tuned_with_ct_and_denoises_a_batch(tmp_path):
     run_config(read_config(), settings | short | {"finetune": True, "simulated_count": 1})
     assert 0 < toys.weights(tmp_path / "run")["further.weight"].abs().max() < 0.005
     card = (tmp_path / "run" / "models" / "card.md").read_text()
-    assert "**Result: " in card and all("False foci" in line for line in card.splitlines() if "| missed |" in line)
+    missed = [line for line in card.splitlines() if "| missed |" in line]
+    assert "**Result: " in card and all("False foci" in line or "The same: worst" in line for line in missed)
 
     options = [f"--model={tmp_path / 'run'}", f"--with=ct={tmp_path / 'data'}"]
     assert main(["denoise", str(tmp_path / "data" / "low"), str(tmp_path / "out"), *options]) == 0

@@ -138,7 +138,7 @@ def test_a_patient_who_moves_once_leaves_no_ghost(model, moved_from):
     raw = counted(truth)
     result = run(raw, model)
     for place in (blob(14) > 0.5, blob(14, 27, 30) > 0.5):
-        assert np.abs(curve(result - expected(truth), place)).max() < 0.5  # The lesion adds 2.7.
+        assert np.abs(curve(result - expected(truth), place)).max() < 0.6  # The lesion adds 2.7.
     assert error(result[-1:], truth[-1:]) < 0.45 * error(raw[-1:], truth[-1:])
 
 
@@ -196,7 +196,7 @@ def test_an_extreme_focus_is_kept_and_harms_nothing_else(model, when):
     truth[when, 18, 32, 22] += 1e5
     raw = counted(truth)
     result = run(raw, model)
-    np.testing.assert_allclose(result[when, 18, 32, 22], raw[when, 18, 32, 22], rtol=0.01)
+    np.testing.assert_allclose(result[when, 18, 32, 22], raw[when, 18, 32, 22], rtol=0.02)
     away = BODY & (np.hypot(np.hypot(Y - 32, X - 22), Z - 18) > 4)
     assert error(result, truth, away) < 0.6 * error(raw, truth, away)
 

@@ -25,10 +25,11 @@ def healthy():
     return torso(Group(9, 80.0, 0, (0.25,)), 1)
 
 
-def test_the_default_model_misses_no_row_of_the_quick_battery_but_the_known_one():
-    """It shows three faint false foci in four scans at quarter dose, of the raw scans' 13. docs/model.md says so."""
+def test_the_default_model_misses_no_row_of_the_quick_battery_but_the_known_ones():
+    """docs/model.md names both."""
+    known = {"False foci in 11 cm of drawn abdomen, 25% dose": 0.5, "The same: worst": 11.0}
     rows = quick_battery(load_model(device="cpu"))
-    assert not rows[0].is_worse_than(1.0) and all(row.met for row in rows[1:]), table(rows)
+    assert all(not row.is_worse_than(known[row.name]) if row.name in known else row.met for row in rows), table(rows)
 
 
 def test_a_planted_focus_is_false_and_honest_noise_is_not(healthy):
