@@ -137,6 +137,11 @@ class Observation:
         level = np.maximum(self.image, LEAST_BACKGROUND)
         sd = noise_map.sd(width_mm, level * self.tissue, factors=self.stride) / self.tissue if noise_map else 0 * level
         np.maximum(sd, _LEAST_NOISE, out=sd)
+        # Where a crop cuts through tissue, the filter has fewer voxels to average.
+        for axis in (1, 2):
+            weights = blur(np.eye(sd.shape[axis], dtype=np.float32), self.spacing[axis], (width_mm, 0))
+            gains = np.linalg.norm(weights, axis=1)
+            sd *= (gains / gains.min()).reshape(-1, *[1] * (2 - axis))
         # The map reads too low in a scan's last slices, and in a denoised scan. There the slice itself shows more.
         self.over_map = np.maximum(noise_by_slice(self.image, sd, self.image > DIMMEST, tuple(self.spacing)), 1)
         return np.asarray(sd * self.over_map / np.sqrt(level))
