@@ -81,7 +81,7 @@ def test_one_file_without_headers_and_without_pytorch(tmp_path):
 
 def test_a_run_goes_on_where_it_was_stopped_and_only_with_its_settings(tmp_path, monkeypatch, capsys, no_report):
     for number in range(2):
-        save(tmp_path / "scans" / f"p{number}.nii", scan(number))
+        save(tmp_path / "scans" / f"p{number}.nii", scan(2 * number))
     scans, out, doses = tmp_path / "scans", tmp_path / "out", ["--doses", "50%", "25%"]
     measure, calls = LesionTrial.measure, []
 
