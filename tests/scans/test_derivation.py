@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pet_files import make_series
+from petdenoise.cli import main
 from petdenoise.scans import Derivation, Mark, read_scan, write_scan
 
 REASONS = {Mark.OUT_OF_RANGE: "voxels of 0.5 x 0.5 mm; noise of 90%", Mark.INCOMPLETE: "3 images came. More may follow"}
@@ -31,3 +32,11 @@ def test_marks_are_read_back(tmp_path, name, marks):
 def test_a_simulated_dose_is_read_back(tmp_path, name):
     found = read_back(Derivation.of_simulation(0.125, "noise inserted", " and lesions"), tmp_path, name)
     assert (found.simulated_dose, found.denoised) == (0.125, False)
+
+
+def test_a_series_keeps_its_marks_when_it_is_converted(tmp_path):
+    derivation = Derivation("Denoised", "By a model.", True, "abc")
+    read_back(derivation.marked(Mark.OUT_OF_RANGE, "Y-90").marked(Mark.NOT_QUALIFIED, "95 kg"), tmp_path, "series")
+    assert main(["convert", str(tmp_path / "series"), str(tmp_path / "file.nii")]) == 0
+    marks = read_scan(tmp_path / "file.nii").derivation.marks
+    assert [mark for mark, _ in marks] == [Mark.OUT_OF_RANGE, Mark.NOT_QUALIFIED]

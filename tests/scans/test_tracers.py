@@ -1,7 +1,7 @@
 import pytest
 
-from pet_files import make_series
-from petdenoise import read_scan
+from pet_files import code, make_series
+from petdenoise import read_scan, write_scan
 from petdenoise.scans.protocol import traits_of
 from petdenoise.scans.tracers import Tracer
 
@@ -81,3 +81,23 @@ def test_the_nuclide(tracer, nuclide):
 def test_the_age_and_what_anonymisers_write_for_it(stated, born, years, tmp_path):
     folder = make_series(shape=(2, 8, 8)).set(PatientAge=stated, PatientBirthDate=born).save(tmp_path)
     assert traits_of(read_scan(folder).source) == ("F18", years)
+
+
+@pytest.mark.parametrize(
+    ("told", "nuclide"),
+    [
+        ({"RadionuclideCodeSequence": None, "RadionuclideHalfLife": 4057.7}, "Ga68"),
+        ({"RadionuclideCodeSequence": code("126600", "DCM", "^44^Scandium"), "RadionuclideHalfLife": 14292}, "Sc44"),
+        ({"RadionuclideCodeSequence": code("1", "99X", "Zirkonium-89"), "RadionuclideHalfLife": None}, "Zr89"),
+    ],
+)
+def test_a_converted_series_has_the_same_nuclide(told, nuclide, tmp_path):
+    scan = read_scan(make_series(shape=(2, 8, 8), frames=2).set(**told).save(tmp_path / "series"))
+    write_scan(scan, tmp_path / "file.nii")
+    assert traits_of(scan.source).nuclide == traits_of(read_scan(tmp_path / "file.nii").source).nuclide == nuclide
+
+
+def test_a_sidecar_may_tell_the_nuclide_by_its_half_life(tmp_path):
+    write_scan(read_scan(make_series(shape=(2, 8, 8)).save(tmp_path / "series")), tmp_path / "file.nii")
+    (tmp_path / "file.json").write_text('{"RadionuclideHalfLife": 4057.7}')
+    assert traits_of(read_scan(tmp_path / "file.nii").source).nuclide == "Ga68"

@@ -77,7 +77,7 @@ class NamedScan:
         """The path, or the series' UID if the path repeats the patient's name or ID from the headers."""
         text, path = self.files.source.dicom_text, "/".join(self.path)
         private = words(f"{text('PatientName')} {self.patient_id}")
-        return text("SeriesInstanceUID") if any(word in path.casefold() for word in private) else path
+        return text("SeriesInstanceUID") if any(word in " ".join(words(path)) for word in private) else path
 
     def extends(self, other: "NamedScan") -> bool:
         """Whether its name begins with the other's, as `p01_2` does with `p01`."""

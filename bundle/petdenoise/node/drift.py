@@ -11,7 +11,7 @@ import numpy as np
 
 from petdenoise.denoising.series import Denoised
 from petdenoise.measures.body import tissue_level
-from petdenoise.node.entries import Reading, Series, shown_text
+from petdenoise.node.entries import LONGEST_TEXT, Reading, Series
 from petdenoise.scans import DicomSource, NoSuvError, Scan, suv_factor
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.scan import only_finite
@@ -77,9 +77,10 @@ def reading_of(series: Series, denoised: Denoised, time: float, seconds: float) 
     source = denoised.scan.source
     assert isinstance(source, DicomSource)
     header = source.header
-    station = shown_text(header, "StationName") or shown_text(header, "DeviceSerialNumber")
-    scanner = " ".join(filter(None, (station, shown_text(header, "ManufacturerModelName")))) or series.sender
-    scanner = scanner or "unknown"
+    station = header.readable("StationName") or header.readable("DeviceSerialNumber")
+    scanner = (
+        f"{station} {header.readable('ManufacturerModelName')}".strip()[:LONGEST_TEXT] or series.sender or "unknown"
+    )
     # A frame has less signal and other uptake than a static scan, so a few such series would look like drift.
     if (frames := len(denoised.scan.frames)) > 1:
         scanner += f" ({frames} frames)"

@@ -2,23 +2,15 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from petdenoise.scans.dicom.header import Header
+from typing import Literal
 
 State = Literal["waiting", "denoising", "sending", "done", "skipped", "failed"]
 # What the status calls them. A series that was delivered with a mark is `marked`, not `done`.
 SHOWN_STATES = ("waiting", "denoising", "sending", "done", "marked", "skipped", "failed")
 # How an image differs from one that is held under its UID. With nothing usable held, it is new.
 Change = Literal["new", "none", "headers", "pixels"]
-_LONGEST_TEXT = 128
-
-
-def shown_text(header: "Header", keyword: str) -> str:
-    """An attribute as one line that cannot steer a terminal."""
-    text = header.raw(keyword).decode(header.codec, "replace")[:_LONGEST_TEXT]
-    return "".join(character if character.isprintable() else " " for character in text).strip()
+# Of a header's text, no more is kept. The standard allows 64 characters.
+LONGEST_TEXT = 128
 
 
 def file_name(instance: str) -> str:

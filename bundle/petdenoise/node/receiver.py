@@ -23,7 +23,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 from petdenoise.errors import InputError
 from petdenoise.node.completeness import declared_files
 from petdenoise.node.connections import TIMEOUT_S, acknowledge_at_once, cut, end_if_never_requested, tune_socket
-from petdenoise.node.entries import Image, shown_text
+from petdenoise.node.entries import LONGEST_TEXT, Image
 from petdenoise.node.parcels import original
 from petdenoise.node.repeats import change_from
 from petdenoise.node.routing import choose
@@ -181,7 +181,9 @@ class _AssociationHandler:
                 return self._refuse(CANNOT_UNDERSTAND, "the image lacks a study, series or instance UID")
             study, series, instance = map(_printable, uids)
             declared = declared_files(file)
-            description, accession = (shown_text(file.header, key) for key in ("SeriesDescription", "AccessionNumber"))
+            description, accession = (
+                file.header.readable(key)[:LONGEST_TEXT] for key in ("SeriesDescription", "AccessionNumber")
+            )
             digest = hashlib.sha256(content).hexdigest()
             image = Image(study, series, instance, declared, digest, description, accession, self._sender)
             begun = next(iter(self._spool.series_of(image)), None)

@@ -59,7 +59,7 @@ class Derivation:
         """That of a denoised scan, from its `text`."""
         details, *rest = _MARK.split(text)
         marks = tuple((Mark(mark), why.removesuffix(".")) for mark, why in zip(rest[::2], rest[1::2], strict=True))
-        return cls("Denoised", details, True, weights, marks)
+        return cls(" ".join(["Denoised", *(_IN_LABEL[mark] for mark, _ in marks)]), details, True, weights, marks)
 
     @property
     def text(self) -> str:

@@ -11,10 +11,9 @@ from petdenoise.scans import DicomSource, NoSuvError, ScanFiles
 from petdenoise.scans.dicom.suv import dose_bq, weight_kg
 from petdenoise.scans.dicom.timing import timings_of
 from petdenoise.scans.formats.image_file import ImageFile
-from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.scan import ScanSource, Traits
-from petdenoise.scans.suv.plausibility import in_kilograms, require_plausible_dose
-from petdenoise.scans.suv.radionuclides import BECQUERELS
+from petdenoise.scans.suv import sidecar_suv
+from petdenoise.scans.suv.plausibility import require_plausible_dose
 from petdenoise.scans.tracers import Tracer
 
 _YEARS_IN = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1.0, "": 1.0}
@@ -40,7 +39,10 @@ def protocol_of(files: ScanFiles) -> Protocol:
             weight = weight_kg(source.header)
             becquerels = dose_bq(source.header)
     elif isinstance(source, ImageFile) and source.sidecar:
-        seconds, weight, becquerels = _from_sidecar(source.sidecar)
+        seconds = sum(source.sidecar.numbers("FrameDuration"))
+        with suppress(NoSuvError):
+            weight = sidecar_suv.weight_kg(source.sidecar)
+            becquerels = sidecar_suv.dose_bq(source.sidecar)
     per_kg = None
     if weight and becquerels:
         with suppress(NoSuvError):
@@ -49,21 +51,12 @@ def protocol_of(files: ScanFiles) -> Protocol:
     return Protocol(*(value if value and 0 < value < math.inf else None for value in (seconds, weight, per_kg)))
 
 
-def _from_sidecar(sidecar: Sidecar) -> tuple[float | None, float | None, float | None]:
-    seconds = weight = becquerels = None
-    with suppress(NoSuvError):
-        seconds = sum(sidecar.numbers("FrameDuration"))
-        weight = in_kilograms(sidecar.number("BodyWeight") or 0.0, sidecar.text("BodyWeightUnits"))
-        unit = BECQUERELS.get(sidecar.text("InjectedRadioactivityUnits").lower(), 0.0)
-        becquerels = (sidecar.number("InjectedRadioactivity") or 0.0) * unit
-    return seconds, weight, becquerels
-
-
 def tracer_of(source: ScanSource | None) -> Tracer:
     if isinstance(source, DicomSource):
         return Tracer.of(source.header)
     if isinstance(source, ImageFile) and source.sidecar:
-        return Tracer(source.tracer, isotope=source.sidecar.text("TracerRadionuclide"))
+        isotope, half_life = source.sidecar.text("TracerRadionuclide"), source.sidecar.number("RadionuclideHalfLife")
+        return Tracer(source.tracer, isotope=isotope, half_life=half_life)
     return Tracer()
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
-from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.header import Header
-from petdenoise.scans.suv.radionuclides import nuclide_with
+from petdenoise.scans.suv.radionuclides import half_life_of, nuclide_with
 
 # For each tracer: its class, its names, and its codes in DICOM's CID 4021, old SNOMED ones included.
 # A nuclide in brackets is the only one that the name or code before it is used with.
@@ -96,14 +95,15 @@ class Tracer:
     def of(cls, header: Header) -> Self:
         injected = header.item("RadiopharmaceuticalInformationSequence")
         coded, isotope = injected.item("RadiopharmaceuticalCodeSequence"), injected.item("RadionuclideCodeSequence")
-        name = kinds.tracer_name(header) if injected.raw("Radiopharmaceutical") else ""
+        name = header.readable("Radiopharmaceutical", injected)
         texts = coded.text("CodeValue"), coded.text("CodeMeaning"), isotope.text("CodeMeaning")
         return cls(name, *texts, injected.number("RadionuclideHalfLife"))
 
     @property
     def nuclide(self) -> str:
         """Such as `Ga68`; empty if nothing tells. F-18 is a console's default, so any other that is stated wins."""
-        stated = [_nuclide_in(self.isotope), nuclide_with(self.half_life), _nuclide_in(self.name)]
+        by_half_life = nuclide_with(half_life_of(self.isotope, self.half_life))
+        stated = [_nuclide_in(self.isotope), by_half_life, _nuclide_in(self.name)]
         told = [each for each in stated if each] or [_meaning(self.name or f"{self.code} {self.meaning}")[1]]
         return next((each for each in told if each != _DEFAULT_NUCLIDE), told[0])
 

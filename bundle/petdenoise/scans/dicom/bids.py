@@ -11,7 +11,7 @@ from petdenoise.scans.dicom.suv import dose_bq, suv_factor_of, weight_kg
 from petdenoise.scans.dicom.timing import half_life
 from petdenoise.scans.suv.factor import ImplausibleError, NoSuvError
 from petdenoise.scans.suv.plausibility import ADULT_KG, in_kilograms
-from petdenoise.scans.suv.radionuclides import short_name
+from petdenoise.scans.tracers import Tracer
 
 
 def bids_fields(source: DicomSource) -> dict[str, Any]:
@@ -20,12 +20,11 @@ def bids_fields(source: DicomSource) -> dict[str, Any]:
         return {}
     header, zero = source.header, times[0][0].replace(microsecond=0)
     starts = [round((start - zero).total_seconds(), 3) for start, _ in times]
-    nuclide = header.item("RadiopharmaceuticalInformationSequence").item("RadionuclideCodeSequence")
     correction = header.text("DecayCorrection").upper()
     fields = {
         "Modality": "PT",
         "TracerName": tracer_name(header) or None,
-        "TracerRadionuclide": short_name(nuclide.text("CodeMeaning")),
+        "TracerRadionuclide": Tracer.of(header).nuclide or None,
         "RadionuclideHalfLife": half_life(header),
         "TimeZero": f"{zero:%H:%M:%S}",
         "ScanStart": starts[0],

@@ -1,13 +1,11 @@
 """The headers of a derived series: new pixels, the source's units, and every input to SUV unchanged."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from pydicom import uid
-from pydicom.charset import convert_encodings, decode_bytes, encode_string
 
 from petdenoise import __version__
 from petdenoise.scans.derivation import Derivation
@@ -22,7 +20,6 @@ MAKER = "petdenoise"
 _DENOISER = "petdenoise denoiser"
 _SERIES_NUMBER_OFFSET, _EDITION_OFFSET = 1000, 10_000
 _MOST_BYTES = 64
-_ESCAPE = b"\x1b"
 
 
 def new_uid(*parts: str) -> str:
@@ -130,7 +127,7 @@ def labelled_description(label: str, source: Header) -> bytes:
     if len(whole := start + b": " + original) <= _MOST_BYTES:
         return whole
     with warnings.catch_warnings(action="ignore"):
-        text, encode = _characters(original, source)
+        text, encode = source.decode(original)
         # The label of a result, which holds its marks, is the last to be cut.
         marks = text.find(":") + 1 if is_denoised(source) else 0
         for count in range(min(len(text), _MOST_BYTES), 1, -1):
@@ -139,14 +136,3 @@ def labelled_description(label: str, source: Header) -> bytes:
             if len(short := start + b": " + encode(f"{text[:head]}...{text[-tail:]}")) <= _MOST_BYTES:
                 return short
     return start[:_MOST_BYTES]
-
-
-def _characters(text: bytes, header: Header) -> tuple[str, Callable[[str], bytes]]:
-    """The text, so that it can be cut between characters, and the way back to its bytes."""
-    if _ESCAPE in text:
-        encodings = convert_encodings(header.text("SpecificCharacterSet").split("\\"))
-        return decode_bytes(text, encodings, set()), lambda cut: encode_string(cut, encodings)
-    # UTF-8 is often sent under another name, and other text is hardly ever valid UTF-8.
-    is_utf_8 = text.decode("utf-8", "ignore").encode() == text
-    codec = "utf-8" if is_utf_8 else "latin-1" if header.codec.startswith("iso2022") else header.codec
-    return text.decode(codec, "surrogateescape"), lambda cut: cut.encode(codec, "surrogateescape")

@@ -5,14 +5,16 @@ elements, which are parsed once and encoded once. Text is never transcoded, so i
 """
 
 import math
+import re
 import struct
-from collections.abc import Collection, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from pydicom.charset import python_encoding
+from pydicom.charset import convert_encodings, decode_bytes, encode_string, python_encoding
 from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.encaps import itemize_fragment
@@ -28,6 +30,9 @@ from petdenoise.scans.dicom.private import Private, may_give_suv
 _BINARY = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d", "AT": "H", "OW": "H"}
 # Where a Legacy Converted file keeps those attributes of its slices that have no functional group.
 _CONVERTED = (0x00209170, 0x00209171)
+_ESCAPE = b"\x1b"
+# What steers a terminal, breaks a line or turns its direction, and the bytes that stand for no character.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # A keyword, a tag, or a private attribute.
 Key = str | int | Private
@@ -74,10 +79,23 @@ class Header:
         """Each value of a code string, in upper case."""
         return [code.strip() for code in self.text(key).upper().split("\\") if code.strip()]
 
-    @property
-    def codec(self) -> str:
-        """Python's name for the declared character set."""
-        return python_encoding.get(self.text("SpecificCharacterSet").split("\\")[-1], "latin-1")
+    def readable(self, key: Key, item: "Header | None" = None) -> str:
+        """A name or description, as one line that is safe to show. A sequence's `item` has this character set too."""
+        text, _ = self.decode((item or self).raw(key))
+        return _UNSAFE.sub(" ", text).strip()
+
+    def decode(self, text: bytes) -> tuple[str, Callable[[str], bytes]]:
+        """Text of this data set as characters, and the way back to its bytes."""
+        declared = self.text("SpecificCharacterSet").split("\\")
+        if _ESCAPE in text:
+            with warnings.catch_warnings(action="ignore"):
+                encodings = convert_encodings(declared)
+                return decode_bytes(text, encodings, set()), lambda part: encode_string(part, encodings)
+        codec = python_encoding.get(declared[-1], "latin-1")
+        # UTF-8 is often sent under another name, and other text is hardly ever valid UTF-8.
+        is_utf_8 = text.decode("utf-8", "ignore").encode() == text
+        codec = "utf-8" if is_utf_8 else "latin-1" if codec.startswith("iso2022") else codec
+        return text.decode(codec, "surrogateescape"), lambda part: part.encode(codec, "surrogateescape")
 
     def numbers(self, key: Key) -> tuple[float, ...]:
         element = self.elements.get(self.tag(key))

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 
 from pydicom import uid
 
@@ -43,16 +42,15 @@ def is_lossy(header: Header) -> bool:
 
 def tracer_name(header: Header) -> str:
     injected = header.item("RadiopharmaceuticalInformationSequence")
-    names = (
-        injected.raw("Radiopharmaceutical"),
-        injected.item("RadiopharmaceuticalCodeSequence").raw("CodeMeaning"),
-        injected.item("RadionuclideCodeSequence").raw("CodeMeaning"),
+    return (
+        header.readable("Radiopharmaceutical", injected)
+        or header.readable("CodeMeaning", injected.item("RadiopharmaceuticalCodeSequence"))
+        or header.readable("CodeMeaning", injected.item("RadionuclideCodeSequence"))
     )
-    return _printable(next(filter(None, names), b""), header)
 
 
 def series_description(header: Header) -> str:
-    return _printable(header.raw("SeriesDescription"), header)
+    return header.readable("SeriesDescription")
 
 
 def other_kind(header: Header) -> str:
@@ -74,8 +72,3 @@ def why_not_a_volume(header: Header) -> str | None:
     if header.text("Units") == "1CM" or header.text("CountsSource") == "TRANSMISSION":
         return "attenuation map"
     return None
-
-
-def _printable(text: bytes, header: Header) -> str:
-    decoded = text.decode(header.codec, "replace").strip()
-    return "".join(" " if unicodedata.category(character) == "Cc" else character for character in decoded)

@@ -120,7 +120,7 @@ class DicomSource:
         return tuple(notes)
 
     def dicom_text(self, keyword: str) -> str:
-        return self.header.text(keyword)
+        return self.header.readable(keyword)
 
     def by_file(self) -> dict[DicomFile, dict[int, int]]:
         """For each file, where each of its images is in `planes`."""

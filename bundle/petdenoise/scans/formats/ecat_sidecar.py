@@ -9,7 +9,7 @@ from nibabel import ecat
 
 from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.suv.plausibility import Protocol
-from petdenoise.scans.suv.radionuclides import half_life_of
+from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S, half_life_of, start_after_reference
 
 _UNITS = {"bq/cc": "Bq/mL", "bq/ml": "Bq/mL", "kbq/cc": "kBq/mL", "kbq/ml": "kBq/mL", "nci/cc": "nCi/mL"}
 _ATTENUATION_CORRECTED, _DECAY_CORRECTED = 0b110, 1 << 9
@@ -34,8 +34,7 @@ def injection_of(main: Any, frames: Sequence[Any]) -> tuple[int | None, str | No
     injection = int(main["dose_start_time"]) - int(main["scan_start_time"])
     starts, durations = (_seconds(frames, name) for name in ("frame_start_time", "frame_duration"))
     # A scan that names no nuclide is held to the times of the usual one.
-    half_life = half_life_of(_nuclide(main), _positive(main["isotope_halflife"])) or half_life_of("F18", None)
-    assert half_life
+    half_life = half_life_of(_nuclide(main), _positive(main["isotope_halflife"])) or F18_HALF_LIFE_S
     span = max(starts) - min(starts) + durations[-1]
     protocol = Protocol(half_life, _positive(main["patient_weight"]) or 0, durations, span, dynamic=len(frames) > 1)
     fault = protocol.fault(max(min(starts), 0) - injection)
@@ -76,11 +75,10 @@ def _decay_time(main: Any, frame: Any, injection: int | None) -> int | None:
     half_life, factor = _positive(main["isotope_halflife"]), _positive(frame["decay_corr_fctr"])
     if not (half_life and factor and frame["frame_duration"]):
         return None
-    rate = math.log(2) / half_life
-    start, length = (rate * int(frame[name]) / 1000 for name in ("frame_start_time", "frame_duration"))
-    to_scan_start = start + math.log(length / -math.expm1(-length))
+    start, duration = (int(frame[name]) / 1000 for name in ("frame_start_time", "frame_duration"))
+    by_factor = start - start_after_reference(factor, duration, half_life)
     moments = (moment for moment in (0, injection) if moment is not None)
-    return next((moment for moment in moments if abs(to_scan_start - rate * moment - math.log(factor)) < 0.01), None)
+    return next((moment for moment in moments if abs(moment - by_factor) * math.log(2) < 0.01 * half_life), None)
 
 
 def _seconds(frames: Sequence[Any], name: str) -> list[float]:

@@ -29,16 +29,11 @@ def half_life_of(name: str, stated: float | None = None) -> float | None:
 
     The name also decides where the stated number is its half-life in minutes, hours or days.
     """
-    _, named = _by_name(name)
+    named = _by_name(name)
     if not stated or not _SECONDS[0] < stated < _SECONDS[1]:
         return named
     in_other_units = named and any(math.isclose(stated * unit, named, rel_tol=0.02) for unit in (60, 3600, 86400))
     return named if in_other_units else stated
-
-
-def short_name(name: str) -> str | None:
-    """For example `F18` for `^18^Fluorine`."""
-    return _by_name(name)[0]
 
 
 def nuclide_with(half_life: float | None) -> str:
@@ -47,12 +42,12 @@ def nuclide_with(half_life: float | None) -> str:
     return next(names, "")
 
 
-def _by_name(name: str) -> tuple[str, float] | tuple[None, None]:
+def _by_name(name: str) -> float | None:
     mass, element = re.search(r"\d+", name), re.search(r"[a-z]+", name.lower())
-    for (start, number), nuclide in _NUCLIDES.items():
+    for (start, number), (_, seconds) in _NUCLIDES.items():
         if mass and element and int(mass[0]) == number and element[0].startswith(start):
-            return nuclide
-    return None, None
+            return seconds
+    return None
 
 
 def mean_rate_delay(duration: float, half_life: float) -> float:

@@ -22,13 +22,12 @@ def suv_from_sidecar(sidecar: Sidecar, frames: int) -> SuvFactor:
     if not sidecar.fields:
         raise NoSuvError("the sidecar is empty or not JSON")
     activity, _, volume = ("bq/ml" if sidecar.units == "BQML" else sidecar.text("Units").lower()).partition("/")
-    dose_units = sidecar.text("InjectedRadioactivityUnits").lower()
-    if activity not in BECQUERELS or volume not in ("ml", "cc") or dose_units not in BECQUERELS:
-        raise NoSuvError("the sidecar's Units or InjectedRadioactivityUnits are missing or unknown")
+    if activity not in BECQUERELS or volume not in ("ml", "cc"):
+        raise NoSuvError("the sidecar's Units are missing or unknown")
     corrected = sidecar.text("ImageDecayCorrected").lower()
     if corrected not in ("true", "false"):
         raise NoSuvError("the sidecar does not say whether decay was corrected")
-    weight, dose = _weight_kg(sidecar), _required(sidecar, "InjectedRadioactivity") * BECQUERELS[dose_units]
+    weight, dose = weight_kg(sidecar), dose_bq(sidecar)
     require_plausible_dose(dose, weight)
     half_life = half_life_of(sidecar.text("TracerRadionuclide"), sidecar.number("RadionuclideHalfLife"))
     if half_life is None:
@@ -65,7 +64,13 @@ def _required(sidecar: Sidecar, name: str) -> float:
     return number
 
 
-def _weight_kg(sidecar: Sidecar) -> float:
+def dose_bq(sidecar: Sidecar) -> float:
+    if (unit := BECQUERELS.get(sidecar.text("InjectedRadioactivityUnits").lower())) is None:
+        raise NoSuvError("the sidecar's InjectedRadioactivityUnits are missing or unknown")
+    return _required(sidecar, "InjectedRadioactivity") * unit
+
+
+def weight_kg(sidecar: Sidecar) -> float:
     if not (stated := sidecar.number("BodyWeight")):
         missing = "the sidecar has no BodyWeight, and no sessions or participants table gives this participant's weight"
         raise NoSuvError(sidecar.weight_fault or missing)
