@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from petdenoise.scans import find_scans
-    from petdenoise.scans.listing import describe_scan
+    from petdenoise.scans.inspection import describe_scan
     from petdenoise.scans.notes import describe_grid
 
     found = find_scans(arguments.input)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from petdenoise.errors import InputError, plural
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.formats.names import image_suffix
-from petdenoise.scans.scan import Affine, ScanSource
+from petdenoise.scans.scan import Affine, ScanSource, spacing_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class ScanFiles:
 
     @property
     def spacing(self) -> NDArray[np.float64]:
-        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+        return spacing_of(self.affine)
 
     def is_copy_of(self, other: "ScanFiles") -> bool:
         """Whether the files of both hold the same bytes."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from petdenoise.errors import InputError
-from petdenoise.scans.scan import Affine
+from petdenoise.scans.scan import Affine, spacing_of
 
 MAX_EDGE = 8192
 MAX_FRAME_VOXELS = 800_000_000
@@ -44,7 +44,7 @@ def require_geometry(subject: object, affine: Affine, min_voxel_mm: float = MIN_
     """Refuse an affine that does not span three dimensions, or whose voxels no scanner makes."""
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise InputError(subject, "has no usable voxel size or orientation", "Export it again with its geometry")
-    edges = np.linalg.norm(affine[:3, :3], axis=0)
+    edges = spacing_of(affine)
     # A header in single precision rounds the limits themselves.
     if edges.min() < 0.999 * min_voxel_mm or edges.max() > 1.001 * MAX_VOXEL_MM:
         size = " × ".join(f"{edge:.3g}" for edge in edges[::-1])

@@ -25,6 +25,11 @@ def reverse_axes(affine: Affine) -> Affine:
     return affine[:, [2, 1, 0, 3]]
 
 
+def spacing_of(affine: Affine) -> NDArray[np.float64]:
+    """Millimetres between slices, rows and columns."""
+    return np.asarray(np.linalg.norm(affine[:3, :3], axis=0))
+
+
 class Traits(NamedTuple):
     """What the headers tell of a scan that its voxels do not, and that a model's range depends on.
 
@@ -83,7 +88,7 @@ class Scan:
     @property
     def spacing(self) -> NDArray[np.float64]:
         """Millimetres between slices, rows and columns."""
-        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+        return spacing_of(self.affine)
 
     @property
     def frames(self) -> Volume:

@@ -1,14 +1,21 @@
 """Finding the scans under a path."""
 
+import gzip
 import os
+import struct
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
 from petdenoise.errors import InputError
 from petdenoise.packages import require_package
-from petdenoise.scans.dicom.search import find_series
+from petdenoise.scans.dicom.grouping import find_series
 from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.formats.names import (
+    ECAT,
+    ECAT_SUFFIXES,
+    HEADER_SUFFIXES,
+    PAIR,
     RECORD_NAME,
     REPORT_NAME,
     VOXEL_SUFFIXES,
@@ -16,13 +23,15 @@ from petdenoise.scans.formats.names import (
     is_archive,
     is_unread_archive,
     named_as_not_pet,
+    sibling,
     written_as,
 )
-from petdenoise.scans.formats.older_files import ECAT, PAIR, header_of, older_format, partner
 from petdenoise.scans.formats.sidecar import sidecar_path
 from petdenoise.scans.inventory import Inventory, Skipped, moved_error
 
 _UNPACK = "Unpack the archive and give its folder, or move it away"
+# A pair's header starts with its own size, in either byte order.
+_HEADER_SIZES = {struct.pack(form, size) for size in (348, 540) for form in ("<i", ">i")}
 
 
 def find_scans(path: Path | str, *, pet_only: bool = True, ignore: Path | None = None) -> Inventory:
@@ -51,7 +60,7 @@ def _search(path: Path, pet_only: bool, ignore: Path | None = None) -> Inventory
             path, "is a link that leads nowhere" if path.is_symlink() else "does not exist", "Check the path"
         )
     found = Inventory()
-    paths = _files_under(path, ignore, found) if path.is_dir() else [header_of(path)]
+    paths = _files_under(path, ignore, found) if path.is_dir() else [_pair_header(path)]
     zips, others = (sorted(filter(kind, paths)) for kind in (is_archive, is_unread_archive))
     found.skipped += [Skipped(archive, "zip") for archive in zips]
     found.refused += [
@@ -59,7 +68,7 @@ def _search(path: Path, pet_only: bool, ignore: Path | None = None) -> Inventory
     ]
     used = {*zips, *others}
     for image in paths:
-        if kind := image_format(image) or older_format(image):
+        if kind := image_format(image) or _older_format(image):
             used |= {image, sidecar_path(image), *_add_image(image, kind, pet_only and path.is_dir(), found)}
     if rest := [each for each in paths if each not in used]:
         series = find_series(rest, pet_only)
@@ -114,9 +123,31 @@ def _is_searched(name: str) -> bool:
     return not name.startswith(".") and not name.endswith((RECORD_NAME, REPORT_NAME))
 
 
+def _older_format(path: Path) -> str | None:
+    """`ECAT` or, for the header of Analyze or a NIfTI pair, `PAIR`. DICOM and Interfile use these suffixes too."""
+    name = path.name.lower()
+    if name.endswith(ECAT_SUFFIXES) and _start(path).startswith(b"MATRIX"):
+        return ECAT
+    return PAIR if name.endswith(HEADER_SUFFIXES) and _start(path)[:4] in _HEADER_SIZES else None
+
+
+def _pair_header(path: Path) -> Path:
+    """The header of a pair whose voxels are in this file; otherwise the file itself."""
+    header = sibling(path, HEADER_SUFFIXES) if path.name.lower().endswith(VOXEL_SUFFIXES) else None
+    return header if header and _older_format(header) else path
+
+
+def _start(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(8)
+    except (OSError, EOFError, zlib.error):
+        return b""
+
+
 def _add_image(path: Path, kind: str, pet_only: bool, found: Inventory) -> tuple[Path, ...]:
     """Add an image file to the inventory, and return the files that belong to it."""
-    voxels = partner(path, VOXEL_SUFFIXES) if kind == PAIR else None
+    voxels = sibling(path, VOXEL_SUFFIXES) if kind == PAIR else None
     try:
         if pet_only and (other := named_as_not_pet(path)):
             found.skipped.append(Skipped(path, other))

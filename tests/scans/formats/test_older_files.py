@@ -16,7 +16,7 @@ from pet_files import SUV_FACTOR, denoise, make_series
 from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.scans import find_scans, read_scan, suv_factor
-from petdenoise.scans.listing import describe_scan
+from petdenoise.scans.inspection import describe_scan
 from petdenoise.scans.scan import reverse_axes
 
 # As ECAT stores them: (frames, planes, rows, columns).

@@ -6,8 +6,17 @@ from functools import cache, lru_cache
 from pydicom.datadict import keyword_dict
 
 from petdenoise.scans.dicom.file import PIXEL_DATA
-from petdenoise.scans.dicom.header import Element, Header, creator_of, header_of, is_private, new_header
-from petdenoise.scans.dicom.private import PHILIPS_ACTIVITY_FACTOR, PHILIPS_SUV_FACTOR, SUV_INPUTS
+from petdenoise.scans.dicom.header import (
+    PHILIPS_ACTIVITY_FACTOR,
+    PHILIPS_SUV_FACTOR,
+    SUV_INPUTS,
+    Element,
+    Header,
+    creator_of,
+    header_of,
+    is_private,
+    new_header,
+)
 
 # What describes the source's pixels or the source's instance, and would be wrong for ours.
 _STALE = {

@@ -1,20 +1,32 @@
-"""How much of the injected dose is left at the moment that an image's values refer to."""
+"""When the tracer was injected, and how much of it is left at the moment that an image's values refer to."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from petdenoise.scans.dicom.decay_time import STATED_TIMES, DecayTime, Statement
+from petdenoise.scans.dicom.decay_time import STATED_TIMES, DecayTime, StatedMoment
 from petdenoise.scans.dicom.header import Header
-from petdenoise.scans.dicom.injection import injection_time
 from petdenoise.scans.dicom.kinds import series_type
 from petdenoise.scans.dicom.series import DicomSource
-from petdenoise.scans.dicom.times import HALF_DAY, date_time, series_time
+from petdenoise.scans.dicom.times import (
+    HALF_DAY,
+    date_time,
+    has_zone,
+    is_dated,
+    local_zone,
+    nearest,
+    parse_time,
+    series_time,
+)
 from petdenoise.scans.dicom.timing import Timing, half_life, timings_of, true_starts
 from petdenoise.scans.suv.factor import ImplausibleError, NoSuvError
-from petdenoise.scans.suv.plausibility import CLOCK_SLACK, Protocol
+from petdenoise.scans.suv.plausibility import CLOCK_SLACK, EARLIEST_START, LONG_LIVED, Protocol
 from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S, mean_rate_delay
+
+_START = "RadiopharmaceuticalStartDateTime"
+# Two injection times are the same if they are this part of a half-life apart, which changes SUV by 1.4%.
+_SAME = 0.02
 
 
 class Decay(NamedTuple):
@@ -92,7 +104,40 @@ def _course(source: DicomSource, weight_kg: float, usual_half_life: float | None
     durations = [each.duration for each in timings[::slices]]
     beds = not dynamic and span > max(each.duration for each in timings) * 1.5 + CLOCK_SLACK
     protocol = Protocol(seconds, weight_kg, durations, span, dynamic, beds)
-    return _Course(timings, starts, start, injection_time(header, start, protocol), protocol)
+    return _Course(timings, starts, start, _injection_time(header, start, protocol), protocol)
+
+
+def _injection_time(header: Header, scan_start: datetime, protocol: Protocol) -> datetime:
+    """The stated date and time if they fit the scan's, or else the time of day, which anonymisation leaves alone."""
+    injected, zone = header.item("RadiopharmaceuticalInformationSequence"), local_zone(header)
+    stated, clock = date_time(injected, _START, zone), parse_time(injected.text("RadiopharmaceuticalStartTime"))
+    if stated and clock and not zone and has_zone(injected.text(_START)):
+        stated = nearest(clock, stated)
+
+    def fault(moment: datetime) -> str | None:
+        return protocol.fault((scan_start - moment).total_seconds())
+
+    long_lived = protocol.half_life >= LONG_LIVED
+    if stated and not fault(stated) and (is_dated(stated) or not long_lived):
+        other = nearest(clock, stated) if clock else stated
+        if abs((other - stated).total_seconds()) > max(_SAME * protocol.half_life, CLOCK_SLACK) and not fault(other):
+            raise ImplausibleError(f"the header gives two injection times, {stated:%H:%M} and {other:%H:%M}")
+        return stated
+
+    clocks = [each for each in (clock, stated.time() if stated else None) if each is not None]
+    if not clocks:
+        raise NoSuvError("the header has no injection time")
+    if long_lived:
+        raise NoSuvError("the radionuclide is long-lived, and the header has no plausible date of injection")
+    # The last such time of day that is not long after the start of the scan.
+    middle = scan_start + timedelta(seconds=EARLIEST_START) - HALF_DAY
+    guesses = [nearest(each, middle) for each in clocks]
+    # Without a date, a time more than half a day ago is more likely a slip.
+    if found := [guess for guess in guesses if not fault(guess) and scan_start - guess < HALF_DAY]:
+        return found[0]
+    given = f"injection at {guesses[0]:%H:%M} and a scan at {scan_start:%H:%M}"
+    why = fault(guesses[0]) or "over 12 hours, with no date to confirm it"
+    raise ImplausibleError(f"{given} give an implausible uptake time: {why}")
 
 
 def _counting_times(headers: Sequence[Header], course: _Course) -> list[datetime]:
@@ -117,7 +162,7 @@ def _correction_times(headers: Sequence[Header], course: _Course) -> tuple[list[
     parts: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
     for index, header in enumerate(headers):
         parts[tuple(header.raw(key) for key in keys)].append(index)
-    found: dict[int, Statement] = {}
+    found: dict[int, StatedMoment] = {}
     for indices in parts.values():
         timings = [course.timings[index] for index in indices]
         statement = DecayTime(headers[indices[0]], timings, course.start, course.injection, course.protocol).find()

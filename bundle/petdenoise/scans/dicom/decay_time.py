@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from petdenoise.scans.dicom.header import Header, Key
-from petdenoise.scans.dicom.private import GE_SCAN_TIME, SIEMENS_DECAY_TIME
+from petdenoise.scans.dicom.header import GE_SCAN_TIME, SIEMENS_DECAY_TIME, Header, Key
 from petdenoise.scans.dicom.times import HALF_DAY, date_time, nearest, series_time
 from petdenoise.scans.dicom.timing import Timing, is_ge, one_time_for_many_frames
 from petdenoise.scans.suv.factor import NoSuvError
@@ -20,7 +19,7 @@ STANDARD = "DecayCorrectionDateTime"
 _SAME = 0.0015
 
 
-class Statement(NamedTuple):
+class StatedMoment(NamedTuple):
     """One statement of the moment. One that is not `trusted` only supports others."""
 
     moment: datetime
@@ -53,11 +52,11 @@ class DecayTime:
         self._end = start + timedelta(seconds=protocol.span + CLOCK_SLACK)
         self._tolerance = max(_SAME * protocol.half_life, CLOCK_SLACK)
 
-    def find(self) -> Statement:
+    def find(self) -> StatedMoment:
         standard = date_time(self._header, STANDARD)
         # DICOM defines this one as the very moment, and it need not be the start of the scan.
         if standard and self._is_possible(standard):
-            return Statement(standard, STANDARD)
+            return StatedMoment(standard, STANDARD)
         clocks = list(self._clock_statements())
         if clocks and clocks[0].origin == STANDARD and self._is_possible(clocks[0].moment):
             return clocks[0]
@@ -66,7 +65,7 @@ class DecayTime:
         if not trusted:
             raise NoSuvError("the header has no plausible time to which decay was corrected")
 
-        def support(statement: Statement) -> int:
+        def support(statement: StatedMoment) -> int:
             return sum(each.weight for each in statements if self._agree(each.moment, statement.moment))
 
         best = max(trusted, key=support)
@@ -83,20 +82,22 @@ class DecayTime:
         earliest = self._injection - timedelta(seconds=EARLIEST_START if self._protocol.dynamic else 10 * MINUTE)
         return min(earliest, self._acquired - timedelta(seconds=self._tolerance)) <= moment <= self._end
 
-    def _clock_statements(self) -> Iterator[Statement]:
+    def _clock_statements(self) -> Iterator[StatedMoment]:
         """The stated times, then the series time, which IBSI-SUV trusts only if it is the first acquisition's."""
         for key, origin in STATED_TIMES.items():
             stated = date_time(self._header, key)
             if stated and (moment := self._on_scan_day(stated, origin)):
                 # A private time after the first acquisition is that of some processing.
                 if moment == stated and (key == STANDARD or self._is_before_scan(moment)):
-                    yield Statement(moment, origin, weight=2)
+                    yield StatedMoment(moment, origin, weight=2)
                 elif self._is_before_scan(moment):
-                    yield Statement(moment, origin)
+                    yield StatedMoment(moment, origin)
         series = series_time(self._header)
         if series and (moment := self._on_scan_day(series, "the series time")) and self._is_before_scan(moment):
             is_start = self._agree(moment, self._acquired)
-            yield Statement(moment, "the series time", 2 if is_start else 1, trusted=is_start or self._supports(moment))
+            yield StatedMoment(
+                moment, "the series time", 2 if is_start else 1, trusted=is_start or self._supports(moment)
+            )
 
     def _supports(self, moment: datetime) -> bool:
         """Whether the first frame's times can be read so that they count from this moment."""
@@ -132,33 +133,33 @@ class DecayTime:
         offsets = first.offsets(self._protocol.half_life) if first.reference is not None else ()
         return [self._before_scan(each) for each in (*offsets, first.by_factor) if each is not None]
 
-    def _frame_statements(self, clocks: list[Statement]) -> list[Statement]:
+    def _frame_statements(self, clocks: list[StatedMoment]) -> list[StatedMoment]:
         """What FrameReferenceTime and DecayFactor say. Both count back from the first acquisition time."""
         if not self._timings:
             return []
         self._require_one_moment()
         first, statements = self._first, []
         if first.by_factor is not None:
-            statements.append(Statement(self._before_scan(first.by_factor), "DecayFactor"))
+            statements.append(StatedMoment(self._before_scan(first.by_factor), "DecayFactor"))
         if first.reference is not None:
             to_start, *to_middle = map(self._before_scan, first.offsets(self._protocol.half_life))
             readings = [to_start, *to_middle] if is_ge(self._header) else [*to_middle, to_start]
             confirmed = [each for other in statements + clocks for each in readings if self._agree(each, other.moment)]
             if confirmed or first.duration or first.reference == 0 or is_ge(self._header):
-                statements.insert(0, Statement((confirmed or readings)[0], "the frame times"))
+                statements.insert(0, StatedMoment((confirmed or readings)[0], "the frame times"))
         if self._factor_counts_from_injection(statements):
             raise NoSuvError("DecayCorrection says START, but DecayFactor corrects to the injection")
         if self._acquired_is_scan_start(statements, clocks):
             return [each._replace(moment=self._acquired, origin="the acquisition time") for each in statements]
         return statements
 
-    def _factor_counts_from_injection(self, statements: list[Statement]) -> bool:
+    def _factor_counts_from_injection(self, statements: list[StatedMoment]) -> bool:
         """Unless the frame times do so too, as those of a dynamic scan that began at the injection."""
         at_injection = [each.origin for each in statements if self._agree(each.moment, self._injection)]
         long_before = (self._acquired - self._injection).total_seconds() > 10 * self._tolerance
         return long_before and at_injection == ["DecayFactor"] and len(statements) > 1
 
-    def _acquired_is_scan_start(self, statements: list[Statement], clocks: list[Statement]) -> bool:
+    def _acquired_is_scan_start(self, statements: list[StatedMoment], clocks: list[StatedMoment]) -> bool:
         """Some scanners give every bed the scan's start as its acquisition time. Nothing is then counted back."""
         if len({each.acquired for each in self._timings}) > 1:
             return False

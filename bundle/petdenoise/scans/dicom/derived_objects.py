@@ -19,6 +19,7 @@ from petdenoise.scans.dicom.derived import MAKER, new_uid
 from petdenoise.scans.dicom.header import Header, new_header, parse_header
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.dicom.writer import write_file
+from petdenoise.scans.scan import spacing_of
 
 _PATIENT_GROUP = 0x0010
 _STUDY = {
@@ -78,7 +79,7 @@ class DerivedObjects:
         image.ImagePositionPatient = _decimals(header.numbers("ImagePositionPatient"))
         for keyword in ("ImageOrientationPatient", "PixelSpacing"):
             setattr(image, keyword, _decimals(self._header.numbers(keyword)))
-        (image.SliceThickness,) = _decimals([round(float(sum(self._series.affine[:3, 0] ** 2) ** 0.5), 5)])
+        (image.SliceThickness,) = _decimals([round(float(spacing_of(self._series.affine)[0]), 5)])
         image.SpacingBetweenSlices = image.SliceThickness
         return image
 

@@ -25,14 +25,28 @@ from pydicom.tag import BaseTag
 from pydicom.valuerep import format_number_as_ds
 from pydicom.values import convert_SQ
 
-from petdenoise.scans.dicom.private import Private, may_give_suv
-
 _BINARY = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d", "AT": "H", "OW": "H"}
 # Where a Legacy Converted file keeps those attributes of its slices that have no functional group.
 _CONVERTED = (0x00209170, 0x00209171)
 _ESCAPE = b"\x1b"
 # What steers a terminal, breaks a line or turns its direction, and the bytes that stand for no character.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Private(NamedTuple):
+    """A private attribute, whose tag depends on the block that its creator reserved."""
+
+    group: int
+    creator: str
+    offset: int
+
+
+# The vendors' private attributes that SUV depends on.
+PHILIPS_SUV_FACTOR = Private(0x7053, "Philips PET Private Group", 0x00)
+PHILIPS_ACTIVITY_FACTOR = Private(0x7053, "Philips PET Private Group", 0x09)
+GE_SCAN_TIME = Private(0x0009, "GEMS_PETD_01", 0x0D)
+SIEMENS_DECAY_TIME = Private(0x0071, "SIEMENS MED PT", 0x22)
+SUV_INPUTS = (PHILIPS_SUV_FACTOR, PHILIPS_ACTIVITY_FACTOR, GE_SCAN_TIME, SIEMENS_DECAY_TIME)
 
 # A keyword, a tag, or a private attribute.
 Key = str | int | Private
@@ -181,9 +195,15 @@ def from_pydicom(parsed: RawDataElement | DataElement) -> Element:
 
 
 def _item(elements: Iterable[RawDataElement | DataElement], converted: bool) -> Header:
-    kept = (each for each in elements if not is_private(each.tag) or (converted and may_give_suv(each.tag)))
+    kept = (each for each in elements if not is_private(each.tag) or (converted and _may_give_suv(each.tag)))
     # Element 0 is a group's length, which would no longer be right.
     return header_of(from_pydicom(each) for each in kept if each.tag.element)
+
+
+def _may_give_suv(tag: int) -> bool:
+    """Whether a private tag can be an input to SUV or its creator, whichever block that has."""
+    is_creator = tag & 0xFF00 == 0
+    return any(tag >> 16 == each.group and (is_creator or tag & 0xFF == each.offset) for each in SUV_INPUTS)
 
 
 def _padded(value: bytes, vr: str) -> bytes:

@@ -23,7 +23,7 @@ from petdenoise.scans.dicom.plane import Plane, planes_of
 from petdenoise.scans.dicom.times import acquisition_time
 from petdenoise.scans.large import new_voxels
 from petdenoise.scans.limits import require_geometry, require_size
-from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume, spacing_of
 from petdenoise.threads import in_threads
 
 # How far frames may round one position apart: a fifth of a voxel, within these millimetres.
@@ -113,7 +113,7 @@ class DicomSource:
             notes.append(f"its slices have {uids} different series UIDs, and were read as one series")
         if kinds.is_attenuation_corrected(self.header) is False:
             notes.append("the series is not corrected for attenuation")
-        if self.drift_mm > np.linalg.norm(self.affine[:3, 0]) / 4:
+        if self.drift_mm > spacing_of(self.affine)[0] / 4:
             notes.append(f"uneven steps put slices up to {self.drift_mm:.1f} mm off a regular grid, such as NIfTI's")
         if kinds.is_lossy(self.header):
             notes.append("the series has been compressed with loss")

@@ -13,7 +13,7 @@ from petdenoise.scans.dicom.file import DicomFile
 from petdenoise.scans.dicom.header import code, new_header
 from petdenoise.scans.dicom.plane import Plane
 from petdenoise.scans.dicom.series import DicomSource
-from petdenoise.scans.scan import LPS_TO_RAS, Affine
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, spacing_of
 from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S
 
 _SCAN_START = datetime(2020, 1, 1, 12)
@@ -41,7 +41,7 @@ def new_dicom_source(
     """
     frames, slices, rows, columns = (1, *shape)[-4:]
     lps = LPS_TO_RAS @ affine
-    spacing = np.linalg.norm(lps[:3, :3], axis=0)
+    spacing = spacing_of(affine)
     day, clock = _SCAN_START.strftime("%Y%m%d"), _SCAN_START.strftime("%H%M%S")
     injection = _SCAN_START - timedelta(seconds=uptake_s)
     series_uid = new_uid(patient, description, str(series_number))

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from petdenoise.scans.dicom.decay import decay_of
-from petdenoise.scans.dicom.header import Header
+from petdenoise.scans.dicom.header import PHILIPS_ACTIVITY_FACTOR, PHILIPS_SUV_FACTOR, Header, Private
 from petdenoise.scans.dicom.kinds import is_attenuation_corrected
-from petdenoise.scans.dicom.private import PHILIPS_ACTIVITY_FACTOR, PHILIPS_SUV_FACTOR, Private
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.dicom.value_maps import suv_per_value
 from petdenoise.scans.suv.factor import ImplausibleError, NoSuvError, SuvFactor

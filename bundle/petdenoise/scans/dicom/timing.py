@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from petdenoise.scans.dicom.header import Header
-from petdenoise.scans.dicom.private import GE_SCAN_TIME
+from petdenoise.scans.dicom.header import GE_SCAN_TIME, Header
 from petdenoise.scans.dicom.times import HALF_DAY, acquisition_time, series_time
 from petdenoise.scans.suv.plausibility import CLOCK_SLACK, DAY
 from petdenoise.scans.suv.radionuclides import half_life_of, mean_rate_delay, start_after_reference

@@ -1,6 +1,5 @@
 """Analyze 7.5 and NIfTI pairs: a header in `.hdr`, and the voxels in `.img`."""
 
-from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.spm2analyze import Spm2AnalyzeHeader, Spm2AnalyzeImage
 
 from petdenoise.errors import InputError
-from petdenoise.scans.formats.lengths import known_millimetres_in
-from petdenoise.scans.formats.names import VOXEL_SUFFIXES
+from petdenoise.scans.formats.image_file import known_millimetres_in
+from petdenoise.scans.formats.names import PAIR, VOXEL_SUFFIXES, sibling
 from petdenoise.scans.formats.nifti import NiftiSource, reading
-from petdenoise.scans.formats.older_files import PAIR, OlderFile, partner
 from petdenoise.scans.limits import MAX_HEADER_BYTES
 
 _SIDES_UNKNOWN = (
@@ -26,14 +24,9 @@ _SIDES_UNKNOWN = (
 _LARGEST_MATRIX_FILE = 2**16
 
 
-@dataclass(frozen=True, eq=False)
-class PairSource(NiftiSource, OlderFile):
-    """Its `header` is the one that the same image would have as a single NIfTI file."""
-
-
-def open_pair(path: Path) -> PairSource:
-    """Read the header, and SPM's `.mat` file if an Analyze image has one."""
-    voxels, matrix = partner(path, VOXEL_SUFFIXES), partner(path, (".mat",))
+def open_pair(path: Path) -> NiftiSource:
+    """Read the header as that of a single NIfTI file, and SPM's `.mat` file if an Analyze image has one."""
+    voxels, matrix = sibling(path, VOXEL_SUFFIXES), sibling(path, (".mat",))
     if voxels is None:
         raise InputError(path, "has no .img file of the same name beside it", "Copy both files")
     with reading(path, "Analyze or NIfTI") as stream:
@@ -43,12 +36,12 @@ def open_pair(path: Path) -> PairSource:
                 stored = pair.from_fileobj(BytesIO(content))
                 header = single(stored.binaryblock, stored.endianness, check=False, extensions=stored.extensions)
                 header["magic"], header["vox_offset"] = single.single_magic, 0
-                return PairSource.of((path, voxels), header, _voxels_at(stored), format=PAIR)
+                return NiftiSource.of((path, voxels), header, _voxels_at(stored), older_format=PAIR)
         analyze = Spm2AnalyzeHeader(content[: Spm2AnalyzeHeader.sizeof_hdr], check=False)
         header = _as_nifti(analyze, _spm_affine(content, matrix) if matrix else None)
         paths, notes = ((path, matrix, voxels), ()) if matrix else ((path, voxels), (_SIDES_UNKNOWN,))
-        return PairSource.of(
-            paths, header, _voxels_at(analyze), format="Analyze", notes=notes, sides_known=bool(matrix)
+        return NiftiSource.of(
+            paths, header, _voxels_at(analyze), older_format="Analyze", notes=notes, sides_known=bool(matrix)
         )
 
 

@@ -14,9 +14,10 @@ import numpy as np
 from nibabel import ecat
 
 from petdenoise.errors import InputError
-from petdenoise.scans.formats.ecat_sidecar import calibration_of, injection_of, sidecar_of
+from petdenoise.scans.formats.ecat_sidecar import calibration_of, injection_offset, sidecar_of
+from petdenoise.scans.formats.image_file import ImageFile
+from petdenoise.scans.formats.names import ECAT
 from petdenoise.scans.formats.nifti import reading, require_room
-from petdenoise.scans.formats.older_files import ECAT, OlderFile
 from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.large import new_voxels
 from petdenoise.scans.limits import COPY_AGAIN, MAX_TRAILING_BYTES, expands_too_far, require_size
@@ -46,7 +47,7 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class EcatSource(OlderFile):
+class EcatSource(ImageFile):
     """The scan's axes are the file's, each turned by its step in `steps`.
 
     Attributes:
@@ -99,9 +100,9 @@ def open_ecat(path: Path) -> EcatSource:
     sidecar = own or sidecar_of(main, headers)
     affine = _affine(frames[0].header, position, steps)
     notes = (*_position_notes(position), *_count_notes(main, len(frames)), *_calibration_notes(main))
-    if not own and (fault := injection_of(main, headers)[1]):
+    if not own and (fault := injection_offset(main, headers)[1]):
         notes += (f"the header's time of injection is not used, as the uptake time is implausible: {fault}",)
-    about: dict[str, Any] = {"format": ECAT, "notes": notes, "sides_known": _is_stated(position)}
+    about: dict[str, Any] = {"older_format": ECAT, "notes": notes, "sides_known": _is_stated(position)}
     return EcatSource((path,), shape, affine, "", sidecar, frames, calibration, steps, **about)
 
 

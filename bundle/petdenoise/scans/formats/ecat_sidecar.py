@@ -27,7 +27,7 @@ def calibration_of(main: Any) -> float | None:
     return 1.0 if factor == 1 else {1: factor, 2: 1.0}.get(int(main[_CALIBRATION_UNITS]))
 
 
-def injection_of(main: Any, frames: Sequence[Any]) -> tuple[int | None, str | None]:
+def injection_offset(main: Any, frames: Sequence[Any]) -> tuple[int | None, str | None]:
     """The seconds from the start of the scan to the injection; or why the header's time cannot be true."""
     if not (main["dose_start_time"] and main["scan_start_time"]):
         return None, None
@@ -44,7 +44,7 @@ def injection_of(main: Any, frames: Sequence[Any]) -> tuple[int | None, str | No
 def sidecar_of(main: Any, frames: Sequence[Any]) -> Sidecar:
     """Times are seconds after the start of the scan, which is `TimeZero`."""
     units = "" if calibration_of(main) is None else _text(main["data_units"])
-    injection, _ = injection_of(main, frames)
+    injection, _ = injection_offset(main, frames)
     fields: dict[str, object] = {
         "Units": _UNITS.get(units.lower()),
         "TracerName": _text(main["radiopharmaceutical"]),

@@ -1,11 +1,16 @@
-"""What NIfTI, NRRD and MetaImage files have in common."""
+"""What all formats but DICOM have in common."""
 
 import hashlib
+import math
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
+from petdenoise.errors import InputError
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.formats.sidecar import Sidecar
 from petdenoise.scans.inventory import ScanFiles
@@ -13,6 +18,13 @@ from petdenoise.scans.limits import require_geometry, require_size
 from petdenoise.scans.scan import SUV_UNITS, Affine, Scan, Volume
 
 _REMARK = re.compile(r"petdenoise(?: units=(?P<units>\S+))?(?: (?P<label>.*))?")
+_MILLIMETRES = {
+    "mm|millimet(er|re)s?": 1.0,
+    "cm|centimet(er|re)s?": 10.0,
+    "m|met(er|re)s?": 1000.0,
+    "[uµμ]m|microns?|micromet(er|re)s?": 0.001,
+    "in|inch(es)?": 25.4,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +35,7 @@ class ImageFile(ABC):
         paths: The file, then the one with its voxels if the header is detached.
         shape: `([frames,] slices, rows, columns)`.
         remark: The header's free text, where petdenoise keeps the units and what it did.
+        older_format: Its name, if the format is read and not written. The result is then NIfTI.
         sides_known: False if the header does not tell the patient's left from the right.
     """
 
@@ -32,12 +45,13 @@ class ImageFile(ABC):
     remark: str
     sidecar: Sidecar | None
     notes: tuple[str, ...] = field(default=(), kw_only=True)
+    older_format: str = field(default="", kw_only=True)
     sides_known: bool = field(default=True, kw_only=True)
 
     @abstractmethod
     def read_voxels(self) -> Volume: ...
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """The SHA-256 of the file with the voxels."""
         with self.paths[-1].open("rb") as stream:
@@ -53,6 +67,11 @@ class ImageFile(ABC):
 
     def dicom_text(self, keyword: str) -> str:
         return ""
+
+    def describes(self, scan: Scan) -> bool:
+        """Whether a scan has exactly this file's grid and frames, so that the header fits it."""
+        same_size = scan.voxels.size == math.prod(self.shape) and scan.voxels.shape[-3:] == self.shape[-3:]
+        return same_size and np.array_equal(scan.affine, self.affine)
 
     def scan_files(self) -> ScanFiles:
         path = self.paths[0]
@@ -74,3 +93,16 @@ def remark_for(scan: Scan) -> str:
     if scan.derivation:
         words.append(scan.derivation.label)
     return " ".join(["petdenoise", *words]) if words else ""
+
+
+def known_millimetres_in(unit: str) -> float | None:
+    word = unit.strip(" .").lower()
+    return next((size for names, size in _MILLIMETRES.items() if re.fullmatch(names, word)), None)
+
+
+def millimetres_in(unit: str, subject: object) -> float:
+    """A header that states no unit means millimetres. One that states an unknown unit is refused."""
+    size = known_millimetres_in(unit.strip("? ") or "mm")
+    if size is None:
+        raise InputError(subject, f"gives its voxel size in the unknown unit {unit[:16]!r}", "Export it in mm")
+    return size

@@ -15,7 +15,6 @@ from petdenoise.scans.formats.image_file import ImageFile, remark_for
 from petdenoise.scans.formats.itk_header import REMARK_KEY, TextHeader
 from petdenoise.scans.formats.names import image_format, image_suffix
 from petdenoise.scans.formats.sidecar import Sidecar
-from petdenoise.scans.geometry.resampling import fills
 from petdenoise.scans.limits import COPY_AGAIN, MAX_ITK_VOXELS, MAX_TRAILING_BYTES, expands_too_far
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, reverse_axes
 
@@ -92,7 +91,7 @@ def write_itk(scan: Scan, path: Path) -> None:
     source, remark = scan.source, remark_for(scan)
     if scan.voxels.size > MAX_ITK_VOXELS:
         raise InputError(path.name, f"would pass this format's limit of {MAX_ITK_VOXELS:,} voxels", _TOO_LARGE)
-    if isinstance(source, ItkSource) and image_format(source.paths[0]) == image_format(path) and fills(scan, source):
+    if isinstance(source, ItkSource) and image_format(source.paths[0]) == image_format(path) and source.describes(scan):
         source.header.write_like(scan.frames, remark, path)
         return
     image = itk_image(scan.voxels, scan.affine)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.errors import InputError
-from petdenoise.scans.formats.lengths import millimetres_in
+from petdenoise.scans.formats.image_file import millimetres_in
 from petdenoise.scans.formats.names import image_format, image_suffix
 from petdenoise.scans.scan import Volume
 

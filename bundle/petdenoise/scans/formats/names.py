@@ -16,6 +16,7 @@ FORMATS = {
 # Those that are only read. Other files have these suffixes too, so the content decides.
 HEADER_SUFFIXES, VOXEL_SUFFIXES = (".hdr", ".hdr.gz"), (".img", ".img.gz")
 ECAT_SUFFIXES = (".v", ".v.gz", ".ecat", *VOXEL_SUFFIXES)
+ECAT, PAIR = "ECAT 7", "NIfTI pair"
 RECORD_NAME, REPORT_NAME = "petdenoise-record.json", "petdenoise-report"
 
 _READ_SUFFIXES = (*FORMATS, *HEADER_SUFFIXES, *ECAT_SUFFIXES, ".zip")
@@ -42,6 +43,12 @@ def image_stem(path: Path) -> str:
     """The name without the suffix of a format that is read."""
     suffix = next(filter(path.name.lower().endswith, _READ_SUFFIXES), "")
     return path.name[: len(path.name) - len(suffix)]
+
+
+def sibling(path: Path, suffixes: tuple[str, ...]) -> Path | None:
+    """The file of the same name with one of these suffixes, in lower or upper case."""
+    names = (image_stem(path) + spelt for suffix in suffixes for spelt in (suffix, suffix.upper()))
+    return next(filter(Path.is_file, map(path.with_name, names)), None)
 
 
 def is_archive(path: Path) -> bool:

@@ -19,7 +19,6 @@ from nibabel.wrapstruct import WrapStructError
 from petdenoise.errors import InputError
 from petdenoise.scans.formats.image_file import ImageFile, remark_for
 from petdenoise.scans.formats.sidecar import Sidecar
-from petdenoise.scans.geometry.resampling import fills
 from petdenoise.scans.large import new_voxels
 from petdenoise.scans.limits import COPY_AGAIN, MAX_HEADER_BYTES, MAX_TRAILING_BYTES, expands_too_far
 from petdenoise.scans.scan import Scan, Volume, reverse_axes
@@ -87,7 +86,7 @@ def open_nifti(path: Path) -> NiftiSource:
 def write_nifti(scan: Scan, path: Path) -> None:
     """Write the voxels in their own type. A scan from NIfTI keeps its header's geometry and codes."""
     source = scan.source
-    if isinstance(source, NiftiSource) and fills(scan, source):
+    if isinstance(source, NiftiSource) and source.describes(scan):
         kind = nibabel.Nifti2Image if isinstance(source.header, nibabel.Nifti2Header) else nibabel.Nifti1Image
         image = kind(scan.voxels.T.reshape(source.header.get_data_shape(), order="F"), None, source.header)
         image.header["cal_min"] = image.header["cal_max"] = 0

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petdenoise.scans.scan import LPS_TO_RAS, Affine, Spacing
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, Spacing, spacing_of
 
 Value = TypeVar("Value", bound=np.generic)
 
@@ -28,7 +28,7 @@ def as_axial(voxels: NDArray[Value], affine: Affine) -> tuple[NDArray[Value], Sp
     """
     order, flipped = _axial_axes(affine)
     view = np.moveaxis(voxels, [axis - 3 for axis in order], [-3, -2, -1])
-    z, y, x = np.linalg.norm(affine[:3, order], axis=0).tolist()
+    z, y, x = spacing_of(affine)[list(order)].tolist()
     return np.flip(view, tuple(axis - 3 for axis in flipped)), (z, y, x)
 
 
@@ -43,7 +43,7 @@ def axial_geometry(shape: tuple[int, ...], affine: Affine) -> tuple[tuple[int, .
 
 def _axial_axes(affine: Affine) -> tuple[tuple[int, ...], list[int]]:
     """The volume's axis that each axial one is, and the axial ones that run the wrong way."""
-    cosines = _AXIAL_DIRECTIONS.T @ (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
+    cosines = _AXIAL_DIRECTIONS.T @ (affine[:3, :3] / spacing_of(affine))
     order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[(0, 1, 2), axes]).sum())
     return order, [new for new, old in enumerate(order) if cosines[new, old] < 0]
 

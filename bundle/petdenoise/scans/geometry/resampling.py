@@ -1,12 +1,10 @@
 """One scan on another's grid."""
 
-import math
 from typing import Literal
 
 import numpy as np
 
 from petdenoise.errors import InputError
-from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.geometry.interpolation import interpolate
 from petdenoise.scans.geometry.orientation import axial_geometry
 from petdenoise.scans.inventory import ScanFiles
@@ -19,12 +17,6 @@ def same_grid(one: Scan, other: Scan) -> bool:
     """Whether the voxels of both lie at the same patient coordinates, within a hundredth of a voxel."""
     shape = one.voxels.shape[-3:]
     return shape == other.voxels.shape[-3:] and _apart_mm(shape, one.affine, other.affine) < 0.01 * min(one.spacing)
-
-
-def fills(scan: Scan, source: ImageFile) -> bool:
-    """Whether a scan has exactly a file's grid and frames, so that the file's header describes it."""
-    same_size = scan.voxels.size == math.prod(source.shape) and scan.voxels.shape[-3:] == source.shape[-3:]
-    return same_size and np.array_equal(scan.affine, source.affine)
 
 
 def require_same_grid(reference: ScanFiles, other: ScanFiles, within_voxels: float = 0.2) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from petdenoise.scans.dicom.kinds import series_description
 from petdenoise.scans.dicom.series import DicomSource
+from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.formats.names import image_format
-from petdenoise.scans.formats.older_files import OlderFile
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.notes import notes_on
 from petdenoise.scans.scan import reverse_axes
@@ -27,8 +27,8 @@ def describe_scan(files: ScanFiles) -> dict[str, Any]:
             "series_number": None if number is None else int(number),
             "description": series_description(source.header),
         }
-    else:
-        described["format"] = source.format if isinstance(source, OlderFile) else image_format(files.path)
+    elif isinstance(source, ImageFile):
+        described["format"] = source.older_format or image_format(files.path)
     return described | {
         "tracer": source.tracer or None,
         "units": files.units,
