@@ -13,7 +13,7 @@ from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.search import find_scans
 
 
-class Anatomy:
+class AnatomyImages:
     """The images of one kind, such as `ct`, under a path, for all the PET scans of a cohort."""
 
     def __init__(self, kind: str, root: Path, scans: Sequence[NamedScan]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from petdenoise.cohorts.anatomy import Anatomy
+from petdenoise.cohorts.anatomy import AnatomyImages
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.matching import NamedScan, as_group, name_with_targets, partners, require_same_patient
 from petdenoise.cohorts.names import Name
@@ -67,7 +67,7 @@ def pair_folders(
     references: Listing,
     low: Listing | None,
     methods: Mapping[str, Listing],
-    images: Mapping[str, Listing | Anatomy],
+    images: Mapping[str, Listing | AnatomyImages],
     subset: bool = False,
 ) -> list[CaseFiles]:
     """One case for each reference and dose. A method may lack a result only where there is a low-dose scan.
@@ -120,10 +120,10 @@ def _pair_results(
 
 
 def _pair_images(
-    references: Listing, wanted: Sequence[NamedScan], images: Listing | Anatomy
+    references: Listing, wanted: Sequence[NamedScan], images: Listing | AnatomyImages
 ) -> dict[NamedScan, ScanFiles]:
     """The one image of each wanted reference. Further ones do no harm."""
-    if isinstance(images, Anatomy):
+    if isinstance(images, AnatomyImages):
         return {reference: images.of(reference) for reference in wanted}
     paired: dict[NamedScan, ScanFiles] = {}
     for reference in wanted:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from petdenoise.cohorts.anatomy import Anatomy
+from petdenoise.cohorts.anatomy import AnatomyImages
 from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.folders import Listing, pair_folders
 from petdenoise.cohorts.names import TEST
@@ -146,9 +146,11 @@ def paired_cases(
     require: Callable[[ScanFiles], None] = require_volume,
 ) -> list[CaseFiles]:
     maps = {"lesions": request.lesions, "regions": request.regions}
-    images: dict[str, Listing | Anatomy] = {kind: Listing.images(path, "mask") for kind, path in maps.items() if path}
+    images: dict[str, Listing | AnatomyImages] = {
+        kind: Listing.images(path, "mask") for kind, path in maps.items() if path
+    }
     images |= {"ct": Listing.images(request.ct, "CT")} if request.ct else {}
-    images |= {kind: Anatomy(kind, path, references.scans) for kind, path in request.extras.items()}
+    images |= {kind: AnatomyImages(kind, path, references.scans) for kind, path in request.extras.items()}
     cases = pair_folders(references, low, methods, images, request.subset)
     for case in cases:
         for each in (case.full, *compared_files(case).values()):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.cohorts.anatomy import Anatomy
+from petdenoise.cohorts.anatomy import AnatomyImages
 from petdenoise.cohorts.matching import NamedScan
 from petdenoise.denoising.record import Record
 from petdenoise.errors import InputError
@@ -19,7 +19,7 @@ def with_extras(plan: Plan, source: Path | str, extras: Mapping[str, Path | str]
     if not extras:
         return plan
     scans = [NamedScan.of(job.files, Path(source)) for job in plan.jobs]
-    kinds = [Anatomy(kind, Path(str(path)).expanduser(), scans) for kind, path in extras.items()]
+    kinds = [AnatomyImages(kind, Path(str(path)).expanduser(), scans) for kind, path in extras.items()]
     jobs, refused = [], list(plan.found.refused)
     for job, scan in zip(plan.jobs, scans, strict=True):
         try:

@@ -10,7 +10,7 @@ from petdenoise.scans import DicomSource, Scan
 from petdenoise.scans.dicom.bids import bids_fields, time_fault
 from petdenoise.scans.formats.image_file import ImageFile
 from petdenoise.scans.formats.sidecar import Sidecar
-from petdenoise.scans.suv.plausibility import ADULT_KG, CLOCK_SLACK, Protocol
+from petdenoise.scans.suv.plausibility import ADULT_KG, CLOCK_SLACK, UptakeProtocol
 from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S, half_life_of, mean_rate_delay
 
 Curve = NDArray[np.float64]
@@ -78,7 +78,7 @@ class FrameTimes:
         half_life = half_life_of(sidecar.text("TracerRadionuclide"), sidecar.number("RadionuclideHalfLife"))
         is_raw, zero = sidecar.text("ImageDecayCorrected").lower() == "false", injection or 0.0
         fault = _contradiction(sidecar, starts, durations)
-        protocol = Protocol(
+        protocol = UptakeProtocol(
             half_life or F18_HALF_LIFE_S, ADULT_KG, durations.tolist(), np.ptp(starts) + durations[-1], True
         )
         if injection is not None and (implausible := protocol.fault(starts[0] - injection)):

@@ -21,7 +21,7 @@ from petdenoise.scans.dicom.times import (
 )
 from petdenoise.scans.dicom.timing import Timing, half_life, timings_of, true_starts
 from petdenoise.scans.suv.factor import ImplausibleError, NoSuvError
-from petdenoise.scans.suv.plausibility import CLOCK_SLACK, EARLIEST_START, LONG_LIVED, Protocol
+from petdenoise.scans.suv.plausibility import CLOCK_SLACK, EARLIEST_START, LONG_LIVED, UptakeProtocol
 from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S, mean_rate_delay
 
 _START = "RadiopharmaceuticalStartDateTime"
@@ -48,7 +48,7 @@ class _Course(NamedTuple):
     starts: list[datetime] | None
     start: datetime
     injection: datetime
-    protocol: Protocol
+    protocol: UptakeProtocol
 
 
 def decay_of(source: DicomSource, weight_kg: float) -> Decay:
@@ -103,11 +103,11 @@ def _course(source: DicomSource, weight_kg: float, usual_half_life: float | None
     dynamic = series_type(header) == "DYNAMIC" or (len(source.frames) > 1 and series_type(header) != "GATED")
     durations = [each.duration for each in timings[::slices]]
     beds = not dynamic and span > max(each.duration for each in timings) * 1.5 + CLOCK_SLACK
-    protocol = Protocol(seconds, weight_kg, durations, span, dynamic, beds)
+    protocol = UptakeProtocol(seconds, weight_kg, durations, span, dynamic, beds)
     return _Course(timings, starts, start, _injection_time(header, start, protocol), protocol)
 
 
-def _injection_time(header: Header, scan_start: datetime, protocol: Protocol) -> datetime:
+def _injection_time(header: Header, scan_start: datetime, protocol: UptakeProtocol) -> datetime:
     """The stated date and time if they fit the scan's, or else the time of day, which anonymisation leaves alone."""
     injected, zone = header.item("RadiopharmaceuticalInformationSequence"), local_zone(header)
     stated, clock = date_time(injected, _START, zone), parse_time(injected.text("RadiopharmaceuticalStartTime"))

@@ -12,7 +12,7 @@ from petdenoise.scans.dicom.header import GE_SCAN_TIME, SIEMENS_DECAY_TIME, Head
 from petdenoise.scans.dicom.times import HALF_DAY, date_time, nearest, series_time
 from petdenoise.scans.dicom.timing import Timing, is_ge, one_time_for_many_frames
 from petdenoise.scans.suv.factor import NoSuvError
-from petdenoise.scans.suv.plausibility import CLOCK_SLACK, EARLIEST_START, LONG_LIVED, MINUTE, Protocol
+from petdenoise.scans.suv.plausibility import CLOCK_SLACK, EARLIEST_START, LONG_LIVED, MINUTE, UptakeProtocol
 
 STANDARD = "DecayCorrectionDateTime"
 # Two moments agree if they are this part of a half-life apart, which changes SUV by 0.1%.
@@ -44,7 +44,7 @@ class DecayTime:
     """
 
     def __init__(
-        self, header: Header, timings: Sequence[Timing], start: datetime, injection: datetime, protocol: Protocol
+        self, header: Header, timings: Sequence[Timing], start: datetime, injection: datetime, protocol: UptakeProtocol
     ) -> None:
         self._header, self._injection, self._protocol = header, injection, protocol
         self._timings = [each for each in timings if each.acquired]

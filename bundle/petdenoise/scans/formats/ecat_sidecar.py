@@ -8,7 +8,7 @@ from typing import Any
 from nibabel import ecat
 
 from petdenoise.scans.formats.sidecar import Sidecar
-from petdenoise.scans.suv.plausibility import Protocol
+from petdenoise.scans.suv.plausibility import UptakeProtocol
 from petdenoise.scans.suv.radionuclides import F18_HALF_LIFE_S, half_life_of, start_after_reference
 
 _UNITS = {"bq/cc": "Bq/mL", "bq/ml": "Bq/mL", "kbq/cc": "kBq/mL", "kbq/ml": "kBq/mL", "nci/cc": "nCi/mL"}
@@ -36,7 +36,9 @@ def injection_offset(main: Any, frames: Sequence[Any]) -> tuple[int | None, str 
     # A scan that names no nuclide is held to the times of the usual one.
     half_life = half_life_of(_nuclide(main), _positive(main["isotope_halflife"])) or F18_HALF_LIFE_S
     span = max(starts) - min(starts) + durations[-1]
-    protocol = Protocol(half_life, _positive(main["patient_weight"]) or 0, durations, span, dynamic=len(frames) > 1)
+    protocol = UptakeProtocol(
+        half_life, _positive(main["patient_weight"]) or 0, durations, span, dynamic=len(frames) > 1
+    )
     fault = protocol.fault(max(min(starts), 0) - injection)
     return None if fault else injection, fault
 

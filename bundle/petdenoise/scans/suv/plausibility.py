@@ -47,7 +47,7 @@ def require_plausible_dose(dose_bq: float, weight_kg: float) -> None:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class UptakeProtocol:
     """What decides which uptake times are plausible for a scan. Times are in seconds.
 
     Attributes:

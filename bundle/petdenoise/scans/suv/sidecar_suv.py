@@ -8,7 +8,7 @@ from petdenoise.scans.suv.plausibility import (
     EARLIEST_START,
     LONG_LIVED,
     MINUTE,
-    Protocol,
+    UptakeProtocol,
     in_kilograms,
     require_plausible_dose,
 )
@@ -36,7 +36,7 @@ def suv_from_sidecar(sidecar: Sidecar, frames: int) -> SuvFactor:
     injection = _required(sidecar, "InjectionStart")
     starts, durations = sidecar.numbers("FrameTimesStart"), sidecar.numbers("FrameDuration")
     span = max(starts, default=0) - min(starts, default=0) + sum(durations[-1:])
-    protocol = Protocol(half_life, weight, durations or [0.0], span, dynamic=frames > 1)
+    protocol = UptakeProtocol(half_life, weight, durations or [0.0], span, dynamic=frames > 1)
     # Some converters count FrameTimesStart from the start of the scan, whatever TimeZero is.
     given_starts = starts[:1] + sidecar.numbers("ScanStart")[:1]
     start = max(given_starts) if given_starts else _required(sidecar, "ImageDecayCorrectionTime")
@@ -79,7 +79,7 @@ def weight_kg(sidecar: Sidecar) -> float:
     return weight
 
 
-def _correction_time(sidecar: Sidecar, start: float, protocol: Protocol) -> float:
+def _correction_time(sidecar: Sidecar, start: float, protocol: UptakeProtocol) -> float:
     """ImageDecayCorrectionTime, unless the sidecar's other times contradict it."""
     moment = _required(sidecar, "ImageDecayCorrectionTime")
     if sidecar.numbers("FrameTimesStart")[:1] == [moment] and start > moment + 0.01 * protocol.half_life:
