@@ -21,9 +21,27 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NOT_GIVEN = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null"}
 
 
+class NoHeaderError(InputError):
+    """No line of a table names all the columns that are required.
+
+    Attributes:
+        missing: Those that the nearest line lacks.
+    """
+
+    def __init__(self, path: Path, missing: Sequence[str], required: Sequence[str]) -> None:
+        cause = f"has no column named {' or '.join(map(repr, missing))}"
+        super().__init__(path, cause, f"Give it a header row that includes: {', '.join(required)}")
+        self.args, self.missing = (path, missing, required), missing
+
+
+def words(text: str) -> tuple[str, ...]:
+    """Its runs of letters and digits, in lower case."""
+    return tuple(re.findall(r"[^\W_]+", _folded(text)))
+
+
 def normalise(name: str) -> str:
     """One spelling for `Low dose`, `low-dose` and `LOW_DOSE`."""
-    return "_".join(re.findall(r"[^\W_]+", _folded(name)))
+    return "_".join(words(name))
 
 
 def _folded(text: str) -> str:
@@ -181,8 +199,4 @@ def _find_header(
             if not absent:
                 return separator, line, cells
             missing = min(missing, absent, key=len)
-    raise InputError(
-        path,
-        f"has no column named {' or '.join(map(repr, missing))}",
-        f"Give it a header row that includes: {', '.join(required)}",
-    )
+    raise NoHeaderError(path, missing, required)

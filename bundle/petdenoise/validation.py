@@ -1,4 +1,4 @@
-"""Settings that a user typed, checked by msgspec against the types that a dataclass declares.
+"""Settings that a user typed, and JSON that a release stored, checked by msgspec against the declared types.
 
 A type says in its `Meta(description=...)` what it takes, in words that follow "is not".
 """
@@ -6,11 +6,14 @@ A type says in its `Meta(description=...)` what it takes, in words that follow "
 import difflib
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, require_known_format
+
+Stored = TypeVar("Stored")
 
 _YES_OR_NO = {"yes": True, "on": True, "no": False, "off": False}
 
@@ -37,3 +40,17 @@ def _description(wanted: Any) -> str:
     if isinstance(wanted, msgspec.Meta):
         return wanted.description or ""
     return next(filter(None, map(_description, get_args(wanted))), "")
+
+
+class _Numbered(msgspec.Struct):
+    format: int
+
+
+def read_stored(path: Path, kind: type[Stored], known_format: int, remedy: str) -> Stored:
+    """Its format comes first, as a newer file need not fit `kind`. `remedy` is for one that is damaged."""
+    content = path.read_bytes()
+    try:
+        require_known_format(path, msgspec.json.decode(content, type=_Numbered).format, known_format)
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.DecodeError as error:
+        raise InputError(path, f"is damaged ({error})", remedy) from error

@@ -54,8 +54,9 @@ class Listing:
     @classmethod
     def images(cls, path: Path, kind: Literal["mask", "CT"]) -> Self:
         found, word = found_scans(path, pet_only=False), "mask" if kind == "mask" else "CT or MR"
-        meant = [each for each in found if named_as_not_pet(each.path) == word or _modality(each) == kind]
-        return cls(path, as_group(NamedScan.of(files, path) for files in meant or found))
+        scans = [NamedScan.of(files, path) for files in found]
+        meant = [scan for scan in scans if named_as_not_pet(scan.files.path) == word or scan.modality == kind]
+        return cls(path, as_group(meant or scans))
 
     @property
     def is_one_scan(self) -> bool:
@@ -193,10 +194,6 @@ def found_scans(path: Path, pet_only: bool) -> list[ScanFiles]:
     if found.refused:
         raise found.refused[0]
     return found.scans
-
-
-def _modality(files: ScanFiles) -> str:
-    return files.source.dicom_text("Modality")
 
 
 def _is_list(path: Path) -> bool:

@@ -9,22 +9,21 @@ from pathlib import Path
 
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.matching import NamedScan
-from petdenoise.cohorts.names import ANATOMY, KINDS, PET, SPLITS, Name, read_dose, words
+from petdenoise.cohorts.names import ANATOMY, KINDS, PET, SPLITS, Name, read_dose
 from petdenoise.cohorts.parts import COLUMNS, HALVES, part_of, without_part
 from petdenoise.errors import InputError
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.search import find_scans
-from petdenoise.tables import Row, normalise, read_table
+from petdenoise.tables import NoHeaderError, Row, normalise, read_table, words
 
 _EXTRAS = ("lesions", *ANATOMY)
-_IMAGES = KINDS | {"ld": "low", "fd": "full"}
+_IMAGES = KINDS | {"ld": "low", "fd": "full"} | COLUMNS
 _SPLIT_COLUMNS = dict.fromkeys(("set", "subset", "partition", "role", "data_split", "train_test"), "split")
 _COLUMNS = {
     **{word + end: kind for word, kind in _IMAGES.items() for end in ("", "_path", "_file", "_image", "_pet")},
     **dict.fromkeys(("label", "amyloid"), "status"),
     **dict.fromkeys(("dose_fraction", "dose_level"), "dose"),
     **_SPLIT_COLUMNS,
-    **COLUMNS,
 }
 # In order of preference.
 _PATIENT_COLUMNS = [
@@ -79,14 +78,13 @@ def with_listed_split(cases: Sequence[CaseFiles], path: Path) -> list[CaseFiles]
 
 def _table_rows(path: Path) -> list[Row]:
     """Its header names the full dose, or else two halves."""
-    errors = []
-    for required in (["full"], HALVES):
+    try:
+        return read_table(path, ["full"], _COLUMNS)
+    except NoHeaderError as no_full:
         try:
-            return read_table(path, required, _COLUMNS)
-        except InputError as error:
-            errors.append(error)
-    lacks_all = "has no column named " + " or ".join(map(repr, HALVES))
-    raise errors[0] if errors[1].cause == lacks_all else errors[1]
+            return read_table(path, HALVES, _COLUMNS)
+        except NoHeaderError as no_halves:
+            raise (no_full if len(no_halves.missing) == len(HALVES) else no_halves) from None
 
 
 def _is_of_halves(row: Row) -> bool:

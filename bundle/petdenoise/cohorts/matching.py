@@ -8,10 +8,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
-from petdenoise.cohorts.names import Name, identifying_words, words
+from petdenoise.cohorts.names import Name, identifying_words
 from petdenoise.errors import InputError
 from petdenoise.scans.formats.names import image_stem
 from petdenoise.scans.inventory import ScanFiles
+from petdenoise.tables import words
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from petdenoise.errors import plural
-from petdenoise.tables import normalise
+from petdenoise.tables import normalise, words
 
 PET = ("low", "full")
 ANATOMY = ("ct", "t1", "t2", "flair")
@@ -163,10 +163,6 @@ def describe_doses(doses: Sequence[str], noun: str = "low-dose scan") -> str:
 
 def sorted_doses(doses: Iterable[str]) -> list[str]:
     return sorted(set(doses), key=lambda dose: (float(re.sub(r"[a-z]", "", dose) or 0), dose))
-
-
-def words(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold()))
 
 
 def identifying_words(text: str) -> tuple[str, ...]:

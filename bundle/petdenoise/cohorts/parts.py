@@ -20,7 +20,7 @@ _PART = whole_word(
 )
 # A table's columns for the two sides of a pair.
 COLUMNS = {
-    name + end: half
+    name: half
     for half, number, letter, others in zip(HALVES, "12", "ab", (("first", "odd"), ("second", "even")), strict=True)
     for name in (
         *others,
@@ -32,7 +32,6 @@ COLUMNS = {
             for mark in (number, letter)
         ),
     )
-    for end in ("", "_path", "_file", "_image", "_pet")
 }
 
 Parts = dict[str, list[NamedScan]]

@@ -15,9 +15,10 @@ import msgspec
 
 from petdenoise.cohorts.case import CaseFiles, group_by_patient
 from petdenoise.cohorts.names import TRAINING, VALIDATION
-from petdenoise.errors import InputError, plural, require_known_format
+from petdenoise.errors import InputError, plural
 from petdenoise.scans.dicom.derived import MAKER
 from petdenoise.tables import read_table
+from petdenoise.validation import read_stored
 
 FORMAT = 1
 SEEN, SPLIT = "seen.json", "split.csv"
@@ -40,12 +41,7 @@ class SeenPatients:
             return cls()
         run = folder.resolve().parent
         if (run / SEEN).is_file():
-            try:
-                seen = msgspec.json.decode((run / SEEN).read_bytes(), type=cls)
-            except msgspec.DecodeError as error:
-                raise InputError(run / SEEN, "is damaged", "Repeat the run's command, which writes it again") from error
-            require_known_format(run / SEEN, seen.format, FORMAT)
-            return seen
+            return read_stored(run / SEEN, cls, FORMAT, "Repeat the run's command, which writes it again")
         has_split = (run / SPLIT).is_file() and (run / "run.json").is_file()
         rows, seen = read_table(run / SPLIT, ["case", "role"]) if has_split else [], cls()
         names = (row.text("case").partition("~")[0] for row in rows if row.text("role") in (TRAINING, VALIDATION))

@@ -24,7 +24,7 @@ from petdenoise.denoising.series import Denoised, denoise_scan, require_frames_s
 from petdenoise.denoising.volume import require_extras, require_settings
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.jobs.channels import describe_extras, read_extras, with_extras
-from petdenoise.jobs.first_format import is_still_right
+from petdenoise.jobs.old_records import is_still_right
 from petdenoise.jobs.plan import Job, Plan, plan_jobs
 from petdenoise.jobs.resume import EarlierResult
 from petdenoise.scans import Scan, read_scan
@@ -75,7 +75,7 @@ class Run:
         return self.plan.found.refused + [outcome.error for outcome in self.outcomes if outcome.error]
 
 
-class Observer(Protocol):
+class RunObserver(Protocol):
     """Is told how a run goes, in this order."""
 
     def planned(self, plan: Plan) -> None: ...
@@ -96,7 +96,7 @@ def denoise_path(
     extras: Mapping[str, Path | str] | None = None,
     again: bool = False,
     report: WriteReport | None = None,
-    observer: Observer | None = None,
+    observer: RunObserver | None = None,
 ) -> Run:
     """Denoise a file, a series or a folder of scans, as `petdenoise denoise` does.
 
@@ -231,7 +231,7 @@ class _Worker:
     grain: float | None
     frames: Frames
     report: WriteReport | None
-    observer: Observer | None
+    observer: RunObserver | None
 
     def run(self, job: Job) -> Outcome:
         try:
