@@ -23,15 +23,29 @@ quiet_training:  # Without these, a nearly clean scan with fine structure is lef
   objects: {pixel_mm: [1.2, 3.0], mottled: 0.85, mottle_strength: [0.05, 0.25], mottle_mm: [4, 14]}
   usual: 1
   usual_noise: [0.025, 0.2]
+lesion_training:  # A reconstructed lesion has another shape, and other noise, than an inserted one.
+  _target_: petdenoise.SimulatedScans
+  count: $@simulated_count * 3 // 10
+  twice: true
+  seed: $@seed + 4
+  organs: "@simulated_training#organs"
+  objects: {brain_weight: 0, pixel_mm: [2.0, 4.8], source_pixel_mm: [2.0, 4.8]}
+  scanner: {psf: 0.4, penalised: 0.25, tof: 0.4}
+  lesions: [25, 60]
+  lesion_mm: [6, 16]
+  lesion_contrast: [2, 10]
+  usual: 1
+  usual_noise: [0.08, 0.45]
+  voxel_counts: 0
 training_scans:
   _target_: petdenoise.cached
-  sources: ["@simulated_training", "@sharp_training", "@quiet_training"]
+  sources: ["@simulated_training", "@sharp_training", "@quiet_training", "@lesion_training"]
   cache_dir: "@cache_dir"
   workers: $os.cpu_count()
 domain: {_target_: petdenoise.Domain, voxel_mm: [0.8, 7.0], noise: 0.8}  # As far as the safety battery goes.
 
 augmentations:
-  - {_target_: petdenoise.VaryNoise, factor: [0.7, 3], noisy_end: 0.3}  # Most keep the noise that they were made with.
+  - {_target_: petdenoise.VaryNoise, factor: [0.7, 3], noisy_end: 0.3, end_slices: [1, 7]}  # Most keep the noise that they were made with.
   - _target_: petdenoise.InsertLesions
   - _target_: petdenoise.InsertTexture
   - _target_: petdenoise.InsertCrowd

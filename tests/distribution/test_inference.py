@@ -67,8 +67,8 @@ def test_the_exported_graph_stands_in_only_for_an_unchanged_network(change):
     model, network, sizes = load_model(device="cpu"), load_network(BUNDLE_ROOT / "models"), []
     network.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
     if change == "weights":
-        network.detail.weight.data *= 1.01
-    network.opening.bias.data += 0.2 * (change == "opening")
+        network.head.weight.data[:8] *= 1.01
+    network.head.bias.data[8:] += 0.2 * (change == "opening")
     ScanInferer(model)(MetaTensor(torch.rand(1, 48, 48, 48) + 1, torch.diag(torch.tensor([3.0, 3, 3, 1]))), network)
     assert (max(sizes) >= 48**3) == bool(change)
 

@@ -234,7 +234,7 @@ def test_only_a_loss_on_the_noise_trains_the_estimator():
     outputs = Forward()({key: value[None] for key, value in patch.items()} | {"repeat": patch["label"][None]}, network)
     assert [len(outputs[key]) for key in ("pred", "repeated", "noise")] == [1, 1, 2]
     (outputs["pred"] + outputs["repeated"]).square().sum().backward()
-    assert network.detail.weight.grad.any() and all(each.grad is None for each in network.estimator.parameters())
+    assert network.head.weight.grad.any() and all(each.grad is None for each in network.estimator.parameters())
 
 
 def test_a_new_network_gets_the_estimator_that_every_map_comes_from():

@@ -32,6 +32,8 @@ def carried_over(old: Mapping[str, Tensor], network: NoiseAwareUNet) -> dict[str
     new["stem.weight"], new["rim.weight"] = old["stem"][:, :1], torch.zeros_like(new["rim.weight"])
     if old["stem"].shape[1] > 1:  # They were not divided by the noise, so their scale has to be learnt again.
         new["further.weight"] = old["stem"][:, 1:]
-    new["detail.weight"] = old["head.weight"].flatten(1).T[:, :, None, None, None]
-    new["opening.weight"] = 2 * old["gate.weight"]
+    # A voxel of the new head's cube lies at the opposite corner of the old cube that it is taken from.
+    new["head.weight"].zero_()
+    head = new["head.weight"].flatten(2).unflatten(0, (2, 8)).diagonal(dim1=1, dim2=3)
+    head[0], head[1] = old["head.weight"].flatten(1).flip(1), 2 * old["gate.weight"].reshape(-1, 1)
     return new

@@ -15,9 +15,9 @@ from petdenoise.networks.unet import (
     balanced,
     edge_filters,
     local_mean,
+    padded,
     precise_conv,
     signed_root,
-    trilinear_kernels,
     unpacked,
 )
 
@@ -96,11 +96,14 @@ class NoiseAwareUNet(Generator):
         self.from_quarters, self.from_eighths = (
             nn.ConvTranspose3d(widths[n + 1], widths[n], 2, 2, bias=False) for n in (0, 1)
         )
-        # Libraries are slow on layers that yield one channel, so each cube's eight voxels are channels to the last.
-        self.detail, self.opening = nn.Conv3d(widths[0], 8, 1), nn.Conv3d(widths[0], 1, 1)
-        for weights in (*self.detail.parameters(), *self.opening.parameters()):
+        # For each voxel of a cube: its detail, and how much of the input to keep.
+        self.head = nn.Conv3d(widths[0], 16, 2, padding=1)
+        for weights in self.head.parameters():
             nn.init.zeros_(weights)
-        self.trilinear = nn.Buffer(trilinear_kernels(), persistent=False)
+        shares = torch.tensor([[0.75, 0.25], [0.25, 0.75]])
+        self.trilinear = nn.Buffer(
+            torch.einsum("az,by,cx->abczyx", shares, shares, shares).reshape(8, 1, 2, 2, 2), persistent=False
+        )
 
     def forward(self, image: Tensor, spacing: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
         """See `Generator`. Without `spacing`, voxels count as 2.5 mm.
@@ -116,16 +119,16 @@ class NoiseAwareUNet(Generator):
         # Runtimes are several times as quick on flat arrays as on volumes of one channel.
         flat, measured = pet.flatten(1), 1 - missing.flatten(1)
         root = (signed_root(flat) + (1 - measured) * _doubled(level)).reshape(pet.shape)
-        features = self.stem(root).to(traits.dtype) * unit.reciprocal().to(traits.dtype) + self.rim(missing)
+        # Where nothing was measured there is no noise to divide by, and no detail.
+        scale = (functional.avg_pool3d(missing, 2) < 1) / unit
+        features = self.stem(root).to(traits.dtype) * scale.to(traits.dtype) + self.rim(missing)
         if self.further is not None:
             features = features + self.further(signed_root(image[:, 1:])).to(traits.dtype)
-        features = self._features(features, traits)
+        detail, opening = self.head(self._features(features, traits)).float().chunk(2, dim=1)
 
-        smooth = precise_conv(level, self.trilinear) + 0.15 * unit * self.detail(features).float()
-        estimate, kept = (
-            unpacked(smooth * smooth.abs()),
-            _doubled(torch.sigmoid(self.opening(features).float() / 2 - 1)),
-        )
+        # Each cube of the result lies between eight of the features', and draws on all. So the grid shows less.
+        smooth = precise_conv(level, self.trilinear) + 0.15 * functional.avg_pool3d(padded(unit), 2, stride=1) * detail
+        estimate, kept = _voxels(smooth * smooth.abs()), _voxels(torch.sigmoid(opening / 2 - 1))
         result = ((estimate + kept * (flat - estimate)) * measured).reshape(pet.shape)
         return result if self.training else balanced(result, pet)
 
@@ -147,6 +150,12 @@ class NoiseAwareUNet(Generator):
         eighths = self.eighths.up(self.eighths.down(self.to_eighths(quarters), coarse), coarse)
         quarters = self.quarters.up(quarters + self.from_eighths(eighths), middle)
         return self.halves.up(halves + self.from_quarters(quarters), traits)
+
+
+def _voxels(cubes: Tensor) -> Tensor:
+    """Libraries are slow on layers that yield one channel, so each cube's eight voxels are channels to the last."""
+    _, _, slices, rows, columns = cubes.shape
+    return unpacked(cubes).reshape(-1, 2 * slices, 2 * rows, 2 * columns)[:, 1:-1, 1:-1, 1:-1].flatten(1)
 
 
 def _doubled(volumes: Tensor) -> Tensor:
