@@ -7,6 +7,8 @@ from torch.nn import functional
 from petdenoise.denoising.noise_map import FLOOR_SHARE, LEAST_NOISE, MILLILITRE_MM, WIDE_MM
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA
 
+_BEYOND = 8
+"""Voxels of nothing after each patch, so that a filter ends at its faces as it does at a scan's."""
 _OUTLIER = 4.0
 """The logarithm of a squared deviation, in variances, above which the loss hardly grows."""
 
@@ -22,7 +24,7 @@ class NoiseLoss(nn.Module):
         with torch.no_grad():
             scans, label = torch.cat([image[:, :1], repeat]), label.repeat(2, 1, 1, 1, 1)
             measured, errors = (scans != 0).float(), (scans - label).roll(len(image), 0)
-            filters = _filters(scans.shape[2:], spacing)
+            filters = _filters([length + _BEYOND for length in scans.shape[2:]], spacing)
             shares = _filtered(measured[: len(image)], filters).clamp(min=0.01).repeat(2, 1, 1, 1, 1)
             filters = filters.repeat(2, 1, 1, 1, 1)
             level = _filtered(scans, filters[:, :1]).abs() / shares[:, :1]
@@ -39,7 +41,7 @@ class NoiseLoss(nn.Module):
         return ((unlikely.mean(dim=1, keepdim=True) * weights).sum((2, 3, 4)) / (weights.sum((2, 3, 4)) + 1)).mean()
 
 
-def _filters(shape: torch.Size, spacing: Tensor) -> Tensor:
+def _filters(shape: list[int], spacing: Tensor) -> Tensor:
     """The spectra of a sphere of 1 mL and of the wide Gaussian, for each patch."""
     z, y, x = (torch.fft.fftfreq(length, 1 / length, device=spacing.device) for length in shape)
     offsets = torch.stack(torch.meshgrid(z, y, x, indexing="ij"))
@@ -50,7 +52,8 @@ def _filters(shape: torch.Size, spacing: Tensor) -> Tensor:
 
 
 def _filtered(volumes: Tensor, filters: Tensor) -> Tensor:
-    return _sampled(torch.fft.irfftn(torch.fft.rfftn(volumes, dim=(2, 3, 4)) * filters, dim=(2, 3, 4)))
+    spectra = torch.fft.rfftn(functional.pad(volumes, [0, _BEYOND] * 3), dim=(2, 3, 4))
+    return _sampled(torch.fft.irfftn(spectra * filters, dim=(2, 3, 4))[..., :-_BEYOND, :-_BEYOND, :-_BEYOND])
 
 
 def _sampled(volumes: Tensor) -> Tensor:
