@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from petdenoise import __version__
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.packages import missing_package
+from petdenoise.threads import reuse_freed_memory
 
 COMMANDS = {
     "demo": "simulate a quarter-dose scan, denoise it and draw the result",
@@ -26,6 +27,7 @@ COMMANDS = {
     "study": "create, serve or analyse a blinded reader study",
     "serve": "run as a DICOM node",
 }
+_SERVERS = ("study", "serve")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,5 +63,7 @@ def _run(words: list[str]) -> int:
     arguments = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not fit the terminal's encoding.
+    if words[0] not in _SERVERS:
+        reuse_freed_memory()
     with memory_guard(words[0]):
         return int(arguments.run(arguments))

@@ -3,7 +3,7 @@
 A faint focus then stays doubtful, beside noise to judge it by, and the image looks like PET.
 """
 
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def grain_of(
     fine = np.float32(grain**1.5) * removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
     share = grain / max(noise.typical("wide") / _USUAL_NOISE if noise else 1, 1) ** 2
     # Over the root of the uptake noise is nearly even, so a hot organ's does not spill onto its neighbours.
-    root, coarse = np.sqrt(level), partial(_coarse, spacing=spacing, period_mm=_PERIOD_MM / share ** (1 / 3))
+    root, coarse = np.sqrt(level), _low_pass(level.shape, spacing, _PERIOD_MM / share ** (1 / 3))
     # Dividing by the filtered root, and not the root itself, keeps the total.
     return np.asarray(fine + root * coarse((removed - fine) / np.maximum(coarse(root), root / 2)))
 
@@ -44,15 +44,13 @@ def grain_shares(removed: Volume, result: Volume, spacing: Spacing, tissue: floa
     return np.clip(shares, -_LIMIT, _LIMIT)
 
 
-def _coarse(volume: Volume, spacing: Spacing, period_mm: float) -> Volume:
-    """A low-pass filter that halves waves of this period. So few cosines pass it that plain matrices are quickest."""
+def _low_pass(shape: Sequence[int], spacing: Spacing, period_mm: float) -> Callable[[Volume], Volume]:
+    """A filter that halves waves of this period. So few cosines pass it that plain matrices are quickest."""
     bases, frequencies = [], []
-    for length, size in zip(volume.shape, spacing, strict=True):
+    for length, size in zip(shape, spacing, strict=True):
         orders = np.arange(min(int(3.3 * length * size / period_mm) + 1, length))
         basis = np.cos(np.outer(orders, np.arange(length) + 0.5) * np.pi / length)
         bases.append((basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32))
         frequencies.append((orders * period_mm / (2 * length * size)).astype(np.float32))
-    z, y, x = bases
-    spectrum = np.tensordot(z, y @ (volume @ x.T), 1)
-    spectrum *= np.exp2(-np.square(sum(np.square(each) for each in np.ix_(*frequencies))))
-    return np.asarray(y.T @ np.tensordot(z.T, spectrum, 1) @ x)
+    (z, y, x), gains = bases, np.exp2(-np.square(sum(np.square(each) for each in np.ix_(*frequencies))))
+    return lambda volume: np.tensordot(z.T, y.T @ (gains * (y @ np.tensordot(z, volume, 1) @ x.T) @ x), 1)

@@ -10,8 +10,8 @@ import numpy as np
 from petdenoise.denoising.masks import Mask, has_chance_zeros, mirror_into, rim_in_tissue, wide_zeros, without_padding
 from petdenoise.denoising.model_info import Tiling
 from petdenoise.denoising.noise_map import BLOCK, NoiseMap, estimator
-from petdenoise.denoising.runtime import MEASURED_ZERO, release_memory
-from petdenoise.denoising.tiling import plan_slabs
+from petdenoise.denoising.runtime import MEASURED_ZERO, in_turn, release_memory
+from petdenoise.denoising.tiling import Tile, plan_slabs, side_by_side
 from petdenoise.errors import InputError
 from petdenoise.measures.body import Body
 from petdenoise.measures.noise import positive_mean, relative_noise
@@ -115,13 +115,16 @@ class Source:
     @cached_property
     def noise(self) -> NoiseMap:
         """Its blocks are tied to the hottest voxel, as the tiles of a network that takes them are."""
-        slabs, parts = plan_slabs(self.body, _MAP_TILING, self.hottest), []
-        for seen, kept in slabs:
-            pet = np.minimum(
-                self.network_input(seen, masked=True).channels[:1], np.float32(MOST_CONTRAST * self.tissue)
-            )
+        slabs, predict = plan_slabs(self.body, _MAP_TILING, self.hottest), in_turn(estimator())
+
+        def blocks_of(slab: Tile) -> Volume:
+            seen, kept = slab
             first, last = ((end - seen[0].start) // BLOCK[0] for end in (kept[0].start, kept[0].stop))
-            parts.append(estimator()(pet, self.spacing)[:, first:last])
+            pet = self.network_input(seen, masked=True).channels[:1]
+            np.minimum(pet, np.float32(MOST_CONTRAST * self.tissue), out=pet)
+            return predict(pet, self.spacing)[:, first:last]
+
+        parts = list(side_by_side(blocks_of, slabs))
         if len(slabs) > 1:  # The estimator would hold its memory while the denoiser takes its own.
             release_memory()
         corner = tuple(side.start for side in placed_in(slabs[0].seen, self.box))
@@ -149,7 +152,8 @@ class Source:
         margins = [(max(-side.start, 0), max(side.stop - size, 0)) for side, size in zip(box, lengths, strict=True)]
         tile = np.empty((len(self.channels), *shape_of(box)), np.float32)
         for plane, channel, scale in zip(tile, self.channels, self.scales, strict=True):
-            np.divide(np.pad(channel[within], margins, mode="reflect"), np.float32(scale), out=plane)
+            part = np.pad(channel[within], margins, mode="reflect") if np.any(margins) else channel[within]
+            np.divide(part, np.float32(scale), out=plane)
         pet = tile[0]
         missing = wide_zeros(pet, self.spacing) if self._has_chance_zeros else pet == 0
         if self.not_finite is not None:
@@ -161,8 +165,8 @@ class Source:
             for axis, (before, after) in enumerate(margins):
                 planes = np.moveaxis(missing, axis, 0)
                 planes[:before] = planes[len(planes) - after :] = True
-            pet[pet == 0] = MEASURED_ZERO
-            pet[missing] = 0
+            np.copyto(pet, np.float32(MEASURED_ZERO), where=pet == 0)
+            pet *= ~missing
         elif rim is not None:
             mirror_into(pet, missing)
         return Input(tile, missing, rim)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Lock
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -80,6 +81,17 @@ def compiled_predictor(onnx_file: Path, *, bfloat16: bool = False, on_trial: boo
         return np.asarray(output[0] if len(output) == 1 else output)
 
     return predict
+
+
+def in_turn(predict: Predict) -> Predict:
+    """The same for one thread at a time, as each call takes all cores and memory of its own."""
+    lock = Lock()
+
+    def locked(*inputs: object) -> Volume:
+        with lock:
+            return predict(*inputs)
+
+    return locked
 
 
 def release_memory() -> None:

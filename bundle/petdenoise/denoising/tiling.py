@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from petdenoise.denoising.model_info import Tiling
 from petdenoise.measures.body import Body
 from petdenoise.scans.geometry.boxes import Box, shape_of
+from petdenoise.scans.scan import Volume
 
 Cut = list[tuple[slice, slice]]
 """The parts of one axis, each as (seen, kept)."""
@@ -56,6 +58,15 @@ def plan_slabs(body: Body, tiling: Tiling, anchor: Sequence[int]) -> list[Tile]:
     )
     cut = _cut(whole[0], count, tiling.multiple[0], tiling.halo[0], anchor[0])
     return [Tile((seen, *whole[1:]), (kept, *whole[1:])) for seen, kept in cut]
+
+
+def side_by_side(work: Callable[[Tile], Volume], tiles: Sequence[Tile]) -> Iterator[Volume]:
+    """The results in order. While a network has one tile, another is prepared or finished."""
+    pool = ThreadPoolExecutor(2)
+    try:
+        yield from (pool.map if len(tiles) > 1 else map)(work, tiles)  # A lone tile spares the threads' memory.
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def voxels_seen(tile: Tile) -> int:

@@ -1,11 +1,9 @@
 """Denoising one volume of any size, scale and axis order. Every interface comes through here."""
 
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from threading import Lock
 
 import numpy as np
 
@@ -15,8 +13,8 @@ from petdenoise.denoising.guard import raw_shares
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.preprocess import MOST_CONTRAST, Source
-from petdenoise.denoising.runtime import Predict
-from petdenoise.denoising.tiling import Tile, plan_tiles, voxels_seen
+from petdenoise.denoising.runtime import Predict, in_turn
+from petdenoise.denoising.tiling import Tile, plan_tiles, side_by_side, voxels_seen
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import redistribute
 from petdenoise.scans.geometry.boxes import Box, placed_in, relative_to
@@ -75,16 +73,12 @@ def denoise_source(
     """`denoise_volume`, for a caller that has prepared the volume already, to look at its noise map."""
     tiles, predict = _plan(source, model)
     noise = source.noise if model.description.takes_noise or not model.bare else None
-    change_in = partial(_change, source, noise, _in_turn(predict), model, model.grain(grain))
-    changes, pool = [], ThreadPoolExecutor(2)
-    try:
-        # While the network has one tile, another is prepared or finished. A lone tile spares the threads' memory.
-        for tile, change in zip(tiles, (pool.map if len(tiles) > 1 else map)(change_in, tiles), strict=True):
-            changes.append((tile.kept, change))
-            if progress:
-                progress(len(changes) / len(tiles))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    change_in = partial(_change, source, noise, in_turn(predict), model, model.grain(grain))
+    changes = []
+    for tile, change in zip(tiles, side_by_side(change_in, tiles), strict=True):
+        changes.append((tile.kept, change))
+        if progress:
+            progress(len(changes) / len(tiles))
     if source.pedestal:
         _remove_drift([change for _, change in changes], source.pedestal / source.scales[0])
 
@@ -123,16 +117,6 @@ def _plan(source: Source, model: Model) -> tuple[list[Tile], Predict]:
     is_large = sum(map(voxels_seen, tiles)) > tiling.voxels
     predict = (is_large and model.predict_quickly) or model.predict
     return tiles, coarse.added_to(predict) if coarse else predict
-
-
-def _in_turn(predict: Predict) -> Predict:
-    lock = Lock()
-
-    def locked(*inputs: object) -> Volume:
-        with lock:
-            return predict(*inputs)
-
-    return locked
 
 
 def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Model, grain: float, tile: Tile) -> Volume:

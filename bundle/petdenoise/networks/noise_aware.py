@@ -15,7 +15,6 @@ from petdenoise.networks.unet import (
     balanced,
     edge_filters,
     local_mean,
-    padded,
     precise_conv,
     signed_root,
     unpacked,
@@ -124,11 +123,12 @@ class NoiseAwareUNet(Generator):
         features = self.stem(root).to(traits.dtype) * scale.to(traits.dtype) + self.rim(missing)
         if self.further is not None:
             features = features + self.further(signed_root(image[:, 1:])).to(traits.dtype)
-        detail, opening = self.head(self._features(features, traits)).float().chunk(2, dim=1)
-
         # Each cube of the result lies between eight of the features', and draws on all. So the grid shows less.
-        smooth = precise_conv(level, self.trilinear) + 0.15 * functional.avg_pool3d(padded(unit), 2, stride=1) * detail
-        estimate, kept = _voxels(smooth * smooth.abs()), _voxels(torch.sigmoid(opening / 2 - 1))
+        cubes = self.head(self._features(features, traits))
+        detail, opening = cubes.float().flatten(2).chunk(2, dim=1)
+        step = precise_conv(unit, torch.full_like(self.trilinear, 0.15 / 8))
+        smooth = precise_conv(level, self.trilinear).flatten(2) + step.flatten(2) * detail
+        estimate, kept = _voxels(smooth * smooth.abs(), cubes), torch.sigmoid(_voxels(opening, cubes) / 2 - 1)
         result = ((estimate + kept * (flat - estimate)) * measured).reshape(pet.shape)
         return result if self.training else balanced(result, pet)
 
@@ -152,10 +152,11 @@ class NoiseAwareUNet(Generator):
         return self.halves.up(halves + self.from_quarters(quarters), traits)
 
 
-def _voxels(cubes: Tensor) -> Tensor:
+def _voxels(values: Tensor, cubes: Tensor) -> Tensor:
     """Libraries are slow on layers that yield one channel, so each cube's eight voxels are channels to the last."""
     _, _, slices, rows, columns = cubes.shape
-    return unpacked(cubes).reshape(-1, 2 * slices, 2 * rows, 2 * columns)[:, 1:-1, 1:-1, 1:-1].flatten(1)
+    voxels = unpacked(values.reshape(-1, 8, slices, rows, columns)).reshape(-1, 2 * slices, 2 * rows, 2 * columns)
+    return voxels[:, 1:-1, 1:-1, 1:-1].flatten(1)
 
 
 def _doubled(volumes: Tensor) -> Tensor:

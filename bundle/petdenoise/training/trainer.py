@@ -14,8 +14,9 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
 
 from petdenoise.errors import InputError
+from petdenoise.threads import reuse_freed_memory
 from petdenoise.training.engine.loss_scales import LossScales
-from petdenoise.training.engine.precision import choose_type, mixed, reuse_freed_memory, use_channels_last
+from petdenoise.training.engine.precision import choose_type, mixed, use_channels_last
 from petdenoise.training.objective import Objective, Values
 from petdenoise.training.updater import Updater
 

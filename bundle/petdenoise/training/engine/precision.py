@@ -1,8 +1,6 @@
-"""The fastest number type and use of memory that a device has."""
+"""The fastest number type and layout of memory that a device has."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +11,6 @@ from petdenoise.errors import InputError
 from petdenoise.networks.adapter import Adapter
 
 _TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _WITHOUT_BFLOAT16 = {"SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI"}
 _NARROW = 16
 """Channels in the widest vector register."""
@@ -51,14 +48,6 @@ def mixed(function: Callable[..., Any], device: torch.device, dtype: torch.dtype
         return result.float() if isinstance(result, Tensor) else [part.float() for part in result]
 
     return call
-
-
-def reuse_freed_memory() -> None:
-    """Have glibc keep freed tensors for the next step, rather than have the kernel map and zero them anew."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def use_channels_last(network: nn.Module) -> None:
