@@ -211,22 +211,25 @@ def test_the_noise_loss_is_least_at_the_true_noise_of_each_band():
     torch.manual_seed(0)
     label, spacing = torch.full((2, 1, 32, 64, 64), 3.0), torch.full((2, 3), 2.0)
     image, repeat = (label + 0.6 * torch.randn(label.shape) for _ in range(2))
-    bands = torch.full((5,), -2.0, requires_grad=True)
-    optimizer = torch.optim.LBFGS([bands], line_search_fn="strong_wolfe")
+    bands = torch.full((2, 5, 1, 1, 1), -2.0, requires_grad=True)
+    optimizer = torch.optim.LBFGS([bands], max_iter=40, line_search_fn="strong_wolfe")
+    inner = torch.nn.functional.pad(torch.ones(12, 6, 6, dtype=bool), (1, 1, 1, 1, 2, 2))
 
     def loss():
         optimizer.zero_grad()
-        noise = torch.cat([bands, torch.tensor([0, math.log(3)])]).reshape(1, 7, 1, 1, 1).expand(4, 7, 16, 8, 8)
+        rest = torch.tensor([0, math.log(3)]).reshape(2, 1, 1, 1).expand(2, 16, 8, 8)
+        noise = torch.cat([torch.where(inner, *bands), rest]).expand(4, 7, 16, 8, 8)
         found = NoiseLoss()(noise, image, repeat, label, spacing)
         found.backward()
         return found
 
     optimizer.step(loss)
     # White noise falls with the root of the voxels in a mean: 125 in 1 mL, and (2 √π σ)³ under a Gaussian.
-    voxels = np.array(
-        [1, 125 * 1.17, (2 * math.pi**0.5 * 13 / 2.355 / 2) ** 3, 1, 1]
-    )  # The sphere's soft edge adds 17%.
-    np.testing.assert_allclose(bands.detach().exp(), 0.2 / np.sqrt(voxels), rtol=0.15)
+    # The sphere's soft edge adds 17%.
+    voxels = np.array([1, 125 * 1.17, (2 * math.pi**0.5 * 13 / 2.355 / 2) ** 3, 1, 1])
+    inside, at_faces = bands.detach().exp().flatten(1)
+    np.testing.assert_allclose(inside, 0.2 / np.sqrt(voxels), rtol=0.15)
+    assert at_faces[2] > 1.15 * inside[2]  # There a mean has fewer voxels.
 
 
 def test_only_a_loss_on_the_noise_trains_the_estimator():
