@@ -15,8 +15,8 @@ from playwright.sync_api import Page, sync_playwright
 
 from petdenoise.cli import main as petdenoise
 from petdenoise.study.browser.protocol import settle_protocol
-from petdenoise.study.browser.series import series_by_round
 from petdenoise.study.browser.server import StudyServer
+from petdenoise.study.layout import series_by_round
 
 ROOT = Path(__file__).resolve().parents[1]
 SCAN = ROOT.parent / "shared" / "data" / "whole_body_fdg"

@@ -23,12 +23,13 @@ from playwright.sync_api import expect
 from browsing import black_spots, nearest_letters, numbers_in, opened, stored_as
 from evaluation.scenes import AFFINE, SPACING, organs, rows, save, sphere
 from petdenoise.cli import main
+from petdenoise.http_server import with_certificate
 from petdenoise.scans import Scan, new_dicom_source, write_scan
 from petdenoise.scans.geometry.orientation import patient_position
 from petdenoise.study.browser.protocol import settle_protocol
-from petdenoise.study.browser.series import series_by_round
-from petdenoise.study.browser.server import StudyServer, tls_context
+from petdenoise.study.browser.server import StudyServer
 from petdenoise.study.key import read_key
+from petdenoise.study.layout import series_by_round
 
 # Millimetres from the first voxel, as (z, y, x).
 RIGHT, LEFT, LOW = (63, 63, 49), (72, 105, 161), (21, 70, 140)
@@ -304,12 +305,31 @@ def test_the_server_does_not_start_on_a_mistake(options, spoil, message, study, 
     assert message in capsys.readouterr().err
 
 
+def test_a_new_link_ends_the_old_one_on_a_server_that_still_runs(study):
+    with serving(study) as (old, other):
+        assert main(["study", "serve", str(study), "--new-link", "1", "--port", str(urlsplit(old).port)]) == 1
+        assert ask(f"{old}open", {})[0] == 200
+        with serving(study, new_links=[1]) as (new, _):
+            assert [ask(f"{link}open", {})[0] for link in (old, new, other)] == [404, 200, 200]
+
+
+def test_a_mark_that_the_browser_kept_does_not_stop_a_stricter_analysis(study, tmp_path):
+    on_the_skin = [np.flatnonzero(organs().any(axis=(0, 1)))[0] * SPACING[2] - 10, *INSIDE[1:]]
+    focus = {"position": position_of(on_the_skin[::-1]), "organ": "skin", "certainty": "definite"}
+    with serving(study, pause_days=0) as (link, _):
+        _, progress = ask(f"{link}open", {})
+        while progress["series"]:
+            _, progress = answer(link, progress, quality=4, foci=[focus])
+            assert not progress["refused"]
+    assert main(["study", "analyse", str(study), "--match-mm", "3", "--out", str(tmp_path / "out")]) == 0
+
+
 def test_a_certificate_encrypts_the_links(study, tmp_path, program):
     pem = tmp_path / "server.pem"
     words = ["req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
     words += ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([program("openssl"), *words, "-keyout", tmp_path / "key.pem", "-out", pem], check=True)
-    with serving(study, tls=tls_context(pem, tmp_path / "key.pem")) as (link, _):
+    with serving(study, tls=with_certificate(pem, tmp_path / "key.pem")) as (link, _):
         assert link.startswith("https://") and ask(link, context=ssl.create_default_context(cafile=pem))[0] == 200
 
 

@@ -73,8 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _create(arguments: argparse.Namespace) -> None:
-    from petdenoise.study.create import READERS_FOLDER, create_study
-    from petdenoise.study.key import KEY_NAME
+    from petdenoise.study.create import create_study
+    from petdenoise.study.layout import KEY_NAME, READERS_FOLDER
 
     entries = create_study(
         request_from(arguments),
@@ -90,13 +90,14 @@ def _create(arguments: argparse.Namespace) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
+    from petdenoise.http_server import with_certificate
     from petdenoise.study.browser.protocol import settle_protocol
-    from petdenoise.study.browser.series import series_by_round
-    from petdenoise.study.browser.server import StudyServer, tls_context
+    from petdenoise.study.browser.server import StudyServer
+    from petdenoise.study.layout import series_by_round
 
     if arguments.tls_key and not arguments.tls_certificate:
         raise InputError("--tls-key", "has no effect alone", "Add --tls-certificate")
-    tls = arguments.tls_certificate and tls_context(arguments.tls_certificate, arguments.tls_key)
+    tls = arguments.tls_certificate and with_certificate(arguments.tls_certificate, arguments.tls_key)
     study, rounds = arguments.study, series_by_round(arguments.study)
     protocol = settle_protocol(study, arguments.tasks, arguments.organs, arguments.pause_days, arguments.new_link)
     with StudyServer(study, rounds, protocol, arguments.host, arguments.port, tls) as server:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -22,6 +23,29 @@ def parse_address(text: str) -> Address:
         return ipaddress.ip_address("127.0.0.1" if text.lower() == "localhost" else text)
     except ValueError:
         raise ValueError("is not an IP address") from None
+
+
+def is_loopback(host: str) -> bool:
+    """By its spelling alone."""
+    try:
+        return parse_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def is_at(host: str, sender: str) -> bool:
+    """Whether a sender's address is one of a destination's host."""
+    try:
+        found = socket.getaddrinfo(host, None)
+    except OSError:
+        raise ConnectionError("cannot be reached, as its host's name is not known") from None
+    return _sender_address(sender) in {ipaddress.ip_address(each[4][0]) for each in found}
+
+
+def _sender_address(text: str) -> Address:
+    """A listener on an IPv6 address sees IPv4 senders as ::ffff:a.b.c.d."""
+    address = ipaddress.ip_address(text)
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 @dataclass(frozen=True)
@@ -72,13 +96,6 @@ class WebDestination:
     def is_encrypted(self) -> bool:
         return self.url.startswith("https:")
 
-    @property
-    def is_local(self) -> bool:
-        try:
-            return parse_address(self.host).is_loopback
-        except ValueError:
-            return False
-
     def __str__(self) -> str:
         return self.url
 
@@ -119,13 +136,9 @@ class Sender:
             raise ValueError("is not an IP address or network, with or without AET@ before it") from None
         return cls(from_text(title.strip(), Title) if title else None, network)
 
-    def is_at(self, host: str) -> bool:
-        address = ipaddress.ip_address(host)
-        # A listener on an IPv6 address sees IPv4 senders as ::ffff:a.b.c.d.
-        return (getattr(address, "ipv4_mapped", None) or address) in self.network
-
-    def is_caller(self, host: str, title: str) -> bool:
-        return self.title in (None, title) and self.is_at(host)
+    def matches(self, host: str, title: str | None) -> bool:
+        """Until a caller's title is known, its address alone is judged."""
+        return _sender_address(host) in self.network and (title is None or self.title in (None, title))
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from petdenoise.node.addresses import Destination, WebDestination
+from petdenoise.node.addresses import Destination, WebDestination, is_at
 from petdenoise.node.audit import without_values
 from petdenoise.node.dimse import DimseLink
 from petdenoise.node.entries import Series, file_name
-from petdenoise.node.links import Link, NotStoredError, RefusalError, Store, is_at
+from petdenoise.node.links import Link, NotStoredError, RefusalError, Store
 from petdenoise.node.outbox import RESULT, Delivery
 from petdenoise.node.parcels import DENOISED, ORIGINAL, Parcel
 from petdenoise.node.receiver import DUPLICATE
@@ -120,7 +120,7 @@ class Courier:
         archive, owed = self._archive, self._outbox.owed(delivery)
         aliases = [each.sender for each in self._settings.sends_as if each.destination == archive]
         callers = {each.sender: each.sender.rpartition("@")[::2] for each in owed if each.sender}
-        own = {name for name, (title, at) in callers.items() if any(each.is_caller(at, title) for each in aliases)}
+        own = {name for name, (title, at) in callers.items() if any(each.matches(at, title) for each in aliases)}
         near = {name: title for name, (title, at) in callers.items() if name not in own and is_at(archive.host, at)}
         held: set[str] = set()
         if isinstance(archive, WebDestination):

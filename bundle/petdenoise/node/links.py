@@ -1,7 +1,5 @@
 """What a courier needs of a way to send images."""
 
-import ipaddress
-import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -33,13 +31,3 @@ class Link(Protocol):
 
     def hang_up(self) -> None:
         """End the attempt that another thread is making, if that can be done."""
-
-
-def is_at(host: str, address: str) -> bool:
-    """Whether a sender's address is one of a destination's host."""
-    try:
-        found = socket.getaddrinfo(host, None)
-    except OSError:
-        raise ConnectionError("cannot be reached, as its host's name is not known") from None
-    sender = ipaddress.ip_address(address)
-    return (getattr(sender, "ipv4_mapped", None) or sender) in {ipaddress.ip_address(each[4][0]) for each in found}

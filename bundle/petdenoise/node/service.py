@@ -13,7 +13,7 @@ from petdenoise.node.processing import Processor
 from petdenoise.node.receiver import listening
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
-from petdenoise.node.web import serving
+from petdenoise.node.status_server import serving
 
 _IDLE_S, _AFTER_FAULT_S = 0.2, 10.0
 # When the node stops, the archive gets this long to answer for the image that is on its way.

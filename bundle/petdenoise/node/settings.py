@@ -24,6 +24,7 @@ from petdenoise.node.addresses import (
     Sender,
     Title,
     WebDestination,
+    is_loopback,
     parse_address,
     parse_destination,
 )
@@ -169,7 +170,7 @@ class Settings:
                     raise InputError(subject, "has the node's own title and port", "Name the archive")
             elif not each.is_encrypted and self.tls in ("forward", "both"):
                 raise InputError(subject, f"is not encrypted, and --tls {self.tls} requires that", "Use https://")
-            elif not (each.is_encrypted or each.is_local) and any(self.secrets_for(each)):
+            elif not (each.is_encrypted or is_loopback(each.host)) and any(self.secrets_for(each)):
                 raise InputError(subject, "would be sent a secret in the clear", "Use https://")
         for alias in self.sends_as:
             if alias.destination not in self.forward:
@@ -193,8 +194,8 @@ class Settings:
     def admits(self, host: str, title: str | None = None) -> bool:
         """Whether a peer may send. Until its title is known, the address alone is judged."""
         if not self.allow:
-            return ipaddress.ip_address(host).is_loopback
-        return any(sender.is_at(host) and (title is None or sender.title in (None, title)) for sender in self.allow)
+            return is_loopback(host)
+        return any(sender.matches(host, title) for sender in self.allow)
 
 
 def load_settings(config: Path | None, options: Mapping[str, object]) -> Settings:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from petdenoise.errors import InputError
+from petdenoise.http_server import with_certificate
 from petdenoise.node.settings import Settings
 
 
@@ -28,24 +29,9 @@ def checked_context(settings: Settings, listening: bool) -> ssl.SSLContext:
         raise InputError(settings.tls_ca, "cannot be read as a certificate", "Give a PEM file") from error
     if settings.tls_ca:
         context.verify_mode = ssl.CERT_REQUIRED
-    return _with_certificate(context, settings) if settings.tls_certificate else context
-
-
-def status_context(settings: Settings) -> ssl.SSLContext | None:
-    """A status page with a password is encrypted if the node has a certificate. Browsers need show none."""
-    if not (settings.status_password_file and settings.tls_certificate):
-        return None
-    return _with_certificate(ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), settings)
-
-
-def _with_certificate(context: ssl.SSLContext, settings: Settings) -> ssl.SSLContext:
-    assert settings.tls_certificate
-    try:
-        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
-    except OSError as error:
-        cause = "cannot be read as a certificate with its key"
-        raise InputError(settings.tls_certificate, cause, "Give matching PEM files with no passphrase") from error
-    return context
+    return (
+        with_certificate(settings.tls_certificate, settings.tls_key, context) if settings.tls_certificate else context
+    )
 
 
 def read_secret(path: Path) -> str:

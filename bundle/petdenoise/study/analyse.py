@@ -11,10 +11,10 @@ from petdenoise.reporting.page import Statement, Table, write_page
 from petdenoise.scans.geometry.orientation import POSITION_COLUMNS, position_cells
 from petdenoise.staging import staged
 from petdenoise.study import noninferiority, results
-from petdenoise.study.create import ANSWERS_FOLDER, READERS_FOLDER, sheets_issued
-from petdenoise.study.key import KEY_NAME, read_key
+from petdenoise.study.key import read_key
+from petdenoise.study.layout import ANSWERS_FOLDER, KEY_NAME, READERS_FOLDER, sheets_issued
 from petdenoise.study.marks import require_marks_on_uptake, require_shared_coordinates
-from petdenoise.study.results import DIAGNOSTIC, Study
+from petdenoise.study.readings import DIAGNOSTIC, MATCH_MM, Study, scores, searched
 from petdenoise.study.sheets import SECONDS, read_sheets, read_truth
 from petdenoise.tables import normalise, write_table
 
@@ -25,7 +25,7 @@ def analyse_study(
     study: Path,
     out: Path,
     sheets: Sequence[Path] = (),
-    match_mm: float = results.MATCH_MM,
+    match_mm: float = MATCH_MM,
     margins: noninferiority.Margins | None = None,
     truth: Path | None = None,
 ) -> list[Statement]:
@@ -59,12 +59,12 @@ def analyse_study(
         claim = f"The marks in {unchecked} series were not checked against the images."
         findings.append(Statement("note", claim, f"The folder {READERS_FOLDER} beside the key does not hold them."))
     sections = {
-        "Image quality": list(results.quality(found)),
-        "Amyloid status": list(results.amyloid(found)),
-        "Lesions": list(results.lesions(found)),
-        "Agreement": list(results.agreement(found)),
+        "Image quality": list(results.quality_tables(found)),
+        "Amyloid status": list(results.amyloid_tables(found)),
+        "Lesions": list(results.focus_tables(found)),
+        "Agreement": list(results.agreement_tables(found)),
         "Non-inferiority": list(noninferiority.tables(tested)),
-        "Reading time": list(results.reading_time(found)),
+        "Reading time": list(results.reading_time_tables(found)),
     }
     with staged(out) as folder:
         (folder / "tables").mkdir(parents=True)
@@ -77,11 +77,11 @@ def analyse_study(
 
 def _statements(study: Study) -> Iterator[Statement]:
     for arm in study.arms:
-        if study.has_foci and not results.searched(study.pairs(arm)):
+        if study.has_foci and not searched(study.pairs(arm)):
             detail = "No reader filled in the foci of a case in both. Write none where a series has no focus."
             yield Statement("caution", f"The lesions of {arm} could not be compared with the reference's.", detail)
         elif study.has_foci:
-            pairs = results.searched(study.pairs(arm))
+            pairs = searched(study.pairs(arm))
             patients = len({reading.entry.patient for reading, _ in pairs})
             extent = f"{plural(len(pairs), 'paired reading')} of {plural(patients, 'patient')}"
             # Two readers who mark one lesion do not make it two.
@@ -94,9 +94,7 @@ def _statements(study: Study) -> Iterator[Statement]:
                 f"{arm} changed amyloid status in {status.errors.count} of {plural(status.errors.total, 'reading')}.",
                 f"{status.matrix[0, 1]} turned positive and {status.matrix[1, 0]} negative.",
             )
-        before, after = (
-            [score >= DIAGNOSTIC for score in side] for side in results.scores(study.pairs(arm), "quality")
-        )
+        before, after = ([score >= DIAGNOSTIC for score in side] for side in scores(study.pairs(arm), "quality"))
         if before:
             yield Statement(
                 "caution" if sum(after) < sum(before) and mcnemar(before, after) < 0.05 else "note",

@@ -16,12 +16,10 @@ from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.notes import sides_known
 from petdenoise.staging import require_free, staged
 from petdenoise.study.blinding import write_ct, write_pet
-from petdenoise.study.key import KEY_NAME, Entry, plan, write_key
+from petdenoise.study.key import Entry, plan, write_key
+from petdenoise.study.layout import KEY_NAME, READERS_FOLDER, ROUNDS, SIDES_IN_DOUBT, round_folder, series_folder
 from petdenoise.study.sheets import EXAMPLE, QUALITY_WORDS, write_sheet
 
-READERS_FOLDER, ANSWERS_FOLDER = "readers", "answers"
-ROUNDS = (1, 2)
-SIDES_IN_DOUBT = "left-and-right-are-in-doubt.txt"
 MOST_READERS = 100
 
 
@@ -62,18 +60,9 @@ def create_study(
         for entry in entries:
             place = series_folder(folder, entry)
             _write_series(*patients[entry.case - 1][entry.arm], entry, place, request.match_scale, dicom)
-        _write_papers(entries, readers, folder / READERS_FOLDER)
+        _write_papers(entries, readers, folder)
         write_key(entries, folder / KEY_NAME)
     return entries
-
-
-def series_folder(study: Path, entry: Entry) -> Path:
-    return study / READERS_FOLDER / f"round-{entry.round}" / entry.series
-
-
-def sheets_issued(study: Path) -> int:
-    """For how many readers the study's folder holds sheets."""
-    return len(list((study / READERS_FOLDER).glob("round-1/reader-*-round-1.csv")))
 
 
 def _arms_by_patient(cases: Sequence[CaseFiles], request: Request) -> list[dict[str, _Image]]:
@@ -104,9 +93,11 @@ def _write_series(case: CaseFiles, name: str, entry: Entry, folder: Path, match_
         write_ct(voxels, axial_affine_of(ct), entry.series, folder, dicom)
 
 
-def _write_papers(entries: Sequence[Entry], readers: int, folder: Path) -> None:
+def _write_papers(entries: Sequence[Entry], readers: int, study: Path) -> None:
     for number in ROUNDS:
         for reader in range(1, readers + 1):
-            sheet = folder / f"round-{number}" / f"reader-{reader}-round-{number}.csv"
+            sheet = round_folder(study, number) / f"reader-{reader}-round-{number}.csv"
             write_sheet(f"reader_{reader}", (entry for entry in entries if entry.round == number), sheet)
-    write_page("instructions.html", folder / "instructions.html", quality=QUALITY_WORDS, example=EXAMPLE)
+    write_page(
+        "instructions.html", study / READERS_FOLDER / "instructions.html", quality=QUALITY_WORDS, example=EXAMPLE
+    )

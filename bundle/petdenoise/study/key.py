@@ -10,7 +10,6 @@ from petdenoise.errors import require_known_format
 from petdenoise.tables import read_table, write_table
 
 FORMAT = 1
-KEY_NAME = "key.csv"
 _COLUMNS = ("series", "round", "case", "scan", "arm", "repeat", "format")
 # Without vowels or digits, a spreadsheet cannot take a code for a date or a number.
 _LETTERS = "BCDFGHJKLMNPQRSTVWXZ"

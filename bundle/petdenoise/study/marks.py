@@ -12,9 +12,9 @@ from petdenoise.measures.roi import body_mask
 from petdenoise.scans import Scan, read_scan
 from petdenoise.scans.geometry.orientation import Position, as_axial, axial_geometry
 from petdenoise.scans.scan import LPS_TO_RAS
-from petdenoise.study.create import series_folder
 from petdenoise.study.key import Entry
-from petdenoise.study.results import Pair, Study
+from petdenoise.study.layout import series_folder
+from petdenoise.study.readings import MATCH_MM, Pair, Study
 from petdenoise.study.sheets import Reading
 
 _REMEDY = "Give millimetres towards the patient's left, back and head, or write RAS in the sheet's column coordinates"
@@ -24,7 +24,10 @@ _MIRRORS = list(product((1, -1), repeat=3))[1:]
 
 
 def require_marks_on_uptake(study: Study, folder: Path) -> int:
-    """Refuse a mark beside the patient. Returns how many marked series the study's folder no longer holds."""
+    """Refuse a mark beside the patient, but none that the browser would keep.
+
+    Returns how many marked series the study's folder no longer holds.
+    """
     marked: dict[Entry, list[Reading]] = defaultdict(list)
     for reading in (each for each in study.readings if each.foci):
         marked[reading.entry].append(reading)
@@ -33,7 +36,7 @@ def require_marks_on_uptake(study: Study, folder: Path) -> int:
         body = body_in(series_folder(folder, entry))
         for reading in marked[entry]:
             for focus, row in zip(reading.foci, reading.rows, strict=True):
-                if not is_near(body, focus.position_mm, study.match_mm):
+                if not is_near(body, focus.position_mm, max(study.match_mm, MATCH_MM)):
                     raise row.error(f"marks a place where {entry.series} has no uptake", _REMEDY)
     return len(marked) - len(present)
 

@@ -13,7 +13,7 @@ from petdenoise.evaluation.detection.matching import match_points
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.reporting.page import Statement, Table, interval, number
 from petdenoise.study.obuchowski_rockette import ArmDifference, Merit, Values, compare_arms, roc_area, share
-from petdenoise.study.results import DIAGNOSTIC, Study
+from petdenoise.study.readings import DIAGNOSTIC, Study
 from petdenoise.study.sheets import Reading
 
 SHOWN, WORSE, NOT_SHOWN, TOO_FEW = "Non-inferior", "Inferior", "Not shown", "Too few patients"

@@ -1,16 +1,11 @@
-"""The unblinded readings, and the tables made from them."""
+"""The report's tables of quality, amyloid status, lesions, agreement and reading time."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from petdenoise.evaluation.detection.matching import Outcome, match_points
-from petdenoise.evaluation.detection.tallies import Counts, Finding
-from petdenoise.evaluation.metrics.amyloid import StatusAgreement
+from petdenoise.evaluation.detection.tallies import Counts
 from petdenoise.evaluation.report.tally_tables import COUNT_COLUMNS, count_cells, lesion_tables, status_table
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.measures.pooling import Contribution, pooled_mean
@@ -23,132 +18,16 @@ from petdenoise.measures.statistics import (
     symmetry,
 )
 from petdenoise.reporting.page import Table, interval, number
-from petdenoise.scans.geometry.orientation import Position
-from petdenoise.study.key import Entry
-from petdenoise.study.sheets import QUALITY_WORDS, MarkedFocus, Reading
+from petdenoise.study.readings import DIAGNOSTIC, Pair, Study, Task, scores, searched
+from petdenoise.study.sheets import QUALITY_WORDS
 
-Pair = tuple[Reading, Reading]
-Task = Literal["quality", "amyloid"]
-
-DIAGNOSTIC = 4
-MATCH_MM = 15.0
 _TASKS: dict[Task, tuple[str, dict[Any, str]]] = {
     "quality": ("image quality", {score: str(score) for score in QUALITY_WORDS}),
     "amyloid": ("amyloid status", {False: "Negative", True: "Positive"}),
 }
 
 
-@dataclass(frozen=True)
-class Study:
-    """Repeated series count only towards agreement within a reader. A task that is blank was not read."""
-
-    key: Sequence[Entry]
-    readings: Sequence[Reading]
-    match_mm: float = MATCH_MM
-
-    @property
-    def arms(self) -> list[str]:
-        """All but the reference."""
-        return sorted({entry.arm for entry in self.key} - {REFERENCE})
-
-    @property
-    def readers(self) -> list[str]:
-        return sorted({reading.reader for reading in self.readings})
-
-    @property
-    def has_foci(self) -> bool:
-        return any(reading.foci for reading in self.readings)
-
-    def unread(self, reader: str) -> dict[tuple[str, ...], list[str]]:
-        """The codes of the series, by the tasks that are blank in them; no task stands for all.
-
-        A task counts if anyone did it anywhere.
-        """
-        asked = {task for reading in self.readings for task in reading.tasks}
-        done = {reading.entry: reading.tasks for reading in self.readings if reading.reader == reader}
-        codes = defaultdict(list)
-        for entry in self.key:
-            if blank := asked - done.get(entry, set()):
-                codes[() if blank == asked else tuple(sorted(blank))].append(entry.series)
-        return codes
-
-    def firsts(self) -> dict[tuple[str, int, str], Reading]:
-        """First readings, by reader, case and arm."""
-        firsts = (each for each in self.readings if each.tasks and not each.entry.repeat)
-        return {(each.reader, each.entry.case, each.entry.arm): each for each in firsts}
-
-    def pairs(self, arm: str) -> list[Pair]:
-        """Each reading of an arm, after the same reader's of the reference."""
-        firsts = self.firsts()
-        return [
-            (firsts[reader, case, REFERENCE], reading)
-            for (reader, case, shown), reading in firsts.items()
-            if shown == arm and (reader, case, REFERENCE) in firsts
-        ]
-
-    def searched_cases(self, arm: str) -> list[int]:
-        """Those that any reader searched for foci in both this arm and the reference."""
-        return sorted({reading.entry.case for reading, _ in searched(self.pairs(arm))})
-
-    def comparisons(self) -> dict[str, list[Pair]]:
-        """Two readings of the same image: by each pair of readers, and by each reader twice."""
-        firsts, groups = self.firsts(), {}
-        for one, other in combinations(self.readers, 2):
-            images = [key[1:] for key in firsts if key[0] == one and (other, *key[1:]) in firsts]
-            groups[f"Between {one} and {other}"] = [(firsts[one, *image], firsts[other, *image]) for image in images]
-        for reader in self.readers:
-            groups[f"Within {reader}"] = [
-                (firsts[key], each)
-                for each in self.readings
-                if each.entry.repeat
-                and each.reader == reader
-                and (key := (reader, each.entry.case, each.entry.arm)) in firsts
-            ]
-        return groups
-
-    def amyloid(self, arm: str) -> StatusAgreement:
-        return StatusAgreement(*scores(self.pairs(arm), "amyloid"))
-
-    def findings(self, arm: str, reader: str | None = None) -> list[Finding]:
-        pairs = [pair for pair in self.pairs(arm) if reader in (None, pair[0].reader)]
-        return [finding for pair in pairs for finding, _ in self.compare(*pair)]
-
-    def compare(self, reference: Reading, test: Reading) -> list[tuple[Finding, Position]]:
-        """The foci of two readings, matched one to one. None is lost or invented against a blank."""
-        if not (reference.searched and test.searched):
-            return []
-        places = ([focus.position_mm for focus in reading.foci] for reading in (reference, test))
-        partners = dict(match_points(next(places), next(places), self.match_mm))
-
-        def found(outcome: Outcome, focus: MarkedFocus, partner: MarkedFocus | None = None) -> tuple[Finding, Position]:
-            before, after = (None, focus) if outcome == "FP" else (focus, partner)
-            return Finding(
-                case=reference.entry.case,
-                reader=reference.reader,
-                outcome=outcome,
-                organ=focus.organ or (partner.organ if partner else ""),
-                certainty_reference=before.certainty if before else None,
-                certainty_test=after.certainty if after else None,
-            ), focus.position_mm
-
-        return [
-            found("TP", focus, test.foci[partners[index]]) if index in partners else found("FN", focus)
-            for index, focus in enumerate(reference.foci)
-        ] + [found("FP", focus) for index, focus in enumerate(test.foci) if index not in partners.values()]
-
-
-def searched(pairs: Sequence[Pair]) -> list[Pair]:
-    """Those in which both readings give their foci, or say that there are none."""
-    return [pair for pair in pairs if all(reading.searched for reading in pair)]
-
-
-def scores(pairs: Sequence[Pair], task: Task) -> tuple[list[Any], list[Any]]:
-    """The first and second scores of the pairs that have both."""
-    both = [values for pair in pairs if None not in (values := [getattr(reading, task) for reading in pair])]
-    return [first for first, _ in both], [second for _, second in both]
-
-
-def quality(study: Study) -> Iterator[Table]:
+def quality_tables(study: Study) -> Iterator[Table]:
     rows = []
     for arm in (REFERENCE, *study.arms):
         if given := [each.quality for each in study.firsts().values() if each.entry.arm == arm and each.quality]:
@@ -181,11 +60,11 @@ def _quality_change(pairs: Sequence[Pair]) -> list[object]:
     return [len(before), interval(change, 2, True), number(p, 3)]
 
 
-def amyloid(study: Study) -> Iterator[Table]:
+def amyloid_tables(study: Study) -> Iterator[Table]:
     yield from (status_table(status, arm) for arm in study.arms if (status := study.amyloid(arm)).reference)
 
 
-def lesions(study: Study) -> Iterator[Table]:
+def focus_tables(study: Study) -> Iterator[Table]:
     if study.has_foci:
         rows = [
             [arm, who, *count_cells(Counts.of(study.findings(arm, who)))]
@@ -201,7 +80,7 @@ def lesions(study: Study) -> Iterator[Table]:
             yield from lesion_tables(study.findings(arm), study.searched_cases(arm), arm)
 
 
-def reading_time(study: Study) -> Iterator[Table]:
+def reading_time_tables(study: Study) -> Iterator[Table]:
     rows = []
     for arm in (REFERENCE, *study.arms):
         if times := [each.seconds for each in study.firsts().values() if each.entry.arm == arm and each.seconds]:
@@ -217,7 +96,7 @@ def reading_time(study: Study) -> Iterator[Table]:
         yield Table("Seconds for each series", ["Arm", "Readings", "Median", "Mean", "Change"], rows, note)
 
 
-def agreement(study: Study) -> Iterator[Table]:
+def agreement_tables(study: Study) -> Iterator[Table]:
     groups = study.comparisons()
     for task, (title, levels) in _TASKS.items():
         paired = {name: both for name, pairs in groups.items() if (both := scores(pairs, task))[0]}

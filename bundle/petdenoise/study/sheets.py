@@ -7,16 +7,26 @@ from typing import NamedTuple
 
 from petdenoise.errors import InputError
 from petdenoise.evidence.observer import Certainty
-from petdenoise.scans.geometry.orientation import Position
+from petdenoise.scans.geometry.orientation import POSITION_COLUMNS, Position
 from petdenoise.study.key import Entry
 from petdenoise.tables import Row, normalise, read_table, write_table
 
 QUALITY_WORDS = {1: "very poor", 2: "poor", 3: "moderate", 4: "good", 5: "excellent"}
-_AXES = ("x_mm", "y_mm", "z_mm")
-COLUMNS = ("reader", "series", "quality", "amyloid", *_AXES, "organ", "certainty", "confidence", "coordinates", "notes")
+COLUMNS = (
+    "reader",
+    "series",
+    "quality",
+    "amyloid",
+    *POSITION_COLUMNS,
+    "organ",
+    "certainty",
+    "confidence",
+    "coordinates",
+    "notes",
+)
 SECONDS = "reading_seconds"
 EXAMPLE = (
-    ("series", "quality", *_AXES, "organ", "certainty"),
+    ("series", "quality", *POSITION_COLUMNS, "organ", "certainty"),
     ("KTXB1-001", "4", "-62.5", "10", "-412", "liver", "definite"),
     ("KTXB1-001", "", "131", "44", "-330", "bone", "suspicious"),
     ("KTXB1-002", "5", "", "", "", "", "none"),
@@ -26,14 +36,14 @@ EXAMPLE = (
 _ALIASES = {"code": "series", "image_quality": "quality", "quality_1_5": "quality", "amyloid_status": "amyloid"}
 _ALIASES |= {"x": "x_mm", "y": "y_mm", "z": "z_mm"}
 _QUALITY = {str(score): score for score in QUALITY_WORDS} | {word: score for score, word in QUALITY_WORDS.items()}
-POSITIVE_OR_NEGATIVE = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), True)
-POSITIVE_OR_NEGATIVE |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
+_POSITIVE_OR_NEGATIVE = dict.fromkeys(("positive", "pos", "p", "+", "1", "yes"), True)
+_POSITIVE_OR_NEGATIVE |= dict.fromkeys(("negative", "neg", "n", "0", "no"), False)
 _CERTAINTY: dict[str, Certainty | None] = {"definite": "definite", "c1": "definite", "1": "definite"}
 _CERTAINTY |= {"suspicious": "suspicious", "c0": "suspicious", "0": "suspicious", "none": None}
 # What turns each convention into DICOM's.
 _SIGNS = {"lps": (1, 1, 1), "ras": (-1, -1, 1)}
 _TRUTH_ALIASES = {"truth": "disease", "status": "disease", "diseased": "disease"}
-_ANSWERS = POSITIVE_OR_NEGATIVE | {"true": True, "y": True, "false": False}
+_ANSWERS = _POSITIVE_OR_NEGATIVE | {"true": True, "y": True, "false": False}
 
 
 class MarkedFocus(NamedTuple):
@@ -93,7 +103,7 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
         for row in rows:
             scores = {
                 "quality": row.choice("quality", _QUALITY),
-                "amyloid": row.choice("amyloid", POSITIVE_OR_NEGATIVE | dashes),
+                "amyloid": row.choice("amyloid", _POSITIVE_OR_NEGATIVE | dashes),
                 "confidence": row.number("confidence"),
                 "seconds": row.number(SECONDS),
             }
@@ -138,14 +148,8 @@ def _add(reading: Reading, row: Row, scores: Mapping[str, object], focus: Marked
 
 
 def _focus(row: Row, signs: tuple[int, int, int]) -> MarkedFocus | None:
-    (x, y, z), certainty = map(row.number, _AXES), row.choice("certainty", _CERTAINTY)
-    if (
-        x is None
-        and y is None
-        and z is None
-        and certainty is None
-        and (row.given("certainty") or not row.given("organ"))
-    ):
+    (x, y, z), certainty = map(row.number, POSITION_COLUMNS), row.choice("certainty", _CERTAINTY)
+    if {x, y, z, certainty} == {None} and (row.given("certainty") or not row.given("organ")):
         return None
     if x is None or y is None or z is None or certainty is None:
         raise row.error("describes only part of a focus", "Fill in x_mm, y_mm, z_mm and certainty")

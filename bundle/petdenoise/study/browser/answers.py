@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,25 +12,26 @@ from msgspec import Meta, Struct
 
 from petdenoise.evidence.observer import Certainty
 from petdenoise.scans.geometry.orientation import Position, position_cells
-from petdenoise.study.browser.protocol import LONGEST_ORGAN, Protocol
-from petdenoise.study.browser.series import cached_body
-from petdenoise.study.browser.storage import FORMAT, load, replacing, save
-from petdenoise.study.create import ANSWERS_FOLDER
-from petdenoise.study.marks import is_near
-from petdenoise.study.results import MATCH_MM
+from petdenoise.staging import replacing
+from petdenoise.study.browser.protocol import FORMAT, LONGEST_ORGAN, StudyProtocol, load_stored, store
+from petdenoise.study.layout import ANSWERS_FOLDER
+from petdenoise.study.marks import body_in, is_near
+from petdenoise.study.readings import MATCH_MM
 from petdenoise.study.sheets import COLUMNS, SECONDS
 from petdenoise.tables import write_table
 
 MOST_FOCI, LONGEST_NOTE = 1000, 2000
 
+cached_body = lru_cache(maxsize=8)(body_in)
 
-class Focus(Struct):
+
+class FocusAnswer(Struct):
     position: Position
     organ: Annotated[str, Meta(max_length=LONGEST_ORGAN)] = ""
     certainty: Certainty | None = None
 
 
-class Answer(Struct):
+class SeriesAnswer(Struct):
     """
     Attributes:
         no_focus: The reader said that there is none. An empty `foci` does not say so.
@@ -39,7 +41,7 @@ class Answer(Struct):
     quality: Annotated[int, Meta(ge=1, le=5)] | None = None
     amyloid: Literal["positive", "negative"] | None = None
     confidence: Annotated[float, Meta(ge=0, le=100)] | None = None
-    foci: Annotated[list[Focus], Meta(max_length=MOST_FOCI)] = []
+    foci: Annotated[list[FocusAnswer], Meta(max_length=MOST_FOCI)] = []
     no_focus: bool = False
     notes: Annotated[str, Meta(max_length=LONGEST_NOTE)] = ""
     seconds: Annotated[float, Meta(ge=0)] = 0.0
@@ -50,16 +52,16 @@ class Answer(Struct):
         return getattr(self, task) is not None
 
 
-class Change(Struct):
+class AnswerUpdate(Struct):
     """What the page sends: the whole answer, so that sending it twice does no harm."""
 
     visit: int
     series: str
-    answer: Answer
+    answer: SeriesAnswer
     finish: bool = False
 
 
-class Progress(Struct):
+class ReaderProgress(Struct):
     """What the page is told.
 
     Attributes:
@@ -74,7 +76,7 @@ class Progress(Struct):
     finished: int
     count: int
     series: str | None = None
-    answer: Answer | None = None
+    answer: SeriesAnswer | None = None
     opens: date | None = None
     refused: list[Position] = []
 
@@ -87,7 +89,7 @@ class _Record(Struct):
     """
 
     visit: int = 0
-    answers: dict[str, Answer] = {}
+    answers: dict[str, SeriesAnswer] = {}
     finished: dict[str, date] = {}
     format: int = FORMAT
 
@@ -97,7 +99,7 @@ class OutOfTurnError(Exception):
 
 
 class Reader:
-    def __init__(self, name: str, study: Path, rounds: Sequence[Sequence[Path]], protocol: Protocol) -> None:
+    def __init__(self, name: str, study: Path, rounds: Sequence[Sequence[Path]], protocol: StudyProtocol) -> None:
         self.name, self._rounds, self._protocol = name, rounds, protocol
         self._path, self._lock = study / ANSWERS_FOLDER / f"{name}.json", threading.Lock()
 
@@ -110,11 +112,11 @@ class Reader:
             return f"round {progress.round} opens on {progress.opens}"
         return f"{progress.finished} of {progress.count} read in round {progress.round}" if progress.series else "done"
 
-    def open(self) -> Progress:
+    def open(self) -> ReaderProgress:
         with self._lock:
             record = self._load()
             record.visit += 1
-            save(self._path, record)
+            store(self._path, record)
             return self._progress(record)
 
     def from_series(self, code: str) -> list[Path]:
@@ -125,7 +127,7 @@ class Reader:
             raise OutOfTurnError
         return [folder for folder in self._rounds[progress.round - 1] if folder.name not in record.finished]
 
-    def change(self, change: Change) -> Progress:
+    def change(self, change: AnswerUpdate) -> ReaderProgress:
         """Keep an answer. It is finished only if that is asked for and nothing is missing."""
         with self._lock:
             record, answer, refused = self._load(), change.answer, []
@@ -142,25 +144,27 @@ class Reader:
                 record.answers[change.series] = answer
                 if change.finish and not refused and all(map(answer.is_given, self._protocol.tasks)):
                     record.finished[change.series] = date.today()
-                save(self._path, record)
+                store(self._path, record)
             if change.finish:
                 self._write_sheet(record)
             return msgspec.structs.replace(self._progress(record), refused=refused)
 
     def _load(self) -> _Record:
-        return load(self._path, _Record) or _Record()
+        return load_stored(self._path, _Record())
 
-    def _progress(self, record: _Record) -> Progress:
+    def _progress(self, record: _Record) -> ReaderProgress:
         for number, folders in enumerate(self._rounds, start=1):
             unread = [folder.name for folder in folders if folder.name not in record.finished]
-            progress = Progress(record.visit, number, len(folders) - len(unread), len(folders))
+            progress = ReaderProgress(record.visit, number, len(folders) - len(unread), len(folders))
             if not unread:
                 continue
             if number > 1 and not any(folder.name in record.answers for folder in folders):
                 opens = max(record.finished.values()) + timedelta(self._protocol.pause_days)
                 if opens > date.today():
                     return msgspec.structs.replace(progress, opens=opens)
-            return msgspec.structs.replace(progress, series=unread[0], answer=record.answers.get(unread[0], Answer()))
+            return msgspec.structs.replace(
+                progress, series=unread[0], answer=record.answers.get(unread[0], SeriesAnswer())
+            )
         return progress
 
     def _write_sheet(self, record: _Record) -> None:
@@ -175,7 +179,7 @@ class Reader:
                 write_table(draft, rows, (*COLUMNS, SECONDS, "date"))
 
 
-def _rows(answer: Answer, day: date) -> Iterator[dict[str, object]]:
+def _rows(answer: SeriesAnswer, day: date) -> Iterator[dict[str, object]]:
     foci = [position_cells(each.position) | {"organ": each.organ, "certainty": each.certainty} for each in answer.foci]
     scores = {name: getattr(answer, name) for name in ("quality", "amyloid", "confidence", "notes")}
     first, *others = foci or [{"certainty": "none" if answer.no_focus else None}]

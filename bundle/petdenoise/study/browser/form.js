@@ -5,9 +5,9 @@ const SAME_FOCUS_MM = 5;
 const MARK_COLOUR = "#009a44";
 
 class AnswerForm {
-  /** @type {Answer | null} */
+  /** @type {SeriesAnswer | null} */
   answer = null;
-  /** @type {Focus | null} The one that was answered last. */
+  /** @type {FocusAnswer | null} The one that was answered last. */
   #latest = null;
 
   /**
@@ -35,7 +35,7 @@ class AnswerForm {
     viewer.onDoubleClick = () => this.#mark();
     part(root, "mark", HTMLButtonElement).addEventListener("click", () => this.#mark());
     part(root, "same", HTMLButtonElement).addEventListener("click", () => {
-      const { organ, certainty } = /** @type {Focus} */ (this.#latest);
+      const { organ, certainty } = /** @type {FocusAnswer} */ (this.#latest);
       for (const focus of this.#blank()) Object.assign(focus, { organ, certainty });
       this.#listFoci();
       this.#changed();
@@ -45,7 +45,7 @@ class AnswerForm {
     });
   }
 
-  /** @param {Answer | null} answer Null while there is nothing to answer. */
+  /** @param {SeriesAnswer | null} answer Null while there is nothing to answer. */
   show(answer) {
     [this.answer, this.#latest] = [answer, null];
     this.root.reset();
@@ -68,7 +68,8 @@ class AnswerForm {
   missing() {
     if (!this.answer) return [];
     const { answer } = this;
-    const lacks = (/** @type {keyof Answer} */ name) => this.root.elements.namedItem(name) && answer[name] === null;
+    const lacks = (/** @type {keyof SeriesAnswer} */ name) =>
+      this.root.elements.namedItem(name) && answer[name] === null;
     const unfinished = answer.foci.flatMap((focus, at) => (focus.organ && focus.certainty ? [] : [at + 1]));
     const others = unfinished.length > 1 ? `, and of ${unfinished.length - 1} more` : "";
     return [
@@ -134,7 +135,7 @@ class AnswerForm {
   }
 
   /**
-   * @param {Focus} focus
+   * @param {FocusAnswer} focus
    * @param {number} number
    */
   #row(focus, number) {

@@ -4,7 +4,7 @@
 const SAVE_TIME_MS = 10_000;
 
 class ReadingPage {
-  /** @type {Progress | null} */
+  /** @type {ReaderProgress | null} */
   progress = null;
   /** Whether the server lacks an answer that was given. */
   #unsaved = false;
@@ -47,7 +47,7 @@ class ReadingPage {
 
   /**
    * @param {() => Promise<Response>} request
-   * @returns {Promise<Progress>}
+   * @returns {Promise<ReaderProgress>}
    */
   async #ask(request) {
     const progress = await insist(
@@ -67,7 +67,7 @@ class ReadingPage {
     Object.assign(part(document, "status", HTMLElement), { textContent: text, className: isTrouble ? "trouble" : "" });
   }
 
-  /** @param {Progress} progress */
+  /** @param {ReaderProgress} progress */
   async #begin(progress) {
     this.progress = progress;
     const { series, round, finished, count, opens, answer } = progress;

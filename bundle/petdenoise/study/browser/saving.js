@@ -1,24 +1,24 @@
 // Talking to the server, and timing the reader. The types are those of answers.py.
 
-/** @typedef {{position: Position, organ: string, certainty: string | null}} Focus */
+/** @typedef {{position: Position, organ: string, certainty: string | null}} FocusAnswer */
 /**
- * @typedef {object} Answer
+ * @typedef {object} SeriesAnswer
  * @property {number | null} quality
  * @property {string | null} amyloid
  * @property {number | null} confidence
- * @property {Focus[]} foci
+ * @property {FocusAnswer[]} foci
  * @property {boolean} no_focus
  * @property {string} notes
  * @property {number} seconds
  */
 /**
- * @typedef {object} Progress
+ * @typedef {object} ReaderProgress
  * @property {number} visit
  * @property {number} round
  * @property {number} finished
  * @property {number} count
  * @property {string | null} series
- * @property {Answer | null} answer
+ * @property {SeriesAnswer | null} answer
  * @property {string | null} opens
  * @property {Position[]} refused
  */
