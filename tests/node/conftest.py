@@ -1,8 +1,10 @@
 import itertools
 from contextlib import ExitStack
+from socketserver import BaseServer
 
 import pydicom
 import pytest
+from pynetdicom.transport import AssociationServer
 
 from node.harness import Archive, free_port, wait_for, write_series
 from petdenoise.node import delivery, outbox, processing, service
@@ -37,6 +39,13 @@ class Node:
             return matches and is_settled and found[-1]
 
         return wait_for(reached)
+
+
+@pytest.fixture(autouse=True)
+def servers_that_stop_at_once(monkeypatch):
+    """A server looks twice a second whether it must stop. At every 60th look, pynetdicom's collects all garbage."""
+    monkeypatch.setattr(BaseServer.serve_forever, "__defaults__", (0.02,))
+    monkeypatch.setattr(AssociationServer, "service_actions", lambda _: None)
 
 
 @pytest.fixture

@@ -163,6 +163,29 @@ def test_a_correction_that_fails_raises_an_alert_too(node, delivered, capsys):
     assert "has no new result" in status(node, capsys)[0]["reason"]
 
 
+def test_a_rule_with_a_real_model_raises_that_alert_though_the_rest_is_a_test(
+    node, series, unchanging, tmp_path, capsys
+):
+    (config := tmp_path / "node.yaml").write_text(f"model: identity\nrules:\n- tracer: FDG\n  model: {unchanging}")
+    node.start(config, model=None)
+    send(node.port, images := series(slices=4))
+    node.reaches("done")
+    send(node.port, corrected(images[:2], PatientWeight=90))
+    node.start(config, model=None, quiet_seconds=0.1)
+    node.reaches("failed")
+    assert "has no new result" in status(node, capsys)[0]["reason"]
+
+
+def test_no_alert_asks_to_remove_the_only_result_after_a_correction_is_undone(node, archive, delivered, capsys):
+    archive.stop()
+    send(node.port, corrected(delivered, PatientWeight=90))
+    node.reaches("sending", reason="cannot be reached")
+    assert len(status(node, capsys)) == 1
+    send(node.port, delivered)
+    node.reaches("done")
+    assert status(node, capsys) == []
+
+
 def test_a_real_result_is_no_correction_of_a_test(node, archive, delivered, unchanging):
     node.start(model=unchanging)
     main(["serve", "--spool", str(node.folder), "--retry", delivered[0].SeriesInstanceUID])

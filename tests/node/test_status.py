@@ -19,7 +19,7 @@ from petdenoise.cli import main
 from petdenoise.errors import InputError
 from petdenoise.node import service
 from petdenoise.node.drift import trends
-from petdenoise.node.entries import Reading
+from petdenoise.node.entries import ScannerReading
 from petdenoise.node.settings import load_settings
 
 MARKUP = "<script>document.title='x'</script><b id=bold>\"Fast\""
@@ -39,7 +39,9 @@ def ask(port, path, method="GET", tls=None, **headers):
 
 def readings(noises, scanner="PET1", protocols=None, start=0.0):
     return [
-        Reading(f"{scanner} {number}", start + number, scanner, protocols[number] if protocols else "", 1, noise, 1, 1)
+        ScannerReading(
+            f"{scanner} {number}", start + number, scanner, protocols[number] if protocols else "", 1, noise, 1, 1
+        )
         for number, noise in enumerate(noises)
     ]
 

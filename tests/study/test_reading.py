@@ -198,7 +198,7 @@ def test_an_answer_waits_for_a_server_that_is_down_and_an_old_window_stops(brows
             kept = ask(f"{link}open", {})[1]["answer"]
             assert (kept["amyloid"], kept["confidence"], kept["notes"]) == ("positive", 85, "=1+1")
             assert [focus["organ"] for focus in kept["foci"]] == ["<i>rib"]
-            page.get_by_label("Negative").check()
+            page.get_by_label("Negative").click()  # The page stops at once, so the tick does not stay.
             page.get_by_role("button", name="Go on in this window").click()
             expect(page.get_by_label("Positive")).to_be_checked()
 

@@ -101,7 +101,7 @@ def _happened(series: Series, deliveries: Sequence[Delivery]) -> Iterator[str]:
 
 
 def _commands(spool: Spool, series: Series, deliveries: Sequence[Delivery]) -> Iterator[tuple[str, str]]:
-    if series.state == "failed" and "accept" in series.reason:
+    if series.state == "failed" and series.incomplete:
         yield "If it is whole as it is", _command(spool, "--accept", series.uid)
     if series.state == "failed" or any(each.reason for each in deliveries):
         yield "To try again now", _command(spool, "--retry", series.uid)

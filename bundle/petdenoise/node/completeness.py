@@ -1,15 +1,21 @@
-"""Whether all of a series has come, and the mark for one of which that cannot be known."""
+"""Whether all of a series has come."""
 
 from pathlib import Path
 
-from petdenoise.errors import InputError, plural
+from petdenoise.errors import InputError
 from petdenoise.node.entries import Series
-from petdenoise.scans import Derivation, DicomSource, Mark, ScanFiles, find_scans
+from petdenoise.scans import DicomSource, ScanFiles, find_scans
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 from petdenoise.scans.dicom.kinds import announced_images, series_type
 
 _PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientWeight")
-_REMEDY = "Send the whole series again or, if it is whole as it is, accept it"
+
+
+class IncompleteError(InputError):
+    """Images may be missing. The operator can overrule it."""
+
+    def __init__(self, series: Series, cause: str) -> None:
+        super().__init__(series.uid, cause, "Send the whole series again or, if it is whole as it is, accept it")
 
 
 def declared_files(file: DicomFile) -> int | None:
@@ -30,17 +36,17 @@ def whole_scan(series: Series, folder: Path, *, outdated: int, may_be_cropped: b
     if not series.accepted:
         if outdated:
             cause = f"incomplete: it was corrected, and {series.images} of {series.images + outdated} images came again"
-            raise InputError(series.uid, cause, _REMEDY)
+            raise IncompleteError(series, cause)
         if series.images < declared:
-            raise InputError(series.uid, f"incomplete: {series.images} of {declared} images came", _REMEDY)
+            raise IncompleteError(series, f"incomplete: {series.images} of {declared} images came")
         if not series.counted and not series.released:
             cause = "may be incomplete: a sender was cut off, and the images declare no usable count"
-            raise InputError(series.uid, cause, _REMEDY)
+            raise IncompleteError(series, cause)
     _require_one_version(series, folder)
     files = find_scans(folder).only_scan(folder)
     assert isinstance(files.source, DicomSource)
     if (distinct := len(files.source.by_file())) < declared:
-        raise InputError(series.uid, f"incomplete: only {distinct} of {declared} images differ", _REMEDY)
+        raise IncompleteError(series, f"incomplete: only {distinct} of {declared} images differ")
     if len(files.source.planes) == 1 and not (series.counted or series.accepted):
         raise InputError(series.uid, "is a single slice", "Send all the slices under one series UID")
     return files
@@ -67,12 +73,3 @@ def is_known_whole(series: Series, source: DicomSource) -> bool:
     is_short = len(source.planes) < (source.announced_images or 0)
     is_one_of_many = series_type(source.header) in ("DYNAMIC", "GATED") and len(source.frames) == 1
     return file.shape[0] > 1 and len(files) == parts and not (is_short or is_one_of_many)
-
-
-def marked_incomplete(derivation: Derivation, source: DicomSource) -> Derivation:
-    count = plural(len(source.planes), "image")
-    reason = (
-        f"{count} came, and the source does not confirm that count. "
-        "A series from the same source with more images replaces this one"
-    )
-    return derivation.marked(Mark.INCOMPLETE, reason, f" ({count})")

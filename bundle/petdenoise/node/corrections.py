@@ -3,14 +3,13 @@
 Both outlive the series, as a weight is often corrected days later. They hold hashes and UIDs.
 """
 
-import hashlib
 import json
 import time
 from dataclasses import replace
 from typing import NamedTuple
 
 from petdenoise.node.database import Database
-from petdenoise.node.entries import Series
+from petdenoise.node.entries import Series, short_hash
 from petdenoise.scans import DicomSource, Mark, Scan
 from petdenoise.scans.dicom.derived import derived_number
 from petdenoise.scans.dicom.header import Header
@@ -35,7 +34,7 @@ class Edition(NamedTuple):
         twin: A hash of what stays when a console corrects a series and gives it a new UID.
         plain: The UID that it would have if it replaced nothing.
         number: How many came before it.
-        reason: Which result it replaces, and why.
+        replaces, changed: The UID of the one before it, and what was corrected since.
         facts: As JSON, a hash of each thing that may have been corrected.
         series_number: By which a viewer lists it; None for a result of a release that did not note it.
     """
@@ -45,7 +44,8 @@ class Edition(NamedTuple):
     twin: str = ""
     plain: str = ""
     number: int = 0
-    reason: str = ""
+    replaces: str = ""
+    changed: str = ""
     facts: str = "{}"
     series_number: int | None = None
 
@@ -69,7 +69,7 @@ class Alert(NamedTuple):
 
 
 def source_key(series: Series, is_test: bool) -> str:
-    return _hash(series, f"{series.uid} {is_test}".encode())
+    return short_hash(series.study, f"{series.uid} {is_test}")
 
 
 class Corrections:
@@ -85,8 +85,10 @@ class Corrections:
         source = result.source
         assert isinstance(source, DicomSource)
         header, key, plain = source.header, source_key(series, is_test), derived_uid(result, source)
-        facts = _facts(series, header) | {"images": _hash(series, values)}
-        twin = _hash(series, values, header.raw("SeriesNumber"), header.raw("SeriesDescription"), bytes(is_test))
+        facts = _facts(series, header) | {"images": short_hash(series.study, values)}
+        twin = short_hash(
+            series.study, values, header.raw("SeriesNumber"), header.raw("SeriesDescription"), bytes(is_test)
+        )
         edition = Edition(plain, key, twin, plain, facts=json.dumps(facts), series_number=derived_number(header, 0))
         if (earlier := self._latest("source", key)) and earlier.plain == plain:
             return earlier, None
@@ -94,12 +96,15 @@ class Corrections:
             return edition, None
         changed = ", ".join(earlier.changed_in(facts)) or "another attribute, the model, a setting or a mark"
         number = earlier.number + 1
-        reason = f"a correction that replaces the series {earlier.result}. Changed: {changed}"
-        edition = edition._replace(number=number, reason=reason, series_number=derived_number(header, number))
+        edition = edition._replace(
+            number=number, replaces=earlier.result, changed=changed, series_number=derived_number(header, number)
+        )
         return edition._replace(result=derived_uid(as_edition(result, edition), source)), earlier
 
-    def add(self, edition: Edition) -> None:
-        self._database.change("REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *edition)
+    def add(self, series: Series, edition: Edition) -> None:
+        """It is the series' result now. If a correction was undone, it is no longer outdated."""
+        self._database.change("REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *edition)
+        self._database.change("DELETE FROM alerts WHERE result=? AND series=?", edition.result, series.uid)
 
     def _latest(self, column: str, value: str) -> Edition | None:
         """Among those of which any image may have reached a destination."""
@@ -108,17 +113,17 @@ class Corrections:
         return next((Edition(*row) for row in self._database.rows(query, value)), None)
 
     def alert_replaced(self, series: Series, earlier: Edition, edition: Edition) -> Alert:
-        changed = edition.reason.rpartition(". ")[2]
-        text = f"The archive still holds {earlier.name}, which {edition.name} ({Mark.CORRECTED}) replaces. {changed}."
-        return self._alert(series, earlier, text)
+        text = f"The archive still holds {earlier.name}, which {edition.name} ({Mark.CORRECTED}) replaces"
+        return self._alert(series, earlier, f"{text}. Changed: {edition.changed}.")
 
-    def alert_if_outdated(self, series: Series, header: Header, is_test: bool) -> Alert | None:
-        """For a series that gets no result now, though it had one before it was corrected."""
-        earlier = self._latest("source", source_key(series, is_test))
-        if not earlier or not (series.corrected_in or earlier.changed_in(_facts(series, header))):
-            return None
-        text = f"The archive still holds {earlier.name}. Its source was corrected, and has no new result."
-        return self._alert(series, earlier, text)
+    def alert_outdated(self, series: Series, header: Header) -> list[Alert]:
+        """For a series that gets no result now, though it had one, real or from a test, before it was corrected."""
+        text = "The archive still holds {}. Its source was corrected, and has no new result."
+        return [
+            self._alert(series, earlier, text.format(earlier.name))
+            for earlier in (self._latest("source", source_key(series, is_test)) for is_test in (False, True))
+            if earlier and (series.corrected_in or earlier.changed_in(_facts(series, header)))
+        ]
 
     def _alert(self, series: Series, earlier: Edition, text: str) -> Alert:
         alert = Alert(earlier.result, series.uid, series.description, series.accession, time.time(), text)
@@ -141,13 +146,12 @@ def as_edition(result: Scan, edition: Edition) -> Scan:
     # It comes first among the marks, as a description has no room for all of them with their counts.
     name, *marks = result.derivation.label.split()
     label = " ".join((name, Mark.CORRECTED, *[str(edition.number)] * (edition.number > 1), *marks))
-    marked = result.derivation.marked(Mark.CORRECTED, edition.reason)
+    reason = f"a correction that replaces the series {edition.replaces}. Changed: {edition.changed}"
+    marked = result.derivation.marked(Mark.CORRECTED, reason)
     return replace(result, derivation=replace(marked, label=label, edition=edition.number))
 
 
 def _facts(series: Series, header: Header) -> dict[str, str]:
-    return {name: _hash(series, meaning(header.only([*map(header.tag, keys)]))) for name, keys in _FACTS.items()}
-
-
-def _hash(series: Series, *parts: bytes) -> str:
-    return hashlib.sha256(b"\n".join((series.study.encode(), *parts))).hexdigest()[:24]
+    return {
+        name: short_hash(series.study, meaning(header.only([*map(header.tag, keys)]))) for name, keys in _FACTS.items()
+    }

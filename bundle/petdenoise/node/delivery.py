@@ -12,9 +12,8 @@ from petdenoise.node.addresses import Destination, WebDestination, is_at
 from petdenoise.node.audit import without_values
 from petdenoise.node.dimse import DimseLink
 from petdenoise.node.entries import Series, file_name
-from petdenoise.node.links import Link, NotStoredError, RefusalError, Store
 from petdenoise.node.outbox import RESULT, Delivery
-from petdenoise.node.parcels import DENOISED, ORIGINAL, Parcel
+from petdenoise.node.parcels import DENOISED, ORIGINAL, Link, NotStoredError, Parcel, RefusalError, Store
 from petdenoise.node.receiver import DUPLICATE
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool

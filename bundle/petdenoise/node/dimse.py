@@ -14,8 +14,7 @@ from pynetdicom.association import Association
 from petdenoise.node.addresses import Destination
 from petdenoise.node.connections import TIMEOUT_S, cut, prepare_to_send
 from petdenoise.node.entries import Series
-from petdenoise.node.links import RefusalError, Store
-from petdenoise.node.parcels import Parcel
+from petdenoise.node.parcels import Parcel, RefusalError, Store
 from petdenoise.node.settings import Settings
 from petdenoise.node.tls import tls_context
 

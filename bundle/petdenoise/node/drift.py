@@ -1,6 +1,5 @@
 """What each denoised series showed of its scanner, and whether that drifts. It outlives the series."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 
 from petdenoise.denoising.series import Denoised
 from petdenoise.measures.body import tissue_level
-from petdenoise.node.entries import LONGEST_TEXT, Reading, Series
+from petdenoise.node.entries import LONGEST_TEXT, ScannerReading, Series, short_hash
 from petdenoise.scans import DicomSource, NoSuvError, Scan, suv_factor
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.scan import only_finite
@@ -28,8 +27,8 @@ _ERROR_PER_DEVIATION = 1.2533 * 1.4826
 _STEP = 4
 
 
-class Measure(NamedTuple):
-    """A field of `Reading`, its title, and the least change, as a share, that counts as drift."""
+class DriftMeasure(NamedTuple):
+    """A field of `ScannerReading`, its title, and the least change, as a share, that counts as drift."""
 
     name: str
     title: str
@@ -37,9 +36,9 @@ class Measure(NamedTuple):
 
 
 MEASURES = (
-    Measure("noise", "Noise before denoising", 0.2),
-    Measure("tissue_suv", "Activity in typical tissue (SUV)", 0.1),
-    Measure("activity_kept", "Share of the total activity kept", 0.01),
+    DriftMeasure("noise", "Noise before denoising", 0.2),
+    DriftMeasure("tissue_suv", "Activity in typical tissue (SUV)", 0.1),
+    DriftMeasure("activity_kept", "Share of the total activity kept", 0.01),
 )
 
 
@@ -55,7 +54,7 @@ class Trend:
     """
 
     scanner: str
-    measure: Measure
+    measure: DriftMeasure
     values: list[float]
     relative: list[float]
     latest: int
@@ -73,7 +72,7 @@ class Trend:
         return f"Drift on {self.scanner}. {self.measure.title} {changed}."
 
 
-def reading_of(series: Series, denoised: Denoised, time: float, seconds: float) -> Reading:
+def reading_of(series: Series, denoised: Denoised, time: float, seconds: float) -> ScannerReading:
     source = denoised.scan.source
     assert isinstance(source, DicomSource)
     header = source.header
@@ -84,14 +83,10 @@ def reading_of(series: Series, denoised: Denoised, time: float, seconds: float) 
     # A frame has less signal and other uptake than a static scan, so a few such series would look like drift.
     if (frames := len(denoised.scan.frames)) > 1:
         scanner += f" ({frames} frames)"
-    protocol = _hash(source.tracer, kinds.series_description(header))
+    protocol = short_hash(source.tracer, kinds.series_description(header))
     checks = denoised.checks
     figures = checks.noise_before, _tissue_suv(denoised.scan), 1 + checks.total_change
-    return Reading(_hash(series.study, series.uid), time, scanner, protocol, seconds, *figures)
-
-
-def _hash(*texts: str) -> str:
-    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:24]
+    return ScannerReading(short_hash(series.study, series.uid), time, scanner, protocol, seconds, *figures)
 
 
 def _tissue_suv(scan: Scan) -> float | None:
@@ -104,9 +99,9 @@ def _tissue_suv(scan: Scan) -> float | None:
     return tissue_level(only_finite(scan.frames[sample] * factors[sample]))
 
 
-def trends(readings: Sequence[Reading]) -> list[Trend]:
+def trends(readings: Sequence[ScannerReading]) -> list[Trend]:
     """For each scanner and measure, from readings in the order of time."""
-    points: dict[tuple[str, Measure], list[tuple[str, float]]] = defaultdict(list)
+    points: dict[tuple[str, DriftMeasure], list[tuple[str, float]]] = defaultdict(list)
     for measure in MEASURES:
         for reading in readings:
             if (value := getattr(reading, measure.name) or 0) > 0:
@@ -114,7 +109,7 @@ def trends(readings: Sequence[Reading]) -> list[Trend]:
     return sorted((_trend(*key, its) for key, its in points.items()), key=lambda trend: trend.scanner)
 
 
-def _trend(scanner: str, measure: Measure, points: list[tuple[str, float]]) -> Trend:
+def _trend(scanner: str, measure: DriftMeasure, points: list[tuple[str, float]]) -> Trend:
     latest = min(max(len(points) // 3, _LATEST[0]), _LATEST[1])
     latest = latest if len(points) - latest >= _FEWEST_EARLIER else 0
     earlier, by_protocol = points[: len(points) - latest], defaultdict(list)

@@ -1,24 +1,23 @@
 """What the node would do with each series of a folder. Only headers are read, and nothing is written or sent."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from petdenoise.denoising.model import load_model, model_folder
-from petdenoise.denoising.record import describe_method
 from petdenoise.errors import InputError, plural
 from petdenoise.node.completeness import declared_files
-from petdenoise.node.routing import Choice, choose, slice_header
+from petdenoise.node.entries import TEST_MODEL
+from petdenoise.node.routing import Choice, choose, slice_header, with_approval
 from petdenoise.node.settings import Settings
-from petdenoise.qualification.approval import Conditions, judge, read_approval
-from petdenoise.scans import Mark, find_scans
+from petdenoise.qualification.approval import read_approval
+from petdenoise.scans import find_scans
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 
 
 def dry_run_rows(settings: Settings, folder: Path) -> list[dict[str, object]]:
     """One entry for each series, which the node tells apart by their study's and their own UID."""
-    for name in set(settings.models) - {"identity"}:
+    for name in set(settings.models) - {TEST_MODEL}:
         model_folder(name)
     series: dict[tuple[str, str], list[DicomFile]] = defaultdict(list)
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
@@ -30,27 +29,19 @@ def dry_run_rows(settings: Settings, folder: Path) -> list[dict[str, object]]:
     approvals = [read_approval(path) for path in settings.approved]
     scans = {each.paths[0]: each for each in find_scans(folder).scans} if approvals else {}
     models = {name: load_model(name, "cpu") for name in settings.models} if approvals else {}
-
-    def objection(files: list[DicomFile], choice: Choice) -> str:
-        scan = next((scans[file.path] for file in files if file.path in scans), None)
-        if scan is None or choice.skip:
-            return ""
-        method = describe_method(models[choice.model], choice.strength, choice.grain)
-        return judge(approvals, method, Conditions.of(scan))[1]
-
-    chosen = ((files, choose(settings, slice_header(files))) for files in series.values())
-    return [_row(settings, files, choice, objection(files, choice)) for files, choice in chosen]
+    rows = []
+    for files in series.values():
+        choice = choose(settings, slice_header(files))
+        if not choice.skip and (scan := next((scans[file.path] for file in files if file.path in scans), None)):
+            choice = with_approval(choice, scan, models[choice.model], approvals, settings)
+        rows.append(_row(settings, files, choice))
+    return rows
 
 
-def _row(settings: Settings, files: list[DicomFile], choice: Choice, objection: str) -> dict[str, object]:
+def _row(settings: Settings, files: list[DicomFile], choice: Choice) -> dict[str, object]:
     header, images = slice_header(files), len({file.header.text("SOPInstanceUID") for file in files})
-    unqualified = objection and f"{Mark.NOT_QUALIFIED}: {objection}"
-    if unqualified and settings.unqualified == "skip":
-        choice = replace(choice, skip=unqualified)
     declared = 0 if choice.cropped else max(declared_files(file) or 0 for file in files)
-    outcome = (
-        f"skipped: {choice.skip}" if choice.skip else _treatment(choice) + (unqualified and f", marked {unqualified}")
-    )
+    outcome = f"skipped: {choice.skip}" if choice.skip else _treatment(choice)
     if not choice.skip and images < declared:
         outcome = f"fails: only {images} of {declared} images are there. Whole, it would be {outcome}"
     return {
@@ -72,6 +63,7 @@ def _treatment(choice: Choice) -> str:
         "each frame alone" if choice.frames == "alone" else "",
         f"also harmonised by {choice.harmonise:g} mm" if choice.harmonise else "",
         "with evidence" if choice.evidence else "",
+        f"marked {choice.unqualified}" if choice.objection else "",
     ]
     return ", ".join(filter(None, parts))
 

@@ -9,8 +9,15 @@ State = Literal["waiting", "denoising", "sending", "done", "skipped", "failed"]
 SHOWN_STATES = ("waiting", "denoising", "sending", "done", "marked", "skipped", "failed")
 # How an image differs from one that is held under its UID. With nothing usable held, it is new.
 Change = Literal["new", "none", "headers", "pixels"]
+TEST_MODEL = "identity"
 # Of a header's text, no more is kept. The standard allows 64 characters.
 LONGEST_TEXT = 128
+
+
+def short_hash(*parts: str | bytes) -> str:
+    """Stands for what must be known again, but not kept or shown."""
+    joined = b"\n".join(part.encode() if isinstance(part, str) else part for part in parts)
+    return hashlib.sha256(joined).hexdigest()[:24]
 
 
 def file_name(instance: str) -> str:
@@ -66,6 +73,7 @@ class Series:
         marks: One on each line: what its result is marked with, and which evidence a destination did not get.
         foci: How many its evidence lists, if there is any.
         forwards: Whether its originals are forwarded. Once some have been, all later ones are.
+        incomplete: Whether it last failed as images may be missing, so that accepting it would help.
         is_owed: Whether any destination is still waiting for something of it.
     """
 
@@ -94,6 +102,7 @@ class Series:
     marks: str
     foci: int | None
     forwards: bool
+    incomplete: bool
     is_owed: bool
 
     @property
@@ -109,7 +118,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ScannerReading:
     """What is remembered of a denoised series for the trends.
 
     Attributes:

@@ -1,6 +1,5 @@
 """How a node is doing: for a health check, for Prometheus and for the status page."""
 
-import shutil
 import sqlite3
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ from petdenoise import __version__
 from petdenoise.errors import plural
 from petdenoise.node.admin import alert_rows, facts_of, shown_reason, status_rows
 from petdenoise.node.drift import trends
-from petdenoise.node.entries import SHOWN_STATES
+from petdenoise.node.entries import SHOWN_STATES, TEST_MODEL
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.qualification.approval import Approval
@@ -41,7 +40,7 @@ class Monitor(Collector):
     def troubles(self) -> list[str]:
         """Why the node cannot work. An archive that is down, or a series that failed, is not its own fault."""
         found = [f"{job} fails with {fault}" for job, fault in dict(self._faults).items()]
-        if self._free_bytes() < self._settings.min_free_gb * 1e9:
+        if self._spool.free_bytes < self._settings.min_free_gb * 1e9:
             found.append("the spool's disk is nearly full, so images are refused")
         try:
             self._spool.try_writing()
@@ -60,7 +59,7 @@ class Monitor(Collector):
         return queues
 
     def _on_qualification(self) -> Iterator[Statement]:
-        if "identity" in self._settings.models:
+        if TEST_MODEL in self._settings.models:
             yield Statement("caution", "This is a test: the model identity denoises nothing.")
         if not self._approvals:
             detail = "Every protocol is denoised, and none is marked NOT QUALIFIED. Give the node --approved FILE."
@@ -68,14 +67,11 @@ class Monitor(Collector):
         for version in sorted({each.petdenoise for each in self._approvals} - {__version__}):
             yield Statement("caution", f"An approval is from petdenoise {version}.", "Qualify again with this release.")
 
-    def _free_bytes(self) -> int:
-        return shutil.disk_usage(self._spool.root).free
-
     def collect(self) -> Iterator[Metric]:
         """No label holds a UID, a description or an accession number."""
         held, readings, now = self._spool.series(), self._spool.readings(), time.time()
         yield GaugeMetricFamily("petdenoise_healthy", "1 if the health check passes", int(not self.troubles()))
-        yield GaugeMetricFamily("petdenoise_spool_free_bytes", "Free space on the spool's disk", self._free_bytes())
+        yield GaugeMetricFamily("petdenoise_spool_free_bytes", "Free space on the spool's disk", self._spool.free_bytes)
         counts = Counter(series.shown_state for series in held)
         states = GaugeMetricFamily("petdenoise_series", "Series in the spool", labels=["state"])
         waits = GaugeMetricFamily("petdenoise_oldest_seconds", "The longest time in a state", labels=["state"])

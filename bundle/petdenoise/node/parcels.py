@@ -1,18 +1,14 @@
-"""A file of the spool that is to be sent, and how it is known when it comes back."""
+"""A file of the spool that is to be sent, and what a courier needs of a way to send it."""
 
-import hashlib
-import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
-
-from pydicom import dcmread
+from typing import NamedTuple, Protocol
 
 from petdenoise.jobs.harmonised import NAME as HARMONISED
-from petdenoise.node.entries import file_name
-from petdenoise.scans.dicom.attribute_policy import kept
-from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile, FileReader
-from petdenoise.scans.dicom.header import from_pydicom, header_of
-from petdenoise.scans.dicom.identity import meaning
+from petdenoise.node.entries import Series, file_name
+from petdenoise.node.repeats import version_of
+from petdenoise.scans.dicom.file import DicomFile, FileReader
 
 ORIGINAL, DENOISED = "original", "denoised"
 
@@ -62,12 +58,26 @@ def _encoding(file: DicomFile) -> tuple[str, str]:
     return file.header.text("MediaStorageSOPClassUID"), file.header.text("TransferSyntaxUID")
 
 
-def version_of(path: Path) -> str:
-    """A hash of a file's content, without the times and private attributes that an archive adds to what it routes."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            header = header_of(map(from_pydicom, dcmread(path).values()))
-            content = meaning(kept(header)) + header.raw(PIXEL_DATA)
-    except Exception:  # What cannot be parsed is forwarded all the same.
-        content = path.read_bytes()
-    return hashlib.sha256(content).hexdigest()[:32]
+Store = Callable[[Path], int]
+"""Sends one file, and returns the destination's status as C-STORE gives it."""
+
+
+class NotStoredError(ConnectionError):
+    """The destination surely has not stored the image. After other trouble, it may have."""
+
+
+class RefusalError(NotStoredError):
+    """The destination has answered, and does not want this. Only evidence is given up for that."""
+
+
+class Link(Protocol):
+    """Trouble is a `ConnectionError`, whose words follow the destination's name and may be shown anywhere."""
+
+    def opened(self, first: Parcel) -> AbstractContextManager[Store]:
+        """For files of this one's part, class and syntax."""
+
+    def held_of(self, series: Series) -> set[str]:
+        """The UIDs of the images that the destination says it has; none if it cannot be asked."""
+
+    def hang_up(self) -> None:
+        """End the attempt that another thread is making, if that can be done."""

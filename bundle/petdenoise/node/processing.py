@@ -3,28 +3,25 @@
 import shutil
 import threading
 import time
-from dataclasses import replace
 
-from petdenoise import __version__
 from petdenoise.denoising.model import load_model
-from petdenoise.denoising.record import describe_method
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError, memory_guard
 from petdenoise.node.audit import without_values
-from petdenoise.node.completeness import is_known_whole, marked_incomplete, whole_scan
+from petdenoise.node.completeness import IncompleteError, is_known_whole, whole_scan
 from petdenoise.node.corrections import Alert, as_edition
 from petdenoise.node.delivery import pause_after
 from petdenoise.node.drift import reading_of
 from petdenoise.node.entries import Series, State
 from petdenoise.node.outbox import RESULT
-from petdenoise.node.outputs import write_outputs
+from petdenoise.node.outputs import marked, write_outputs
 from petdenoise.node.parcels import ORIGINAL, results_in
-from petdenoise.node.routing import Choice, choose, slice_header
+from petdenoise.node.routing import Choice, choose, slice_header, with_approval
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
 from petdenoise.packages import require_package
-from petdenoise.qualification.approval import Conditions, judge, read_approval
-from petdenoise.scans import Derivation, DicomSource, Mark, ScanFiles, read_scan
+from petdenoise.qualification.approval import read_approval
+from petdenoise.scans import DicomSource, ScanFiles, read_scan
 from petdenoise.scans.dicom.file import FileReader
 from petdenoise.scans.dicom.header import Header
 from petdenoise.scans.dicom.identity import checksums
@@ -32,7 +29,6 @@ from petdenoise.scans.dicom.identity import checksums
 # Even the declared count waits this long, in case the scanner counts by bed position and more follow.
 SETTLE_S, SETTLE_UNRELEASED_S = 2.0, 10.0
 MAX_STARTS = 10
-TEST_LABEL = "TEST-ONLY"
 
 
 def seconds_of_silence(series: Series, quiet_seconds: float) -> float:
@@ -71,7 +67,7 @@ class Processor:
         except InterruptedError:
             self._spool.update(series, starts=series.starts, due=0)
         except InputError as error:
-            self._pass_on(series, "failed", f"{error.cause}. {error.remedy}")
+            self._pass_on(series, "failed", f"{error.cause}. {error.remedy}", isinstance(error, IncompleteError))
         except OSError as error:
             self._postpone(series, f"the spool cannot be used ({error.strerror})")
         except Exception as error:
@@ -91,19 +87,19 @@ class Processor:
             self._spool.audit("postponed", series=series.uid, reason=reason)
         self._spool.update(series, reason=reason, due=now + pause_after(now - series.changed), starts=0)
 
-    def _pass_on(self, series: Series, state: State, reason: str) -> None:
+    def _pass_on(self, series: Series, state: State, reason: str, incomplete: bool = False) -> None:
         """End without a result. The originals go in its place."""
         spool, originals, header = self._spool, self._spool.unposted(series), self._header(series)
         with spool.transaction():
-            if not spool.move(series, state, reason, forwards=True, marks=""):
+            if not spool.move(series, state, reason, forwards=True, incomplete=incomplete, marks=""):
                 return
             spool.outbox.post(series, ORIGINAL, originals)
             spool.audit(state, series=series.uid, reason=reason)
-            self._announce(spool.corrections.alert_if_outdated(series, header, self._settings.model == "identity"))
+            for alert in spool.corrections.alert_outdated(series, header):
+                self._announce(alert)
 
-    def _announce(self, alert: Alert | None) -> None:
-        if alert:
-            self._spool.audit("alert", series=alert.series, outdated=alert.result, reason=alert.text)
+    def _announce(self, alert: Alert) -> None:
+        self._spool.audit("alert", series=alert.series, outdated=alert.result, reason=alert.text)
 
     def _header(self, series: Series) -> Header:
         paths = set(self._spool.received(series).glob("*")).difference(self._spool.outdated(series))
@@ -126,20 +122,17 @@ class Processor:
             return
         outdated = len(self._spool.outdated(series))
         files = whole_scan(series, self._spool.received(series), outdated=outdated, may_be_cropped=choice.cropped)
-        approval, objection = None, ""
-        if self.approvals:
-            method = describe_method(self._models[choice.model], choice.strength, choice.grain)
-            approval, objection = judge(self.approvals, method, Conditions.of(files))
-        if objection and self._settings.unqualified == "skip":
-            self._pass_on(series, "skipped", f"{Mark.NOT_QUALIFIED}: {objection}")
+        choice = with_approval(choice, files, self._models[choice.model], self.approvals, self._settings)
+        if choice.skip:
+            self._pass_on(series, "skipped", choice.skip)
         else:
-            self._denoise(series, files, choice, objection, approval.sha256 if approval and not objection else None)
+            self._denoise(series, files, choice)
 
     def _stop_if_asked(self, share: float) -> None:
         if self._stopping.is_set():
             raise InterruptedError
 
-    def _denoise(self, series: Series, files: ScanFiles, choice: Choice, objection: str, approval: str | None) -> None:
+    def _denoise(self, series: Series, files: ScanFiles, choice: Choice) -> None:
         spool, started, source = self._spool, time.monotonic(), read_scan(files)
         values = checksums(source.voxels)
         denoised = denoise_scan(
@@ -151,20 +144,9 @@ class Processor:
             reuse_memory=not choice.evidence,
             progress=self._stop_if_asked,
         )
-        derivation, marks = (
-            denoised.scan.derivation,
-            [f"out of the model's range: {it}" for it in denoised.out_of_range],
-        )
-        assert derivation and isinstance(files.source, DicomSource)
-        if choice.is_test:
-            derivation = _as_test(derivation)
-        if objection:
-            derivation = derivation.marked(Mark.NOT_QUALIFIED, objection)
-            marks.append(f"{Mark.NOT_QUALIFIED}: {objection}")
-        if not (whole := is_known_whole(series, files.source)):
-            derivation = marked_incomplete(derivation, files.source)
-            marks.append("may be incomplete: nothing confirms its count of images")
-        scan = replace(denoised.scan, derivation=derivation)
+        assert isinstance(files.source, DicomSource)
+        whole = is_known_whole(series, files.source)
+        scan, marks = marked(denoised, choice, None if whole else len(files.source.planes))
         edition, outdated = spool.corrections.edition_of(series, scan, values, choice.is_test)
 
         outgoing = spool.outgoing(series)
@@ -176,9 +158,9 @@ class Processor:
             spool.audit("warning", series=series.uid, reason=marks[-1])
 
         record = {key: value for key, value in denoised.record.items() if key != "source"}
-        facts = {"images": series.images, "may_be_incomplete": not whole, "result": result, "approval": approval}
+        facts = {"images": series.images, "may_be_incomplete": not whole, "result": result}
         facts |= {"supersedes": outdated.result} if outdated else {}
-        facts |= {"rule": choice.rule, "harmonise": choice.harmonise, "foci": foci}
+        facts |= {"approval": choice.approval, "rule": choice.rule, "harmonise": choice.harmonise, "foci": foci}
         spool.audit("denoised", series=series.uid, **facts, record=record)
         if marks:
             spool.audit("marked", series=series.uid, reason="; ".join(marks))
@@ -195,16 +177,11 @@ class Processor:
         with spool.transaction():
             if not spool.move(series, state, result=result, marks="\n".join(marks), foci=foci):
                 return
-            spool.corrections.add(edition)
-            self._announce(outdated and spool.corrections.alert_replaced(series, outdated, edition))
+            spool.corrections.add(series, edition)
+            if outdated:
+                self._announce(spool.corrections.alert_replaced(series, outdated, edition))
             spool.outbox.post(series, ORIGINAL, originals)
             if not is_repeat:
                 spool.outbox.forget(parcel.instance for parcel in results if result != series.result)
                 spool.outbox.post(series, RESULT, results)
         spool.drop_delivered_result(series)
-
-
-def _as_test(derivation: Derivation) -> Derivation:
-    """The model identity changes no value, so nobody must take its series for a denoised one."""
-    details = f"A test of petdenoise {__version__} with the model identity, which changes no value. Not for reading."
-    return replace(derivation, label=TEST_LABEL, details=details)

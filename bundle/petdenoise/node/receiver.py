@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 import socket
 import socketserver
 import sqlite3
@@ -23,7 +22,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 from petdenoise.errors import InputError
 from petdenoise.node.completeness import declared_files
 from petdenoise.node.connections import TIMEOUT_S, acknowledge_at_once, cut, end_if_never_requested, tune_socket
-from petdenoise.node.entries import LONGEST_TEXT, Image
+from petdenoise.node.entries import LONGEST_TEXT, Image, short_hash
 from petdenoise.node.parcels import original
 from petdenoise.node.repeats import change_from
 from petdenoise.node.routing import choose
@@ -187,7 +186,7 @@ class _AssociationHandler:
             digest = hashlib.sha256(content).hexdigest()
             image = Image(study, series, instance, declared, digest, description, accession, self._sender)
             begun = next(iter(self._spool.series_of(image)), None)
-            if shutil.disk_usage(self._spool.root).free < self._settings.min_free_gb * 1e9:
+            if self._spool.free_bytes < self._settings.min_free_gb * 1e9:
                 if begun:
                     self._spool.update(begun, released=False)
                 return self._refuse(OUT_OF_RESOURCES, "the spool's disk is nearly full", series=series)
@@ -227,7 +226,7 @@ class _AssociationHandler:
 
 def _printable(text: str) -> str:
     """A UID that is safe to show. What is not a UID may be anything, even a name, so a hash stands for it."""
-    return text if re.fullmatch(r"[0-9.]+", text) else f"invalid-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+    return text if re.fullmatch(r"[0-9.]+", text) else f"invalid-{short_hash(text)}"
 
 
 def syntaxes_for(sop_class: str) -> list[str]:

@@ -1,15 +1,18 @@
-"""How an image differs from the one that came before under the same UID."""
+"""Whether an image that comes again under its UID, from its sender or from an archive, is still the same."""
 
 import hashlib
+import warnings
 from pathlib import Path
 
 import numpy as np
+from pydicom import dcmread
 
 from petdenoise.errors import InputError
 from petdenoise.node.entries import Change
-from petdenoise.node.parcels import version_of
-from petdenoise.scans.dicom.file import DicomFile, FileReader
-from petdenoise.scans.dicom.identity import same_headers
+from petdenoise.scans.dicom.attribute_policy import kept
+from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile, FileReader
+from petdenoise.scans.dicom.header import from_pydicom, header_of
+from petdenoise.scans.dicom.identity import meaning, same_headers
 from petdenoise.scans.dicom.pixels import stored_images
 from petdenoise.scans.dicom.plane import planes_of
 
@@ -39,3 +42,14 @@ def _values(file: DicomFile) -> list[np.ndarray]:
     rescales = (plane.rescale for plane in planes_of(file))
     images = zip(stored_images(file), rescales, strict=True)
     return [image * np.float32(slope) + np.float32(intercept) for image, (slope, intercept) in images]
+
+
+def version_of(path: Path) -> str:
+    """A hash of a file's content, without the times and private attributes that an archive adds to what it routes."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            header = header_of(map(from_pydicom, dcmread(path).values()))
+            content = meaning(kept(header)) + header.raw(PIXEL_DATA)
+    except Exception:  # What cannot be parsed is forwarded all the same.
+        content = path.read_bytes()
+    return hashlib.sha256(content).hexdigest()[:32]

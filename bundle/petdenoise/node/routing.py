@@ -1,10 +1,14 @@
-"""What the settings and rules make of a series. The node and its dry run both ask here."""
+"""What the settings, rules and approvals make of a series. The node and its dry run both ask here."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from petdenoise.denoising.record import Frames
+from petdenoise.denoising.model import Model
+from petdenoise.denoising.record import Frames, describe_method
+from petdenoise.node.entries import TEST_MODEL
 from petdenoise.node.settings import Rule, Settings
+from petdenoise.qualification.approval import Approval, Conditions, judge
+from petdenoise.scans import Mark, ScanFiles
 from petdenoise.scans.dicom import kinds
 from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.dicom.file import DicomFile, is_volume_image
@@ -19,6 +23,8 @@ class Choice:
     Attributes:
         rule: The number of the rule that matched, from 1, if any did.
         skip: Why it is not denoised, if it is not.
+        approval: The hash of the approval that covers it, if one does.
+        objection: Why none does, if the node has approvals.
     """
 
     rule: int | None
@@ -30,10 +36,16 @@ class Choice:
     frames: Frames
     harmonise: float
     evidence: bool
+    approval: str | None = None
+    objection: str = ""
 
     @property
     def is_test(self) -> bool:
-        return self.model == "identity"
+        return self.model == TEST_MODEL
+
+    @property
+    def unqualified(self) -> str:
+        return self.objection and f"{Mark.NOT_QUALIFIED}: {self.objection}"
 
 
 def slice_header(files: Iterable[DicomFile | None]) -> Header:
@@ -60,6 +72,18 @@ def choose(settings: Settings, header: Header) -> Choice:
             for name in ("model", "strength", "grain", "frames", "harmonise", "evidence")
         },
     )
+
+
+def with_approval(
+    choice: Choice, files: ScanFiles, model: Model, approvals: Sequence[Approval], settings: Settings
+) -> Choice:
+    """The choice for a series that is to be denoised, once any approvals have been asked."""
+    if not approvals:
+        return choice
+    method = describe_method(model, choice.strength, choice.grain)
+    approval, objection = judge(approvals, method, Conditions.of(files))
+    choice = replace(choice, approval=None if objection else approval.sha256, objection=objection)
+    return replace(choice, skip=choice.unqualified) if objection and settings.unqualified == "skip" else choice
 
 
 def _why_not_wanted(header: Header) -> str | None:

@@ -22,11 +22,10 @@ from typing import Any
 from petdenoise.errors import InputError, require_known_format
 from petdenoise.node.audit import AuditLog, private_opener
 from petdenoise.node.corrections import Corrections, Edition, source_key
-from petdenoise.node.database import Database
-from petdenoise.node.entries import Change, Image, Reading, Series, State
+from petdenoise.node.database import FORMAT, Database, upgrade
+from petdenoise.node.entries import TEST_MODEL, Change, Image, ScannerReading, Series, State
 from petdenoise.node.outbox import RESULT, Outbox
 from petdenoise.node.parcels import ORIGINAL, Parcel, original, results_in
-from petdenoise.node.schema import FORMAT, upgrade
 from petdenoise.scans.dicom.file import DicomFile, FileReader
 
 # An image that comes after this much silence begins another transfer of its series.
@@ -84,7 +83,9 @@ class Spool:
         """Older nodes removed a result's file once it was confirmed, and forwarded no original."""
         for series in self.series():
             for result in filter(None, dict.fromkeys((series.delivered, series.result))):
-                self.corrections.add(Edition(result, source_key(series, series.model == "identity"), plain=result))
+                self.corrections.add(
+                    series, Edition(result, source_key(series, series.model == TEST_MODEL), plain=result)
+                )
             if series.state == "sending":
                 left = results_in(self.outgoing(series)) if self.outgoing(series).is_dir() else []
                 self.outbox.post(series, RESULT, left)
@@ -95,6 +96,10 @@ class Spool:
 
     def close(self) -> None:
         self._queue.close()
+
+    @property
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
 
     def try_writing(self) -> None:
         """Write where an image is written, and leave no trace. Raises what a sender's image would."""
@@ -252,14 +257,11 @@ class Spool:
     def unposted(self, series: Series, but: Collection[str] = ()) -> list[Parcel]:
         """The images that have not been put in the outbox as they now are, but for those of some names."""
         rows = self._queue.rows("SELECT name, sender FROM images WHERE series=? AND NOT posted", series.name)
-        senders, reader = (
-            {self.received(series) / name: sender for name, sender in rows if name not in but},
-            FileReader(),
-        )
+        reader = FileReader()
         return [
-            original(reader.read(path) or DicomFile(path), path.name, sender)
-            for path, sender in senders.items()
-            if path.exists()
+            original(reader.read(path) or DicomFile(path), name, sender)
+            for name, sender in rows
+            if name not in but and (path := self.received(series) / name).exists()
         ]
 
     def unpost(self, series: Series) -> None:
@@ -313,14 +315,14 @@ class Spool:
                 elif not self._queue.value(cut_off, name, series.corrected_in):
                     self.reopen(series, released=True)
 
-    def add_reading(self, reading: Reading) -> None:
+    def add_reading(self, reading: ScannerReading) -> None:
         with self.transaction():
             self._queue.change("REPLACE INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *astuple(reading))
             self._queue.change("DELETE FROM readings WHERE time < ?", reading.time - _READINGS_KEPT_S)
 
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ScannerReading]:
         """Oldest first."""
-        return [Reading(*row) for row in self._queue.rows("SELECT * FROM readings ORDER BY time")]
+        return [ScannerReading(*row) for row in self._queue.rows("SELECT * FROM readings ORDER BY time")]
 
     def delete(self, series: Series) -> bool:
         """Forget a series and remove its files, unless it has changed since it was read."""

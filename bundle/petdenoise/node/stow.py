@@ -20,8 +20,7 @@ from petdenoise.errors import InputError
 from petdenoise.node.addresses import WebDestination
 from petdenoise.node.connections import TIMEOUT_S
 from petdenoise.node.entries import Series
-from petdenoise.node.links import NotStoredError, RefusalError, Store
-from petdenoise.node.parcels import Parcel
+from petdenoise.node.parcels import NotStoredError, Parcel, RefusalError, Store
 from petdenoise.node.settings import Settings
 from petdenoise.node.tls import checked_context, read_secret
 
