@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import numpy as np
+from nibabel import aff2axcodes
 
 from petdenoise.scans.dicom.kinds import series_description
 from petdenoise.scans.dicom.series import DicomSource
@@ -35,18 +35,12 @@ def describe_scan(files: ScanFiles) -> dict[str, Any]:
         "size": list(files.shape[:-4:-1]),
         "frames": files.shape[0] if len(files.shape) == 4 else 1,
         "spacing_mm": files.spacing[::-1].tolist(),
-        "orientation": "".join(_direction(axis) for axis in affine[:3, :3].T),
+        "orientation": "".join(aff2axcodes(affine)),
         "affine_ras": affine.tolist(),
         **_describe_suv(files),
         "denoised": files.derivation.text if files.derivation and files.derivation.denoised else None,
         "notes": notes_on(files),
     }
-
-
-def _direction(axis: np.ndarray) -> str:
-    """The letter of the side that an axis runs towards."""
-    nearest = int(np.abs(axis).argmax())
-    return ("RAS" if axis[nearest] > 0 else "LPI")[nearest]
 
 
 def _describe_suv(files: ScanFiles) -> dict[str, Any]:

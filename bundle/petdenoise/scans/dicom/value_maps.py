@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from petdenoise.errors import InputError
 from petdenoise.scans.dicom.header import Header
-from petdenoise.scans.suv.radionuclides import BECQUERELS
+from petdenoise.scans.suv.radionuclides import in_bq_per_ml
 
 MAPS = "RealWorldValueMappingSequence"
 
@@ -103,5 +103,4 @@ def _unit_code(item: Header) -> tuple[str, float]:
     """One spelling for a unit, and what converts to it."""
     code = (item.text("CodeValue") or item.text("LongCodeValue")).lower().replace(" ", "")
     code = re.sub(r"^(\{.*\})(.+)$", r"\2\1", code)
-    activity, _, volume = code.partition("/")
-    return ("bq/ml", BECQUERELS[activity]) if activity in BECQUERELS and volume in ("ml", "cm3", "cc") else (code, 1.0)
+    return ("bq/ml", size) if (size := in_bq_per_ml(code)) else (code, 1.0)

@@ -24,6 +24,12 @@ _NUCLIDES = {
 }
 
 
+def in_bq_per_ml(unit: str) -> float | None:
+    """How much one of a unit such as `kBq/mL` or `nCi/cc` is. None if it is no concentration of activity."""
+    activity, _, volume = unit.lower().partition("/")
+    return BECQUERELS.get(activity) if volume in ("ml", "cm3", "cc") else None
+
+
 def half_life_of(name: str, stated: float | None = None) -> float | None:
     """The stated half-life in seconds, or else that of `^18^Fluorine`, `F18`, `68Ga` and the like.
 

@@ -12,7 +12,13 @@ from petdenoise.scans.suv.plausibility import (
     in_kilograms,
     require_plausible_dose,
 )
-from petdenoise.scans.suv.radionuclides import BECQUERELS, half_life_of, mean_rate_delay, start_after_reference
+from petdenoise.scans.suv.radionuclides import (
+    BECQUERELS,
+    half_life_of,
+    in_bq_per_ml,
+    mean_rate_delay,
+    start_after_reference,
+)
 
 # Some scanners put the positron fraction into DecayCorrectionFactor, which for Ga-68 equals 0.17 half-lives.
 _FACTOR_TOLERANCE = 0.2
@@ -21,8 +27,7 @@ _FACTOR_TOLERANCE = 0.2
 def suv_from_sidecar(sidecar: Sidecar, frames: int) -> SuvFactor:
     if not sidecar.fields:
         raise NoSuvError("the sidecar is empty or not JSON")
-    activity, _, volume = ("bq/ml" if sidecar.units == "BQML" else sidecar.text("Units").lower()).partition("/")
-    if activity not in BECQUERELS or volume not in ("ml", "cc"):
+    if (to_bq_ml := 1.0 if sidecar.units == "BQML" else in_bq_per_ml(sidecar.text("Units"))) is None:
         raise NoSuvError("the sidecar's Units are missing or unknown")
     corrected = sidecar.text("ImageDecayCorrected").lower()
     if corrected not in ("true", "false"):
@@ -54,7 +59,7 @@ def suv_from_sidecar(sidecar: Sidecar, frames: int) -> SuvFactor:
         raise NoSuvError("decay is not corrected, and the sidecar does not give each frame's start and duration")
     if uptake.min() < -EARLIEST_START or uptake.max() > start + span - injection + MINUTE or span > 100 * half_life:
         raise NoSuvError("the sidecar's values refer to a time before the injection or after the scan")
-    factor = BECQUERELS[activity] * weight * 1000 / dose * 2 ** (uptake / half_life)
+    factor = to_bq_ml * weight * 1000 / dose * 2 ** (uptake / half_life)
     return SuvFactor(np.asarray(factor), f"the sidecar: {weight:g} kg; {dose / 1e6:.1f} MBq; {how}", weight)
 
 
