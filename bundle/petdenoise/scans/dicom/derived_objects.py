@@ -89,11 +89,14 @@ class DerivedObjects:
         stream = DicomBytesIO()
         stream.is_implicit_VR, stream.is_little_endian = False, True
         write_dataset(stream, made)
-        header = parse_header(BytesIO(stream.getvalue()), implicit_vr=False)
+        self.save(parse_header(BytesIO(stream.getvalue()), implicit_vr=False).without(*_STAMPS), path)
+
+    def save(self, header: Header, path: Path) -> None:
+        """Write an object with the series' patient, study and dates."""
         inherited = self._header.only({tag for tag in self._header.elements if _is_inherited(tag)})
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            write_file(file, header.without(*_STAMPS) | self._dates() | inherited, implicit_vr=False)
+            write_file(file, header | self._dates() | inherited, implicit_vr=False)
 
     def _dates(self) -> Header:
         """Those of the series, so that a repeat has the same bytes."""
