@@ -1,5 +1,6 @@
 """Where a report measures: the user's outlines, or else the hottest spots, the liver and the blood pool."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -62,6 +63,9 @@ class Outline:
     @property
     def is_lesion(self) -> bool:
         return self.kind in ("hot spot", "lesion")
+
+    def volume_ml(self, spacing: Spacing) -> float:
+        return np.count_nonzero(self.mask) * math.prod(spacing) / 1000
 
 
 @dataclass(frozen=True)

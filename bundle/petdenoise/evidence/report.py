@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from petdenoise.evidence import wording
+from petdenoise.evidence.dicom import write_evidence
 from petdenoise.evidence.findings import FOCUS_COLUMNS, MEASUREMENT_COLUMNS, Findings, find_evidence
 from petdenoise.evidence.pictures import close_up, comparison, ring_label
 from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
@@ -63,8 +64,6 @@ def write_report(
         write_table(folder / "foci.csv", [finding.row for finding in findings.foci], FOCUS_COLUMNS)
         _write_page(findings, describe_series(source), folder, over_time)
         if series := _result_series(source, denoised, folder):
-            from petdenoise.evidence.dicom import write_evidence
-
             write_evidence(findings, series, folder / "dicom")
         if over_time:
             over_time.write(folder, series)
