@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +8,7 @@ from petdenoise.denoising.grain import grain_of
 LEVEL = np.full((40, 40, 40), 10, np.float32)
 
 
-def returned(period_mm, spacing, axis, grain, noise=None):
+def returned(period_mm, spacing, axis, grain, noise=0.0):
     """The share that comes back of a faint wave."""
     cycles = max(round(80 * spacing[axis] / period_mm), 1) / 80
     wave = np.cos(2 * np.pi * cycles * (np.arange(40) + 0.5)).reshape(-1, *[1] * (2 - axis)) * LEVEL / 1000
@@ -26,13 +24,12 @@ def test_a_wave_comes_back_by_its_length_on_any_grid(period_mm, spacing, axis, g
     assert share == pytest.approx(grain**1.5 + (1 - grain**1.5) * coarse, abs=0.01)
 
 
-def test_a_very_noisy_scan_gets_no_more_coarse_grain_than_a_usual_one():
-    noise = np.random.default_rng(0).normal(0, 0.01, LEVEL.shape).astype(np.float32)
-    quiet, usual, noisy = (
-        grain_of(noise * times, LEVEL, (5, 5, 5), 10.0, 0.03, SimpleNamespace(typical=lambda _, sd=0.065 * times: sd))
-        for times in (0.5, 1, 3)
-    )
-    assert [quiet.std() / usual.std(), noisy.std() / usual.std()] == pytest.approx([0.5, 1], rel=0.2)
+def test_coarse_grain_fades_only_where_the_noise_is_very_high():
+    removed = np.random.default_rng(0).normal(0, 0.01, LEVEL.shape).astype(np.float32)
+    noise = np.repeat(np.float32([0.02, 0.07, 0.14, 0.28]), 10)[:, None, None]
+    whole, faded = (grain_of(removed, LEVEL, (9, 9, 9), 10.0, 0.01, each) for each in (0.0, noise))
+    kept = [new.std() / old.std() for new, old in zip(np.split(faded, 4), np.split(whole, 4), strict=True)]
+    assert kept == pytest.approx([1, 1, 1 / 4, 1 / 16], abs=0.01)
 
 
 def test_the_noise_of_a_hot_organ_does_not_spill_onto_its_neighbours():

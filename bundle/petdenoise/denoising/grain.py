@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.scans.scan import Spacing, Volume
 
 _LIMIT = 0.8
@@ -15,32 +14,37 @@ _LIMIT = 0.8
 _AIR = 0.1
 """In tissue levels: the least value."""
 _PERIOD_MM = 13.5
-_USUAL_NOISE = 0.065
-"""In the noise map's wide band, as in a torso at quarter dose."""
+_MOST_NOISE = 0.07
+"""In the noise map's wide band, as in muscle at quarter dose."""
 
 
 def grain_of(
-    removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float, noise: NoiseMap | None = None
+    removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float, noise: Volume | float = 0.0
 ) -> Volume:
     """What to add to `result` of the noise that was `removed` from it.
 
     The coarse part comes back whole, as it may be faint lesions. That part's share of the spectrum grows in step
-    with `grain`. In a scan with more than the usual noise it shrinks, so that no more variance comes back.
+    with `grain`. Where the noise is so high that no faint lesion could show, it fades, as in a Wiener filter.
     The fine part says nothing of lesions, and comes back by the share grain^1.5.
+
+    Args:
+        noise: `NoiseMap.relative` in the wide band.
     """
     level = np.maximum(result, np.float32(_AIR * tissue))
     fine = np.float32(grain**1.5) * removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
-    share = grain / max(noise.typical("wide") / _USUAL_NOISE if noise else 1, 1) ** 2
     # Over the root of the uptake noise is nearly even, so a hot organ's does not spill onto its neighbours.
-    root, coarse = np.sqrt(level), _low_pass(level.shape, spacing, _PERIOD_MM / share ** (1 / 3))
+    root, low_pass = np.sqrt(level), _low_pass(level.shape, spacing, _PERIOD_MM / grain ** (1 / 3))
     # Dividing by the filtered root, and not the root itself, keeps the total.
-    return np.asarray(fine + root * coarse((removed - fine) / np.maximum(coarse(root), root / 2)))
+    coarse = root * low_pass((removed - fine) / np.maximum(low_pass(root), root / 2))
+    return np.asarray(fine + coarse / np.square(np.maximum(noise / _MOST_NOISE, np.float32(1))))
 
 
-def grain_shares(removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float) -> Volume:
+def grain_shares(
+    removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float, noise: Volume | float = 0.0
+) -> Volume:
     """The same grain as a share of each voxel's value, which suits any image of the same anatomy."""
     tissue = tissue or 1.0
-    shares = grain_of(removed, result, spacing, tissue, grain) / np.maximum(result, np.float32(_AIR * tissue))
+    shares = grain_of(removed, result, spacing, tissue, grain, noise) / np.maximum(result, np.float32(_AIR * tissue))
     return np.clip(shares, -_LIMIT, _LIMIT)
 
 

@@ -76,13 +76,11 @@ class NoiseMap:
             corner: Where `level` starts, if it is part of the volume.
             factors: How many voxels it has binned along each axis.
         """
-        sides = zip(corner, factors, level.shape, strict=True)
-        voxels = [at + (np.arange(count) + 0.5) * factor - 0.5 for at, factor, count in sides]
-        z, y, x = (self._shares(axis, along) for axis, along in enumerate(voxels))
-        used = np.flatnonzero(z.any(axis=0))
-        planes = y @ self._channels(band, slice(used[0], used[-1] + 1)) @ x.T
-        channels = z[:, used[0] : used[-1] + 1] @ planes.reshape(*planes.shape[:2], -1)
-        return self._sd(channels.reshape(-1, *level.shape), level)
+        return self._sd(self._spread(band, slice(None), level.shape, corner, factors), level)
+
+    def relative(self, band: Band | float, shape: Sequence[int], corner: Sequence[int] = (0, 0, 0)) -> Volume:
+        """At each voxel of such a part, the deviation in the tissue around it over that tissue's uptake."""
+        return np.asarray(np.exp(self._spread(band, slice(1), shape, corner, (1, 1, 1))[0]))
 
     def sd_at(self, band: Band | float, level: ArrayLike, voxels: ArrayLike) -> Volume:
         """The same at some places, given as rows of (slice, row, column)."""
@@ -107,6 +105,18 @@ class NoiseMap:
         known = 0, sphere, (WIDE_MM / _FWHM_PER_SIGMA) ** 2
         shares = np.array([np.interp(self._variance(band), known, row) for row in np.eye(3)], np.float32)
         return np.stack([-np.log(np.tensordot(shares, np.exp(-blocks[:3]), 1)), *blocks[-2:]])
+
+    def _spread(
+        self, band: Band | float, channels: slice, shape: Sequence[int], corner: Sequence[int], factors: Sequence[int]
+    ) -> Volume:
+        """Some of the band's channels, interpolated to the voxels."""
+        sides = zip(corner, factors, shape, strict=True)
+        voxels = [at + (np.arange(count) + 0.5) * factor - 0.5 for at, factor, count in sides]
+        z, y, x = (self._shares(axis, along) for axis, along in enumerate(voxels))
+        reached = np.flatnonzero(z.any(axis=0))
+        used = slice(reached[0], reached[-1] + 1)
+        planes = y @ self._channels(band, used)[channels] @ x.T
+        return np.asarray(z[:, used] @ planes.reshape(*planes.shape[:2], -1)).reshape(-1, *shape)
 
     def _variance(self, fwhm_mm: float) -> float:
         """Of a Gaussian that is sampled at the voxels, in mm². On a coarse grid it is less than the curve's."""

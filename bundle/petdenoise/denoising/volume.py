@@ -109,7 +109,7 @@ def _plan(source: Source, model: Model) -> tuple[list[Tile], Predict]:
     """The tiles, and what to run on each."""
     description = model.description
     tiling = description.tiling
-    coarse = CoarsePass(source.spacing, source.roughness, description.masked) if description.coarse_pass else None
+    coarse = CoarsePass(source.spacing, source.noise.typical(), description.masked) if description.coarse_pass else None
     # A strided network's result depends a little on where its grid falls. Tied to the hottest voxel, the grid falls
     # on the same anatomy however the scan was cropped or shifted. That takes padding, which must not be mirrored.
     anchor = source.hottest if description.masked else None
@@ -135,10 +135,9 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
     change[missing[inside]] = 0
     if not change.any() or not np.isfinite(change.sum()):  # A broken network is left for the checks to find.
         return change[kept]
-    shares = None
+    shares, corner = None, [side.start for side in placed_in(inside, seen)]
     if noise and not model.bare:
-        # The same map on the network's scale.
-        scaled, corner = replace(noise, scale=1.0, pedestal=0.0), [side.start for side in placed_in(inside, seen)]
+        scaled = replace(noise, scale=1.0, pedestal=0.0)  # The same map on the network's scale.
         shares = raw_shares(raw, result, source.spacing, source.tissue, partial(scaled.sd, corner=corner))
     if shares is not None:
         change -= shares * change
@@ -146,7 +145,8 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
         # No network can tell how the image went on past a mask, but the rim's own counts tell its mean.
         change -= redistribute(change * rim[inside], np.maximum(result, 0) * rim[inside], _RIM_BLOCK)
     if grain:
-        change += grain_of(-change, raw + change, source.spacing, source.tissue, grain, noise)
+        wide = noise.relative("wide", raw.shape, corner) if noise else 0.0
+        change += grain_of(-change, raw + change, source.spacing, source.tissue, grain, wide)
     change[missing[inside] if shares is None else missing[inside] | (shares == 1)] = 0
     return change[kept]
 
