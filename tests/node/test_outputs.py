@@ -7,7 +7,7 @@ from pydicom import uid
 
 from node.harness import EXPLICIT, IMPLICIT, changed, send
 from pet_files import denoise
-from petdenoise import InputError, Scan, packages, write_scan
+from petdenoise import Scan, write_scan
 from petdenoise.evidence import dicom as evidence
 from petdenoise.evidence.rules import Comparison, Listed
 from petdenoise.scans import large, new_dicom_source
@@ -61,12 +61,6 @@ def test_a_series_in_a_temporary_file_gets_all_outputs_and_a_trend_of_its_own(no
     assert reading.scanner.endswith(" (3 frames)")
     assert any("one by one" in each.get("DerivationDescription", "") for each in archive.images)
     assert reading.tissue_suv == pytest.approx(5000 * 70e3 / (250e6 * 2 ** (-3600 / 6586.2)), rel=0.1)
-
-
-def test_a_node_that_could_make_no_evidence_does_not_start(node, monkeypatch):
-    monkeypatch.setattr(packages, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match="needs the package highdicom"):
-        node.start(evidence=True)
 
 
 def test_a_name_keeps_its_bytes_in_the_other_syntax(node, archive, series):

@@ -19,7 +19,6 @@ from petdenoise.node.parcels import ORIGINAL, results_in
 from petdenoise.node.routing import Choice, choose, slice_header, with_approval
 from petdenoise.node.settings import Settings
 from petdenoise.node.spool import Spool
-from petdenoise.packages import require_package
 from petdenoise.qualification.approval import read_approval
 from petdenoise.scans import DicomSource, ScanFiles, read_scan
 from petdenoise.scans.dicom.file import FileReader
@@ -50,8 +49,6 @@ class Processor:
         for name, model in self._models.items():
             if len(model.description.channels) > 1:
                 raise InputError(name, "needs other images beside the PET", "Give the node a model for PET alone")
-        if settings.evidence or any(rule.evidence for rule in settings.rules):
-            require_package("--evidence", "highdicom")
         self.weights = {name: model.sha256 for name, model in self._models.items()}
         # Silence while the node was down says nothing about a sender.
         self._awake_since = time.time()
