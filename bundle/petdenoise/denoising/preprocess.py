@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from petdenoise.measures.body import Body
 from petdenoise.measures.noise import positive_mean, relative_noise
 from petdenoise.scans.geometry.boxes import Box, placed_in, shape_of
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine, axial_geometry
-from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
+from petdenoise.scans.scan import Affine, Scan, Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
 
 MOST_CONTRAST = 100.0
@@ -172,12 +173,21 @@ class Source:
         return Input(tile, missing, rim)
 
 
+NOISE_MAPS: WeakKeyDictionary[Scan, NoiseMap] = WeakKeyDictionary()
+"""The map of each static scan that was denoised and still holds its values, so that its report need not make one."""
+
+
+def map_noise(voxels: Volume, affine: Affine) -> NoiseMap | None:
+    """None if the volume holds no data."""
+    source = Source.of(np.asarray(voxels, np.float32), affine)
+    return source.noise if source else None
+
+
 def estimate_noise(voxels: Volume, affine: Affine) -> NoiseMap:
     """The noise map of a three-dimensional volume in any units. Raises `InputError` if it holds no data."""
-    source = Source.of(np.asarray(voxels, np.float32), affine) if np.ndim(voxels) == 3 and np.size(voxels) else None
-    if source is None:
+    if np.ndim(voxels) != 3 or not np.size(voxels) or not (noise := map_noise(voxels, affine)):
         raise InputError("the scan", "is empty or not one volume, so it has no noise map", "Give a PET volume")
-    return source.noise
+    return noise
 
 
 def pedestal_of(voxels: Volume) -> float:

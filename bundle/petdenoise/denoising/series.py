@@ -12,7 +12,7 @@ from petdenoise import __version__
 from petdenoise.denoising.checks import RETRY, Checks, Measures, compare, is_mostly_negative, measure
 from petdenoise.denoising.domain import is_far_too_noisy, outside_domain, require_counts
 from petdenoise.denoising.model import Model, load_model
-from petdenoise.denoising.preprocess import Source
+from petdenoise.denoising.preprocess import NOISE_MAPS, Source
 from petdenoise.denoising.record import (
     JOINT_METHOD,
     Frames,
@@ -85,7 +85,7 @@ def denoise_scan(
     require_settings(strength, grain)
     require_frames_setting(frames)
     require_geometry(location(scan), scan.affine)
-    scan = identified(scan)
+    given, scan = scan, identified(scan)
     loaded = model if isinstance(model, Model) else load_model(model)
     volumes, extras = scan.frames, extras or {}
     channels = further_channels(scan, loaded, extras)
@@ -108,6 +108,8 @@ def denoise_scan(
     elif source := Source.of(np.asarray(volumes[0], np.float32), scan.affine, channels, seen.noise):
         require_counts(location(scan), source, domain)
         seen = replace(seen, noise=source.noise.typical())
+        if not reuse_memory:
+            NOISE_MAPS[given] = source.noise
         voxels = denoise_source(source, loaded, strength, progress, grain=grain, reuse_memory=reuse_memory)[None]
     else:
         voxels = volumes.astype(np.float32)
