@@ -10,6 +10,9 @@ from petdenoise.scans.scan import Spacing, Volume
 
 SD_PER_MEAN_DEVIATION = 1.2533
 """For normal noise, the standard deviation over the mean absolute deviation."""
+SLAB = 16
+"""So many slices stay in the processor's cache, where a chain of array operations is several times as quick."""
+_FWHM_PER_SIGMA = 2.35482
 
 
 def voxels_across(length_mm: float, spacing: Spacing, least: int = 1) -> list[int]:
@@ -29,6 +32,38 @@ def binned(voxels: Volume, factors: Sequence[int]) -> Volume:
             sums[-1] *= factor / (len(planes) % factor or factor)
             voxels = np.moveaxis(sums, 0, axis)
     return voxels
+
+
+def smoothed(voxels: Volume, spacing: Spacing, fwhm_mm: float, factors: Sequence[int] = (1, 1, 1)) -> Volume:
+    """A Gaussian filter, at the centres of blocks. As products of matrices it is several times as quick as `blur`."""
+    z, y, x = map(gaussian_weights, voxels.shape, np.divide(fwhm_mm, spacing), factors)
+    result = np.empty((len(z), len(y), len(x)), np.float32)
+    for start in range(0, len(z), SLAB):
+        result[start : start + SLAB] = _filtered(_filtered(_filtered(voxels, z[start : start + SLAB], 0), y, 1), x, 2)
+    return result
+
+
+def _filtered(voxels: Volume, weights: Volume, axis: int) -> Volume:
+    """A few rows of weights at a time, which leaves out most of their zeros."""
+    result = np.empty((*voxels.shape[:axis], len(weights), *voxels.shape[axis + 1 :]), np.float32)
+    source, target = (np.moveaxis(each, axis, 1) for each in (voxels, result))
+    for start in range(0, len(weights), SLAB):
+        rows = weights[start : start + SLAB]
+        first, last = np.flatnonzero(rows.any(axis=0))[[0, -1]]
+        np.matmul(rows[:, first : last + 1], source[:, first : last + 1], out=target[:, start : start + SLAB])
+    return result
+
+
+def gaussian_weights(length: int, fwhm: float, factor: int = 1) -> Volume:
+    """Along one axis, a row for each block with its weight for each voxel. The voxels are mirrored at both ends."""
+    reach = int(3 * fwhm / _FWHM_PER_SIGMA + 0.5) + (factor - 1) % 2 / 2
+    offsets, centres = np.arange(-reach, reach + 1), np.arange(0, length, factor) + (factor - 1) / 2
+    bell = np.exp(-0.5 * np.square(offsets * _FWHM_PER_SIGMA / fwhm))
+    places = np.add.outer(centres, offsets).astype(int) % (2 * length)
+    weights = np.zeros((len(centres), length), np.float32)
+    rows = np.arange(len(centres))[:, np.newaxis]
+    np.add.at(weights, (rows, np.minimum(places, 2 * length - 1 - places)), bell / bell.sum())
+    return weights
 
 
 def interpolated(means: Volume, factors: Sequence[int], shape: Sequence[int]) -> Volume:

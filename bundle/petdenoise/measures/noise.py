@@ -4,12 +4,13 @@ The map holds for raw scans only. A denoised image, or a difference of two, is m
 """
 
 from itertools import product
+from operator import getitem
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.measures.blocks import binned, voxels_across
+from petdenoise.measures.blocks import SLAB, binned, voxels_across
 from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.scan import Affine, Spacing, Volume
@@ -93,14 +94,12 @@ def noise_by_slice(image: Volume, sd: Volume, inside: NDArray[np.bool_], spacing
     A slice with little tissue `inside` gets the figure of the whole image.
     """
     down, across = voxels_across(_INDEPENDENT_MM, spacing)[1:]
-
-    def corners(volume: NDArray) -> tuple[NDArray, ...]:
-        rows, columns = ((np.s_[: -lag : -(-lag // 2)], np.s_[lag :: -(-lag // 2)]) for lag in (down, across))
-        return tuple(volume[:, y, x] for y, x in product(rows, columns))
-
-    a, b, c, d = corners(sd)
-    sizes = _mixed_difference(*corners(image)) / ((a + b + c + d) / 4)
-    slices = [plane[used] for plane, used in zip(sizes, np.all(corners(inside), axis=0), strict=True)]
+    sides = [(np.s_[: -lag : -(-lag // 2)], np.s_[lag :: -(-lag // 2)]) for lag in (down, across)]
+    slices: list[Volume] = []
+    for start in range(0, len(image), SLAB):
+        corners = [np.s_[start : start + SLAB, y, x] for y, x in product(*sides)]
+        sizes = 4 * _mixed_difference(*(image[each] for each in corners)) / sum(sd[each] for each in corners)
+        slices += map(getitem, sizes, np.all([inside[each] for each in corners], axis=0))
     every = np.concatenate(slices)
     overall = np.median(every[:: every.size // 100_000 + 1]) if every.size else 0.0
     medians = np.array([np.median(each) if each.size >= _FEWEST_SAMPLES else overall for each in slices], np.float32)

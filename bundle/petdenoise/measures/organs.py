@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from petdenoise.measures.blocks import binned, voxels_across
+from petdenoise.measures.blocks import binned, smoothed, voxels_across
 from petdenoise.measures.body import tissue_level
 from petdenoise.measures.roi import Mask, bounding_box
 from petdenoise.measures.uptake import LIVER_SPHERE_MM
 from petdenoise.scans.geometry.boxes import Box, grow_box
-from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
 BLOOD_SPHERE_MM = 20.0
@@ -48,7 +47,7 @@ class Organs:
         self.factors = voxels_across(_COARSE_MM, spacing)
         self.spacing = tuple(np.multiply(spacing, self.factors).tolist())
         self.coarse = binned(voxels, self.factors)
-        self.smooth = blur(self.coarse, self.spacing, _SMOOTHING_MM)
+        self.smooth = smoothed(self.coarse, self.spacing, _SMOOTHING_MM)
         self.tissue = tissue_level(self.smooth[::2, ::2, ::2])
         self.body = self.smooth > _BODY * self.tissue
         by_column = self.body.sum(axis=1)
@@ -92,7 +91,7 @@ class Organs:
         if not self.liver.any():
             return False
         box = grow_box(bounding_box(self.liver), self.spacing, _LESION_MM)
-        values = blur(self.coarse[box], self.spacing, _LESION_MM)[self.liver[box]]
+        values = smoothed(self.coarse[box], self.spacing, _LESION_MM)[self.liver[box]]
         sd = sd_at(_LESION_MM, float(values.mean()), tuple(self.deepest(self.liver).astype(int).tolist()))
         return bool(values.var() - sd**2 < (_UNEVEN * values.mean()) ** 2)
 
@@ -106,7 +105,7 @@ class Organs:
     def _clear_of_lesions(self, room: Mask) -> Mask:
         """Small lesions vanish in the smooth copy. They do not widen the spread below the median."""
         box = grow_box(bounding_box(room), self.spacing, LIVER_SPHERE_MM)
-        sharp, clear = blur(self.coarse[box], self.spacing, _LESION_MM), np.zeros_like(room)
+        sharp, clear = smoothed(self.coarse[box], self.spacing, _LESION_MM), np.zeros_like(room)
         low, usual = np.quantile(sharp[room[box]], (0.16, 0.5))
         is_lesion = sharp > usual + max(_LESION_SD * (usual - low), _LESION_RISE * usual)
         if not is_lesion.any():

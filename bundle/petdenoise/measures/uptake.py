@@ -96,7 +96,7 @@ def sphere_means(voxels: Volume, spacing: Spacing) -> NDArray[np.float64]:
     )
     spectrum = fft.rfftn(kernel, size)
     sums, shares = (
-        fft.irfftn(fft.rfftn(each, size) * spectrum, size)[middle] for each in (voxels, np.ones(voxels.shape))
+        fft.irfftn(fft.rfftn(each, size) * spectrum, size)[middle] for each in (voxels, np.ones_like(voxels))
     )
     return np.asarray(sums / shares)
 
