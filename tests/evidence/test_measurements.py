@@ -10,7 +10,9 @@ from bs4 import BeautifulSoup
 from evaluation.scenes import AFFINE, PLACES, SHAPE, SPACING, masks, organs, rows, save, sphere, torso, with_noise
 from pet_files import denoise, make_series
 from petdenoise import Scan, denoise_scan, find_evidence, read_scan
+from petdenoise.denoising import preprocess
 from petdenoise.evidence import wording
+from petdenoise.evidence.measurements import interval_reach
 from petdenoise.measures.uptake import sphere_means
 from petdenoise.scans import SUV_UNITS
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -60,6 +62,13 @@ def test_the_interval_covers_the_noise_free_peak_of_small_and_of_flat_lesions(tm
         found = evidence(with_noise(truth, SPACING, 0.3, seed), truth, lesions=path).measurements
         errors += [abs(each.original.peak - true[each.name]) / each.original.peak_sd for each in found]
     assert np.mean(np.less(errors, 1.96)) > 0.8 and np.mean(np.less(errors, 0.7)) < 0.75
+
+
+@pytest.mark.parametrize("rivals", [1, 6, 200])
+@pytest.mark.parametrize("change", [0, -1.5, 0.7, -60])
+def test_the_interval_holds_95_percent_of_drawn_errors_whatever_the_model_did_to_the_peak(change, rivals):
+    errors = np.random.default_rng(0).normal(0, 0.5, (10_000, rivals)).max(axis=1) + change
+    assert np.mean(abs(errors) <= interval_reach(change, 0.5, rivals)) == pytest.approx(0.95, abs=0.01)
 
 
 def test_the_user_s_outlines_are_measured_in_any_axis_order_and_a_lesion_may_cross_the_liver(tmp_path):
@@ -121,6 +130,14 @@ def test_a_wrong_mask_is_refused_before_anything_is_written(mask, shift_mm, opti
     path = save(tmp_path / "mask.nii", mask, AFFINE + np.outer([shift_mm, 0, 0, 0], [0, 0, 0, 1]))
     assert denoise(save(tmp_path / "scan.nii", torso()), tmp_path / "out.nii", *options, f"--lesions={path}") == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out.nii").exists()
+
+
+def test_the_map_that_a_scan_was_denoised_with_gives_the_same_figures_as_a_new_one(monkeypatch):
+    scan = Scan(np.pad(torso(PLACES[:1]), 30).transpose(2, 0, 1), AFFINE[:, [2, 0, 1, 3]])
+    result = denoise_scan(scan).scan
+    anew = find_evidence(Scan(scan.voxels, scan.affine), result)
+    monkeypatch.setattr(preprocess, "estimator", None)
+    assert find_evidence(scan, result).rows() == anew.rows() != []
 
 
 def test_the_page_names_the_series_and_its_date_and_no_patient(tmp_path, fits):

@@ -1,11 +1,13 @@
 """`petdenoise denoise`"""
 
 import argparse
+import importlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import petdenoise
 from petdenoise.cli import curves
 from petdenoise.errors import InputError
 from petdenoise.staging import stopping_cleanly
@@ -81,7 +83,8 @@ def run(arguments: argparse.Namespace) -> int:
     if len(dict(arguments.extras)) < len(arguments.extras):
         raise InputError("--with", "gives one name twice", "Give each name one image or folder")
     underlays = Underlays(arguments.input, arguments.ct)
-    console = Console(underlays, Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None)
+    harmoniser = Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None
+    console = Console(underlays, harmoniser, arguments.report)
     model = load_model(arguments.model, arguments.device, trust_code=True) if arguments.trust_code else arguments.model
     report = _report(arguments, underlays)
 
@@ -110,20 +113,20 @@ def _report(arguments: argparse.Namespace, underlays: "Underlays") -> Callable[.
         if arguments.lesions or arguments.ct:
             raise InputError("--lesions" if arguments.lesions else "--ct", "needs --report", "Add that")
         return None
-    from petdenoise.evidence.outlines import OwnOutlines
-    from petdenoise.evidence.report import write_report
     from petdenoise.scans import find_scans
     from petdenoise.scans.formats.names import REPORT_NAME, companion
 
     outlines = {name: getattr(arguments, name) for name in ("lesions", "regions", "region_names")}
     if arguments.lesions or arguments.regions:
+        from petdenoise.evidence.own_outlines import OwnOutlines
+
         option, found = "--lesions" if arguments.lesions else "--regions", find_scans(arguments.input)
         if len(found.scans) > 1:
             raise InputError(option, "fits one patient, and the input is a batch", "Give one scan at a time")
         if arguments.output.exists() and (earlier := companion(arguments.output, REPORT_NAME)).exists():
             raise InputError(earlier, f"was written before, so {option} would do nothing", "Remove it, and run again")
         OwnOutlines.read(found.only_scan(arguments.input), **outlines)
-    return lambda scan, result, folder, **curves: write_report(
+    return lambda scan, result, folder, **curves: petdenoise.write_report(
         scan, result, folder, ct=underlays.of(scan), **curves, **outlines
     )
 
@@ -131,10 +134,12 @@ def _report(arguments: argparse.Namespace, underlays: "Underlays") -> Callable[.
 class Console:
     """Prints progress and each scan's summary, and has each finished result harmonised if that was asked for."""
 
-    def __init__(self, underlays: "Underlays", harmoniser: "Harmoniser | None" = None) -> None:
-        self._underlays, self._harmoniser, self.failures = underlays, harmoniser, 0
+    def __init__(self, underlays: "Underlays", harmoniser: "Harmoniser | None" = None, report: bool = False) -> None:
+        self._underlays, self._harmoniser, self._report, self.failures = underlays, harmoniser, report, 0
 
     def planned(self, plan: "Plan") -> None:
+        if self._report:  # The network is being compiled on another thread, so now this costs no time.
+            importlib.import_module("petdenoise.evidence.report")
         self._underlays.planned(plan)
         if self._harmoniser:
             for job in plan.jobs:

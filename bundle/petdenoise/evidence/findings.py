@@ -11,10 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from petdenoise.denoising.noise_map import NoiseMap
+from petdenoise.denoising.preprocess import NOISE_MAPS, map_noise
 from petdenoise.errors import InputError
 from petdenoise.evidence.measurements import NOTABLE, Change, Uptakes, Values, measure_outline
-from petdenoise.evidence.outlines import HOT_SPOTS, Outline, OwnOutlines, focus_outline, hot_spots, references
+from petdenoise.evidence.outlines import HOT_SPOTS, Outline, focus_outline, hot_spots, references
+from petdenoise.evidence.own_outlines import OwnOutlines
 from petdenoise.evidence.rules import Comparison, Listed
+from petdenoise.measures.blocks import repeated
 from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import sphere_diameter_mm
 from petdenoise.scans import DicomSource, Mark, Scan
@@ -45,7 +49,7 @@ _MASS_ML = 50.0
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(Uptakes):
     """One outline in both images.
 
     Attributes:
@@ -57,10 +61,6 @@ class Measurement:
     """
 
     outline: Outline
-    original: Values
-    denoised: Values
-    changes: list[Change]
-    voxel: tuple[int, ...]
     slice: int
     position_mm: Position
 
@@ -186,8 +186,11 @@ class Findings:
     def noise(self) -> Volume:
         """On the scan's grid and in its own units, the standard deviation of the original's mean in a 1 mL sphere."""
         volume, body = self.on_grid()
-        self.comparison.paint_noise(body)
-        body *= self.stored
+        view = self.comparison.views[0][0]  # Its filter is about as wide as the sphere.
+        sd, (along, *across) = view.mapped(self.comparison.noise_map, "millilitre"), view.stride.tolist()
+        for index, (plane, stored) in enumerate(zip(body, np.broadcast_to(self.stored, body.shape), strict=True)):
+            blocks = sd[index // along, np.newaxis] * self.comparison.at_ends[index]
+            np.multiply(repeated(blocks, (1, *across), (1, *plane.shape))[0], stored, out=plane)
         return volume
 
 
@@ -218,27 +221,26 @@ def find_evidence(
     raw = whole[box] if factors is None else _mean_frame(source, factors, box)
     result, own = _mean_frame(denoised, factors, box), own.within(box)
     affine = affine_of(box, axial_geometry(source.frames.shape[1:], source.affine)[1])
-    comparison = Comparison(raw, result, spacing)
+    comparison = Comparison(raw, result, spacing, _noise_within(source, box) if factors is None else None)
 
     def measured(outline: Outline, voxel: tuple[int, ...] | None = None) -> Measurement:
-        uptakes = measure_outline(raw, result, outline, spacing, comparison.noise_at)
-        voxel = voxel or uptakes.voxel
-        index = round(np.linalg.solve(source.affine, affine @ (*voxel, 1))[0])
-        place = voxel, _slice_number(source, index), patient_position(affine, voxel)
-        return Measurement(outline, *_scaled(uptakes, factor), *place)
+        uptakes = vars(measure_outline(outline, comparison, factor))
+        voxel = uptakes["voxel"] = voxel or uptakes["voxel"]
+        number = _slice_number(source, round(np.linalg.solve(source.affine, affine @ (*voxel, 1))[0]))
+        return Measurement(**uptakes, outline=outline, slice=number, position_mm=patient_position(affine, voxel))
 
     def foci() -> Iterator[Finding]:
         for number, listed in enumerate(comparison.listed(), start=1):
             outline = focus_outline(raw if listed.verdict == "weakened" else result, listed, number, spacing)
-            diameter = sphere_diameter_mm(outline.mask.sum() * math.prod(spacing) / 1000)
+            diameter = sphere_diameter_mm(outline.volume_ml(spacing))
             yield Finding(**vars(measured(outline, listed.voxel)), number=number, listed=listed, diameter_mm=diameter)
 
     def measurements() -> Iterator[Measurement]:
-        others = references(raw, spacing, own, comparison)
+        others = references(comparison, own.lesions, own.regions)
         liver = next((each for each in others if each.kind == "liver"), None)
-        spots = own.lesions or hot_spots(raw, comparison, spacing, liver)
+        spots = own.lesions or hot_spots(comparison, liver)
         hottest = sorted(map(measured, spots), key=lambda each: -each.original.peak)
-        yield from hottest if own.lesions else _named(hottest, math.prod(spacing) / 1000)
+        yield from hottest if own.lesions else _named(hottest, spacing)
         yield from map(measured, others)
 
     with ThreadPoolExecutor(1) as background:
@@ -250,23 +252,19 @@ def find_evidence(
     return Findings(rows, places, units, denoised, box, spacing, raw, result, factor, stored, lean, comparison)
 
 
-def _named(spots: list[Measurement], voxel_ml: float) -> Iterator[Measurement]:
+def _noise_within(source: Scan, box: Box) -> NoiseMap | None:
+    """The map that a static scan is denoised with, for the part that `box` cuts."""
+    if len(source.frames) > 1 or not (whole := NOISE_MAPS.get(source) or map_noise(source.frames[0], source.affine)):
+        return None
+    return replace(whole, corner=tuple(at - side.start for at, side in zip(whole.corner, box, strict=True)))
+
+
+def _named(spots: list[Measurement], spacing: Spacing) -> Iterator[Measurement]:
     """The hottest spots. Normal organs can take all their places, so the largest of the others follows."""
-    masses = [each for each in spots[HOT_SPOTS:] if each.outline.mask.sum() * voxel_ml > _MASS_ML]
+    masses = [each for each in spots[HOT_SPOTS:] if each.outline.volume_ml(spacing) > _MASS_ML]
     largest = sorted(masses, key=lambda each: -each.original.mean * each.outline.mask.sum())[:1]
     for number, each in enumerate([*spots[:HOT_SPOTS], *largest], start=1):
         yield replace(each, outline=replace(each.outline, name=f"hot spot {number}"))
-
-
-def _scaled(uptakes: Uptakes, factor: float) -> tuple[Values, Values, list[Change]]:
-    original, denoised = (
-        Values._make(np.multiply(each, [factor] * 4 + [1]).tolist()) for each in (uptakes.original, uptakes.denoised)
-    )
-    changes = [
-        each._replace(before=getattr(original, each.measure), after=getattr(denoised, each.measure))
-        for each in uptakes.changes
-    ]
-    return original, denoised, changes
 
 
 def _one_or_many(factors: Volume | None) -> tuple[float, Volume | None]:

@@ -1,24 +1,21 @@
 """An outline's uptake in the original and in the result, with what counting noise leaves in doubt."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from petdenoise.denoising.noise_map import Band
 from petdenoise.evidence.outlines import ISOCONTOUR, Outline
+from petdenoise.evidence.rules import Comparison
 from petdenoise.measures.roi import Mask
 from petdenoise.measures.uptake import PEAK_SPHERE_MM, sphere_means
 from petdenoise.scans.geometry.boxes import grow_box, relative_to
-from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.scan import Volume
 
 Measure = Literal["max", "peak", "mean", "volume_ml"]
-NoiseAt = Callable[[Band, float, tuple[int, ...]], float]
-"""The original's standard deviation in a band, for an uptake at a voxel."""
 
 Z_95 = 1.96
 NOTABLE = 0.1
@@ -26,11 +23,11 @@ NOTABLE = 0.1
 
 # A lesion's 41% volume may reach this far beyond its outline.
 _MARGIN_MM = PEAK_SPHERE_MM / 2
-# Each such volume adds a rival for the highest 1 mL mean, and for the hottest voxel.
-_MEANS_ML, _VOXELS_ML = 0.5, 0.1
-# A place is a rival within so many standard deviations of the top, and this share of a change of the peak may be bias.
-# Both were fitted to simulated scans.
-_COMPETES, _BIAS = 2.0, 0.5
+# Each such volume adds a rival for the hottest voxel.
+_VOXELS_ML = 0.1
+# A place is a rival for the highest 1 mL mean within so many standard deviations of the top. Their number is the
+# millilitres of such places to this power, as a larger top is a flatter one too. Both were fitted to simulated scans.
+_COMPETES, _RIVALS_POWER = 2.0, 1.5
 # Noise explains a change that it would cause in more than one scan of a hundred.
 _EXPLAINED = 0.99
 
@@ -85,27 +82,37 @@ class Uptakes:
     changes: list[Change]
 
 
-def measure_outline(raw: Volume, result: Volume, outline: Outline, spacing: Spacing, noise_at: NoiseAt) -> Uptakes:
+def measure_outline(outline: Outline, comparison: Comparison, factor: float) -> Uptakes:
+    """`factor` turns the images' values into those to report."""
+
+    def noise_at(band: Band, level: float, voxel: tuple[int, ...]) -> float:
+        return factor * comparison.noise_at(band, level / factor, voxel)
+
+    spacing = comparison.spacing
     box, voxel_ml = grow_box(outline.box, spacing, _MARGIN_MM), math.prod(spacing) / 1000
-    images, corner = (raw[box], result[box]), [side.start for side in box]
+    images = [image[box] * np.float32(factor) for image in (comparison.raw, comparison.denoised)]
+    corner = [side.start for side in box]
     inside = np.zeros(images[0].shape, bool)
     inside[relative_to(outline.box, box)] = outline.mask
     reach = [2 * math.ceil(_MARGIN_MM / size - 0.5) + 1 for size in spacing]
     searched = ndimage.maximum_filter(inside, reach) if outline.is_lesion else inside
-    places, voxels = np.argwhere(inside), [image[inside] for image in images]
-    means = [sphere_means(image, spacing)[inside] for image in images]
+    places, means = np.argwhere(inside), [sphere_means(image, spacing)[inside] for image in images]
     at = int(means[0].argmax())
     voxel = tuple((places[at] + corner).tolist())
 
-    # In even tissue the peak is all noise, and taking the map at its top allows for noise's long tail.
-    is_even = outline.kind in ("liver", "blood pool")
-    sd = noise_at("millilitre", float(means[0][at] if is_even else (means[0][at] + means[1][at]) / 2), voxel)
-    errors = _peak_errors(means[0], means[1], sd, voxel_ml, is_even)
+    # Taking the map at the original's top allows for noise's long tail.
+    sd = noise_at("millilitre", float(means[0][at]), voxel)
+    # The highest of many noisy values lies above the truth. The result shows best how many there are.
+    rivals = (np.count_nonzero(means[1] >= means[1].max() - _COMPETES * sd) * voxel_ml) ** _RIVALS_POWER
     original, denoised = (
-        Values(float(own.max()), float(spheres.max()), error, float(own.mean(dtype=np.float64)), volume * voxel_ml)
-        for own, spheres, error, volume in zip(
-            voxels, means, errors, (_isocontour(image, inside, searched) for image in images), strict=True
+        Values(
+            max=float(image[inside].max()),
+            peak=float(spheres.max()),
+            peak_sd=interval_reach(float(spheres.max() - means[0][at]), sd, rivals) / Z_95,
+            mean=float(image[inside].mean(dtype=np.float64)),
+            volume_ml=_isocontour(image, inside, searched) * voxel_ml,
         )
+        for image, spheres in zip(images, means, strict=True)
     )
 
     volume_ml, voxel_sd = len(places) * voxel_ml, noise_at("voxel", original.max, voxel)
@@ -113,9 +120,9 @@ def measure_outline(raw: Volume, result: Volume, outline: Outline, spacing: Spac
         noise_at("millilitre", original.mean, voxel) * math.sqrt(2 / min(volume_ml + 1, 2 * volume_ml)), voxel_sd
     )
     explained: dict[Measure, float] = {
-        "max": _highest(volume_ml / max(_VOXELS_ML, voxel_ml), _EXPLAINED) * voxel_sd,
-        "peak": _highest(volume_ml / _MEANS_ML, _EXPLAINED) * sd,
-        "mean": _highest(1, _EXPLAINED) * mean_sd,
+        "max": _highest(volume_ml / max(_VOXELS_ML, voxel_ml)) * voxel_sd,
+        "peak": _highest(volume_ml**_RIVALS_POWER) * sd,
+        "mean": _highest(1) * mean_sd,
     }
     pairs = {measure: (getattr(original, measure), getattr(denoised, measure)) for measure in explained}
     changes = [Change(name, old, new, abs(new - old) <= explained[name]) for name, (old, new) in pairs.items()]
@@ -131,24 +138,22 @@ def measure_outline(raw: Volume, result: Volume, outline: Outline, spacing: Spac
     return Uptakes(original, denoised, voxel, changes)
 
 
-def _peak_errors(raw: NDArray, result: NDArray, sd: float, voxel_ml: float, is_even: bool) -> tuple[float, float]:
-    """For both images, from their 1 mL means in an outline and the noise map's value there.
+def interval_reach(change: float, sd: float, rivals: float) -> float:
+    """Half the width of the interval about a peak that holds 95% of the true values which the original allows.
 
-    The highest of many noisy values lies above the truth, so a flat top has a wider interval than a sharp one. The
-    result shows how flat it is. In even tissue the result's error falls with its noise. In a lesion it does not, and
-    denoising may add a bias of its own.
+    The original's peak errs as the highest of `rivals` normal values does, so by less than e with the chance
+    Φ(e / sd)^rivals. The result's errs by that and its `change`. So this holds for any model, whatever its bias.
     """
-    rivals = np.count_nonzero(is_even | (result >= result.max() - _COMPETES * sd)) * voxel_ml / _MEANS_ML
-    error = _highest(rivals, 0.95) * sd / Z_95
-    if is_even:
-        return error, error * min(float(result.std() / (raw.std() or 1)), 1)
-    return error, error + _BIAS * abs(float(result.max() - raw.max())) / Z_95
+    if not sd:
+        return abs(change)
+    reaches = np.maximum(abs(change) + sd * np.linspace(-8, 8, 321), 0)
+    above, below = (special.ndtr((limits - change) / sd) ** max(rivals, 1) for limits in (reaches, -reaches))
+    return float(np.interp(0.95, above - below, reaches))
 
 
-def _highest(count: float, confidence: float) -> float:
+def _highest(count: float) -> float:
     """In standard deviations, how far from their mean the highest of so many normal values may lie."""
-    one_sided = special.ndtri(confidence ** (1 / max(count, 1)))
-    return float(max(one_sided, special.ndtri((1 + confidence) / 2)))
+    return float(special.ndtri(max(_EXPLAINED ** (1 / max(count, 1)), (1 + _EXPLAINED) / 2)))
 
 
 def _isocontour(image: Volume, inside: Mask, searched: Mask) -> int:

@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from petdenoise.denoising.noise_map import NoiseMap
-from petdenoise.denoising.preprocess import Source
-from petdenoise.measures.blocks import neighbours
+from petdenoise.denoising.noise_map import Band, NoiseMap
+from petdenoise.denoising.preprocess import map_noise
+from petdenoise.measures.blocks import SLAB, gaussian_weights, smoothed
 from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import noise_by_slice
 from petdenoise.measures.roi import Mask, sphere_diameter_mm
 from petdenoise.scans.geometry.orientation import Position, axial_affine
-from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
 Certainty = Literal["definite", "suspicious"]
@@ -69,6 +68,10 @@ class Focus:
         return next(reached, None)
 
     @property
+    def voxel(self) -> tuple[int, ...]:
+        return tuple(round(at) for at in self.position)
+
+    @property
     def diameter_mm(self) -> float:
         return sphere_diameter_mm(self.volume_ml)
 
@@ -96,12 +99,12 @@ class Observation:
         reference: The observation whose noise sets the thresholds; by default this one.
         smoothing_mm: The width of the eye's filter. The grades are calibrated for the default.
         noise_map: That of `voxels`, if it is at hand.
+        sample_mm: How far apart the samples may be. Up to a third of the filter's width, nothing is lost.
 
     Attributes:
-        image: Smoothed, in tissue levels, at every `stride`-th voxel; its voxels are `spacing` apart.
+        image: Smoothed, in tissue levels, at the centres of blocks of `stride` voxels. They are `spacing` apart.
         tissue: The tissue level, in the image's units.
         noise: At each voxel of `image`, the reference's standard deviation over the square root of its level.
-        over_map: Without a reference, that over the noise map's in each slice.
     """
 
     def __init__(
@@ -111,40 +114,60 @@ class Observation:
         reference: "Observation | None" = None,
         smoothing_mm: float = SMOOTHING_MM,
         noise_map: NoiseMap | None = None,
+        sample_mm: float = SMOOTHING_MM / 2.9,
     ) -> None:
-        # After smoothing, samples a third of the filter's width apart lose nothing.
-        self.stride = np.maximum(1, smoothing_mm / 2.9 // np.asarray(spacing)).astype(int)
-        self.spacing = np.asarray(spacing) * self.stride
-        image = blur(voxels, spacing, smoothing_mm)[tuple(slice(None, None, step) for step in self.stride)]
+        self.stride = np.maximum(1, sample_mm // np.asarray(spacing)).astype(int)
+        self.spacing, self._shape = np.asarray(spacing) * self.stride, voxels.shape
+        image = smoothed(voxels, spacing, smoothing_mm, self.stride.tolist())
         self.tissue: float = (reference and _level_like(reference, image)) or tissue_level(image[::2, ::2, ::2]) or 1.0
-        self._padded = np.pad(np.ascontiguousarray(image / np.float32(self.tissue)), 1, constant_values=-np.inf)
-        self.image = self._padded[1:-1, 1:-1, 1:-1]
+        self._padded = np.full(np.add(image.shape, 2), -np.inf, np.float32)
+        self.image = np.divide(image, np.float32(self.tissue), out=self._padded[1:-1, 1:-1, 1:-1])
         self._measured: dict[int, Focus] = {}
         self.noise: Volume = (
-            reference.noise if reference else self._mapped(noise_map or map_noise(voxels, spacing), smoothing_mm)
+            reference.noise
+            if reference
+            else self._own_noise(noise_map or map_noise(voxels, axial_affine(spacing)), smoothing_mm)
         )
 
     @cached_property
     def sd(self) -> Volume:
         """The standard deviation that the reference's noise has at this image's levels."""
-        return np.asarray(self.noise * np.sqrt(np.maximum(self.image, LEAST_BACKGROUND)))
+        sd = np.maximum(self.image, LEAST_BACKGROUND)
+        return np.multiply(np.sqrt(sd, out=sd), self.noise, out=sd)
 
     def noise_in(self, image: Volume) -> Volume:
         """For each slice, the noise of an image on the same grid, such as a difference, as a multiple of `sd`."""
         return noise_by_slice(image, self.sd, self.image > DIMMEST, tuple(self.spacing))
 
-    def _mapped(self, noise_map: NoiseMap | None, width_mm: float) -> Volume:
-        level = np.maximum(self.image, LEAST_BACKGROUND)
-        sd = noise_map.sd(width_mm, level * self.tissue, factors=self.stride) / self.tissue if noise_map else 0 * level
-        np.maximum(sd, _LEAST_NOISE, out=sd)
+    def mapped(self, noise_map: NoiseMap | None, band: Band | float, least: float = 0.0) -> Volume:
+        """The map's standard deviation at each voxel of `image`, in the scan's units. No uptake is under `least`."""
+        sd = np.zeros(self.image.shape, np.float32)
+        if noise_map is None:
+            return sd
+        for start in range(0, len(sd), SLAB):
+            level = np.maximum(self.image[start : start + SLAB], least) * np.float32(self.tissue)
+            sd[start : start + SLAB] = noise_map.sd(band, level, (start * self.stride[0], 0, 0), self.stride.tolist())
+        return sd
+
+    def _own_noise(self, noise_map: NoiseMap | None, width_mm: float) -> Volume:
+        sd = self.mapped(noise_map, width_mm, LEAST_BACKGROUND)
+        np.maximum(sd, _LEAST_NOISE * self.tissue, out=sd)
         # Where a crop cuts through tissue, the filter has fewer voxels to average.
-        for axis in (1, 2):
-            weights = blur(np.eye(sd.shape[axis], dtype=np.float32), self.spacing[axis], (width_mm, 0))
-            gains = np.linalg.norm(weights, axis=1)
-            sd *= (gains / gains.min()).reshape(-1, *[1] * (2 - axis))
+        rows, columns = (
+            np.linalg.norm(gaussian_weights(length, width_mm * step / size, step), axis=1)
+            for length, step, size in zip(self._shape[1:], self.stride[1:], self.spacing[1:], strict=True)
+        )
+        sd *= np.outer(rows / rows.min(), columns / columns.min()) / np.float32(self.tissue)
         # The map reads too low in a scan's last slices, and in a denoised scan. There the slice itself shows more.
         self.over_map = np.maximum(noise_by_slice(self.image, sd, self.image > DIMMEST, tuple(self.spacing)), 1)
-        return np.asarray(sd * self.over_map / np.sqrt(level))
+        for plane, level, share in zip(sd, self.image, self.over_map, strict=True):
+            plane *= share / np.sqrt(np.maximum(level, LEAST_BACKGROUND))
+        return sd
+
+    def position(self, index: ArrayLike) -> Position:
+        """Where an index of `image` lies among the scan's voxels."""
+        z, y, x = np.minimum(np.add(index, 0.5) * self.stride - 0.5, np.subtract(self._shape, 1)).tolist()
+        return z, y, x
 
     def foci(
         self, strongest: int = 100, by: Literal["score", "snr"] = "score", within: Mask | None = None
@@ -155,7 +178,7 @@ class Observation:
             within: Search only these of the image's voxels.
         """
         scores, contrasts, ratios = self._ceilings
-        searched = True if within is None else within[tuple((self._candidates[0] * self.stride).T)]
+        searched = True if within is None else within[*(self._candidates[0] * self.stride).T]
         ceilings, rank = np.where(searched, scores if by == "score" else ratios, 0), attrgetter(by)
         least_contrast, least_snr = GRADES["suspicious"]
         chosen = set(np.flatnonzero(searched & (contrasts >= least_contrast) & (ratios >= least_snr)).tolist())
@@ -184,17 +207,20 @@ class Observation:
     def bulges(self, other: "Observation", snr: float) -> list[Focus]:
         """The peaks of what this image has over another, if they reach so many of the other's standard deviations."""
         gains = self.image * np.float32(self.tissue / other.tissue) - other.image
-        ratios = gains / other.sd
-        parts, _ = ndimage.label((ratios >= snr) & (self.image > DIMMEST))
+        if not (is_high := (gains >= snr * other.sd) & (self.image > DIMMEST)).any():
+            return []
+        parts, _ = ndimage.label(is_high)
         found = []
         for label, box in enumerate(ndimage.find_objects(parts), start=1):
             inside = parts[box] == label
             peak = np.add(ndimage.maximum_position(gains[box], inside), [side.start for side in box])
             height, level = float(gains[*peak]), other.image[*peak]
             sizes = {"score": float(_score(height, level)), "contrast": float(_contrast(height, level))}
-            volume_ml, position = float(inside.sum() * self.spacing.prod()) / 1000, tuple((peak * self.stride).tolist())
+            volume_ml, position = float(inside.sum() * self.spacing.prod()) / 1000, self.position(peak)
             found.append(
-                Focus(position=position, height=height, snr=float(ratios[*peak]), volume_ml=volume_ml, **sizes)
+                Focus(
+                    position=position, height=height, snr=height / float(other.sd[*peak]), volume_ml=volume_ml, **sizes
+                )
             )
         return found
 
@@ -227,28 +253,32 @@ class Observation:
 
     def index(self, focus: Focus) -> tuple[int, ...]:
         """The voxel of `image` at a focus."""
-        return tuple(np.minimum(np.rint(focus.position / self.stride), np.subtract(self.image.shape, 1)).astype(int))
+        return tuple((np.add(focus.position, 0.5) // self.stride).astype(int))
 
     def _about(self, focus: Focus) -> Volume:
-        points = focus.position / self.stride + np.vstack([(0, 0, 0), _DIRECTIONS]) * focus.shell_mm / self.spacing
+        centre = np.add(focus.position, 0.5) / self.stride - 0.5
+        points = centre + np.vstack([(0, 0, 0), _DIRECTIONS]) * focus.shell_mm / self.spacing
         return np.asarray(ndimage.map_coordinates(self.image, points.T, order=1, mode="nearest"))
+
+    @cached_property
+    def local_maxima(self) -> NDArray[np.int_]:
+        """The index of each voxel of `image` in the body that no neighbour exceeds. Of equal ones the first counts."""
+        values, places = self._padded.ravel(), np.flatnonzero(self._padded > DIMMEST)
+        steps = (np.argwhere(np.ones((3, 3, 3))) - 1) @ self._padded.strides // self._padded.itemsize
+        for step in sorted(steps[steps > 0].tolist()):
+            tops = values[places]
+            places = places[(tops > values[places - step]) & (tops >= values[places + step])]
+        return np.column_stack(np.unravel_index(places, self._padded.shape)) - 1
 
     @cached_property
     def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
         """The index, value and surround of each local maximum that rises above its surround."""
-        image = self.image
-        summits, _ = ndimage.label((image == neighbours(np.maximum, image)) & (image > DIMMEST))
-        places = np.flatnonzero(summits)
-        _, first = np.unique(summits.ravel()[places], return_index=True)
-        peaks = np.column_stack(np.unravel_index(places[first], image.shape))
+        image, peaks = self.image, self.local_maxima
         tops, surrounds = image[tuple(peaks.T)], np.full(len(peaks), np.inf, np.float32)
-        values = image.ravel()
         for radius in SHELL_RADII_MM:
             offsets = np.rint(_DIRECTIONS * radius / self.spacing).astype(int)
-            shell = np.stack(
-                [values[np.ravel_multi_index(tuple(peaks.T + step[:, None]), image.shape, "clip")] for step in offsets],
-                axis=1,
-            )
+            axes = zip(peaks.T, offsets.T, image.shape, strict=True)
+            shell = image[*(np.add.outer(at, steps).clip(0, size - 1) for at, steps, size in axes)]
             surrounds = np.minimum(surrounds, np.sort(shell)[:, len(offsets) * 3 // 4])
         rises = _score(tops - surrounds, surrounds) > _FAINTEST_SCORE
         return peaks[rises], tops[rises], surrounds[rises]
@@ -281,10 +311,9 @@ class Observation:
         # What the flood took after it first fell below half height belongs to a neighbour.
         core = np.minimum.accumulate(excess) >= 0
         centre = np.average(np.unravel_index(region[core], self._padded.shape), axis=1, weights=excess[core] + 1e-9)
-        z, y, x = map(float, (centre - 1) * self.stride)
         score = float(_score(height, top - height))
         return Focus(
-            position=(z, y, x),
+            position=self.position(centre - 1),
             height=height,
             score=score,
             contrast=float(_contrast(height, top - height)),
@@ -299,12 +328,6 @@ def _level_like(reference: Observation, image: Volume) -> float:
     body = expected > DIMMEST
     ratios = found[body] / expected[body]
     return max(float(np.median(ratios)), 0.0) if ratios.size else 0.0
-
-
-def map_noise(voxels: Volume, spacing: Spacing) -> NoiseMap | None:
-    """The noise map of a volume in axial order; None if it is empty."""
-    source = Source.of(np.asarray(voxels, np.float32), axial_affine(spacing))
-    return source.noise if source else None
 
 
 def _score(height: ArrayLike, background: ArrayLike) -> NDArray[np.floating]:

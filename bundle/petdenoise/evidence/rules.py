@@ -7,7 +7,7 @@ docs/evidence.md gives the rule and its rate of false listings.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Literal, NamedTuple
@@ -16,13 +16,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from petdenoise.denoising.noise_map import Band
-from petdenoise.evidence.observer import DIMMEST, SMOOTHING_MM, Focus, Observation, map_noise
-from petdenoise.measures.blocks import binned, block_sum, repeated, voxels_across
-from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
+from petdenoise.denoising.noise_map import Band, NoiseMap
+from petdenoise.denoising.preprocess import map_noise
+from petdenoise.evidence.observer import DIMMEST, SMOOTHING_MM, Focus, Observation
+from petdenoise.measures.blocks import block_sum, smoothed, voxels_across
+from petdenoise.measures.noise import BEYOND_DOUBT
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.orientation import axial_affine
-from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.threads import in_threads
 
@@ -31,8 +31,8 @@ Verdict = Literal["weakened", "texture lost", "weak support"]
 BORNE_OUT = 0.7
 """One image bears out what the other shows if it has this share of it."""
 
-# The matched filters for small and for larger foci. Voxels are binned up to a size that the first hardly notices.
-_FILTERS_MM, _BIN_MM = (SMOOTHING_MM, 11.0), 4.2
+# The matched filters for small and for larger foci. The first hardly notices if samples are this far apart.
+_FILTERS_MM, _SAMPLE_MM = (SMOOTHING_MM, 11.0), 4.2
 # What catches the eye: a rise of this share, which is this many times the spread on the shell around it.
 _VISIBLE, _OVER_SHELL = 0.2, 3.5
 # Texture is what a filter of the first width removes. It is pooled over 3 × 3 × 3 blocks of the second.
@@ -80,46 +80,30 @@ class Weighed(NamedTuple):
 class Comparison:
     """A raw volume and its result, in axial order, as the model observer sees them.
 
+    Args:
+        noise_map: That of `raw`, if it is at hand.
+
     Attributes:
-        factors: How many voxels were binned along each axis. The observer's views and the noise map are of the bins.
         views: For each filter, the raw image and the result.
     """
 
-    def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing) -> None:
-        self._spacing, self._last = spacing, np.subtract(raw.shape, 1)
-        self.factors = np.maximum(_BIN_MM // np.array(spacing), 1).astype(int)
-        before, after = in_threads(lambda image: binned(image, self.factors.tolist()), (raw, denoised))
-        size = tuple((self.factors * spacing).tolist())
-        self.noise_map = map_noise(before, size)
+    def __init__(self, raw: Volume, denoised: Volume, spacing: Spacing, noise_map: NoiseMap | None = None) -> None:
+        self.raw, self.denoised, self.spacing = raw, denoised, spacing
+        self.noise_map = noise_map or map_noise(raw, axial_affine(spacing))
 
         def views(width_mm: float) -> tuple[Observation, Observation]:
-            seen = Observation(before, size, None, width_mm, self.noise_map)
-            return seen, Observation(after, size, seen, width_mm)
+            seen = Observation(raw, spacing, None, width_mm, self.noise_map, _SAMPLE_MM)
+            return seen, Observation(denoised, spacing, seen, width_mm, sample_mm=_SAMPLE_MM)
 
         self.views = in_threads(views, _FILTERS_MM)
-        voxel, binned_voxel = relative_noise(raw, axial_affine(spacing)), relative_noise(before, axial_affine(size))
-        self._voxel_over_bin = max(voxel / binned_voxel, 1) if binned_voxel else 1.0
 
     def noise_at(self, band: Band | float, level: float, voxel: tuple[int, ...]) -> float:
         """The raw image's standard deviation for an uptake at one of its voxels."""
-        place = (np.add(voxel, 0.5)) / self.factors - 0.5
-        sd = self.noise_map.sd_at(band, level, place).item() if self.noise_map else 0.0
-        return float(sd * self._at_ends[voxel[0] // self.factors[0]] * (self._voxel_over_bin if band == "voxel" else 1))
-
-    def paint_noise(self, target: Volume) -> None:
-        """Fill a volume on the raw one's grid with the standard deviation of its 1 mL means."""
-        if self.noise_map:
-            # The finer filter is about as wide as the sphere.
-            raw = self.views[0][0]
-            sd = self.noise_map.sd("millilitre", raw.image * raw.tissue, factors=raw.stride.tolist())
-            steps = raw.stride * self.factors
-            for index, plane in enumerate(target):
-                binned_plane = sd[index // steps[0]] * self._at_ends[index // self.factors[0]]
-                plane[...] = repeated(binned_plane[np.newaxis], (1, *steps[1:]), (1, *plane.shape))[0]
+        return self.noise_map.sd_at(band, level, voxel).item() * self.at_ends[voxel[0]] if self.noise_map else 0.0
 
     @cached_property
-    def _at_ends(self) -> Volume:
-        """For each binned slice, the noise over the map's. Away from the ends, what exceeds the map is anatomy."""
+    def at_ends(self) -> Volume:
+        """For each slice, the noise over the map's. Away from the ends, what exceeds the map is anatomy."""
         raw = self.views[0][0]
         ratios, count = raw.over_map.ravel(), math.ceil(_END_MM / raw.spacing[0])
         ratios = np.maximum(ratios / np.median(ratios), 1)
@@ -129,7 +113,7 @@ class Comparison:
     def listed(self) -> list[Listed]:
         """The weakened foci, the regions, and the foci with weak support. Each kind is by falling change."""
         faded, added = (sorted(each, key=lambda one: -one.change) for each in (self._weakened(), self._unsupported()))
-        foci = _apart([*faded, *added], self._spacing)
+        foci = _apart([*faded, *added], self.spacing)
         lost = [each for each in foci if each.verdict == "weakened"]
         # Where a single focus is the lost texture, it says more than its region does.
         regions = [region for region in self._regions() if sum(_holds(region, each.voxel) for each in lost) != 1]
@@ -138,11 +122,6 @@ class Comparison:
     def weigh(self, focus: Focus) -> Weighed:
         """A focus of one of the `views`, under the filter that gives it the most support."""
         return max((_weigh(focus, *pair) for pair in self.views), key=lambda each: each.support)
-
-    def on_scan(self, focus: Focus) -> Focus:
-        """With its position in the scan's own voxels."""
-        position = np.minimum((np.add(focus.position, 0.5)) * self.factors - 0.5, self._last)
-        return replace(focus, position=tuple(position.tolist()))
 
     def _weakened(self) -> Iterator[Listed]:
         """The raw image shows it beyond doubt, and the result has lost much of it."""
@@ -171,9 +150,8 @@ class Comparison:
                 yield self._listed("weak support", each, focus.snr)
 
     def _listed(self, verdict: Verdict, weighed: Weighed, change: float) -> Listed:
-        focus = self.on_scan(weighed.focus)
-        voxel = tuple(round(at) for at in focus.position)
-        return Listed(verdict, voxel, focus.shell_mm, weighed.support, weighed.kept, float(change))
+        focus, support, kept = weighed
+        return Listed(verdict, focus.voxel, focus.shell_mm, support, kept, float(change))
 
     def _regions(self) -> Iterator[Listed]:
         """In each block, the raw image's texture less its noise is what the result should hold."""
@@ -183,7 +161,7 @@ class Comparison:
         for region in (regions == label for label in range(1, count + 1)):
             if len(blocks := np.argwhere(region)) >= _FEWEST_BLOCKS:
                 worst = blocks[(before - after)[region].argmax()]
-                voxel = tuple(np.minimum(worst * edges + edges // 2, self._last).tolist())
+                voxel = tuple(np.minimum(worst * edges + edges // 2, np.subtract(self.raw.shape, 1)).tolist())
                 support, left = float((before[region] - 1).mean()) ** 0.5, float(after[region].mean()) ** 0.5
                 boxes = tuple(tuple(map(slice, (at * edges).tolist(), ((at + 1) * edges).tolist())) for at in blocks)
                 yield Listed("texture lost", voxel, 1.5 * _BLOCK_MM, support, left / support, support - left, boxes)
@@ -195,11 +173,11 @@ class Comparison:
         noise = block_sum(np.square(result.sd) * inside, edges) + np.float32(1e-12)
 
         def variance(view: Observation) -> Volume:
-            texture = view.image - blur(view.image, view.spacing, _TEXTURE_MM)
+            texture = view.image - smoothed(view.image, tuple(view.spacing), _TEXTURE_MM)
             return block_sum(np.square(texture * np.float32(view.tissue / raw.tissue)) * inside, edges) / noise
 
         before, after = in_threads(variance, (raw, result))
-        return edges * raw.stride * self.factors, before, after, block_sum(inside, edges) > 2 / 3 * 27
+        return edges * raw.stride, before, after, block_sum(inside, edges) > 2 / 3 * 27
 
 
 def list_foci(raw: Volume, denoised: Volume, spacing: Spacing) -> list[Listed]:
@@ -211,7 +189,6 @@ def weigh_foci(raw: Volume, denoised: Volume, spacing: Spacing) -> list[Weighed]
     comparison = Comparison(raw, denoised, spacing)
     foci = [focus for view in comparison.views[0] for focus in view.foci(strongest=0)]
     weighed = sorted(map(comparison.weigh, foci), key=lambda each: -each.support)
-    weighed = [each._replace(focus=comparison.on_scan(each.focus)) for each in weighed]
     are_kept = _are_apart([each.focus.position for each in weighed], (each.focus.shell_mm for each in weighed), spacing)
     return list(compress(weighed, are_kept))
 
