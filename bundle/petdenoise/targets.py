@@ -19,6 +19,7 @@ _NAMES_IN = {
     "losses.uptake": "UptakeLoss",
     "networks.adapter": "Adapter",
     "networks.classifier": "AmyloidClassifier",
+    "networks.diffusion": "ConditionalDiffusion",
     "networks.gated": "GatedUNet",
     "networks.noise_aware": "NoiseAwareUNet",
     "networks.ouyang": "SliceDiscriminator SliceUNet",

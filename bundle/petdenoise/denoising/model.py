@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -32,6 +33,7 @@ FILES = ("model.json", "model.pt", "model.onnx")
 CODE = "code"
 """The subfolder in which a model with a user's own network keeps that network's source."""
 _KNOWN_CODE = ("petdenoise.networks.", "monai.networks.", "torch.nn.")
+_MOST_SEED, _MOST_SAMPLES = 2**63, 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Model:
         folder: Where the model's files are, if it has any.
         predict_quickly: The same in lower precision. Only scans larger than one tile use it, as only they gain much.
         bare: The network alone, without the guard and its own grain. For research on networks, not for reading.
+        seed, samples: For a model that samples: see `load_model`.
     """
 
     description: Description
@@ -51,6 +54,24 @@ class Model:
     folder: Path | None = None
     predict_quickly: Predict | None = None
     bare: bool = False
+    seed: int = 0
+    samples: int = 1
+
+    def __post_init__(self) -> None:
+        for name, value, least, most in (
+            ("seed", self.seed, 0, _MOST_SEED),
+            ("samples", self.samples, 1, _MOST_SAMPLES),
+        ):
+            if not (isinstance(value, Integral) and least <= value <= most):
+                raise InputError(name, f"cannot be {value}", f"Give a whole number from {least} to {most:,}")
+            if value != least and not self.description.sampled:
+                cause = f"has no effect, as the model {self.description.name} always gives the same result"
+                raise InputError(name, cause, "Leave it out, or give a diffusion model")
+
+    @property
+    def sampling(self) -> dict[str, int]:
+        """The settings that a random sample depends on."""
+        return {"seed": int(self.seed), "samples": int(self.samples)} if self.description.sampled else {}
 
     def grain(self, asked: float | None = None) -> float:
         """The grain that was asked for, or else the model's own."""
@@ -134,7 +155,13 @@ def _is_safe(config: object) -> bool:
 
 
 def load_model(
-    name_or_folder: str | Path = "default", device: str = "auto", bare: bool = False, trust_code: bool = False
+    name_or_folder: str | Path = "default",
+    device: str = "auto",
+    bare: bool = False,
+    trust_code: bool = False,
+    *,
+    seed: int = 0,
+    samples: int = 1,
 ) -> Model:
     """Load `default`, `amyloid`, `identity` (which changes nothing) or the model in a folder.
 
@@ -143,11 +170,13 @@ def load_model(
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one and the model can use it.
         bare: Leave out the guard and the grain, to study the network alone.
         trust_code: Let a model run its own Python code, which it needs only on a GPU.
+        seed: Which sample a diffusion model gives.
+        samples: With more than one, `denoise_scan` gives their mean and their spread.
     """
     if not re.fullmatch(r"auto|(cpu|cuda)(:(0|[1-9][0-9]?))?", device):
         raise InputError(device, "is not a device", "Use auto, cpu, cuda or cuda:N")
     if str(name_or_folder) == "identity":
-        return IDENTITY
+        return replace(IDENTITY, seed=seed, samples=samples)
     folder = model_folder(name_or_folder)
     description = Description.load(folder / "model.json")
     estimator()  # Compiled now, while the command still reads its first scan.
@@ -168,7 +197,7 @@ def load_model(
         if description.bfloat16 and has_bfloat16():
             quick = _exported(folder, description, bfloat16=True)
     weights = hashlib.sha256((folder / "model.pt").read_bytes()).hexdigest()
-    return Model(description, weights, predict, folder, quick, bare)
+    return Model(description, weights, predict, folder, quick, bare, seed, samples)
 
 
 def _require_gpu(device: str) -> None:

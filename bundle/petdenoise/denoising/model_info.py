@@ -74,6 +74,7 @@ class Description:
         grain: How much of the removed noise is put back, unless the user asks for another.
         masked: The network takes voxels of exactly zero as not measured, so masks and padding need no filling.
         takes_noise: The network is given the scan's noise map.
+        sampled: The network gives a random sample, from white noise that it takes as a last channel.
         adapter: None for one of petdenoise's networks. For any other, the options of `networks.adapter.Adapter`.
     """
 
@@ -87,11 +88,14 @@ class Description:
     grain: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     masked: bool = False
     takes_noise: bool = False
+    sampled: bool = False
     adapter: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.takes_noise and not self.masked:
             raise ValueError("a network that takes the noise map must be masked")
+        if self.sampled and self.coarse_pass:
+            raise ValueError("a network that samples can have no coarse pass")
 
     @property
     def generator(self) -> dict[str, Any] | str:

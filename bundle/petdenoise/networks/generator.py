@@ -13,12 +13,14 @@ class Generator(nn.Module):
     Attributes:
         masked: It takes voxels of exactly zero as not measured.
         takes_noise: Its `forward` takes the scan's noise map as a third argument.
+        sampled: Its result is a random sample. The white noise that it starts from is a last channel of `image`.
     """
 
     __jit_ignored_attributes__ = ("tiling",)
     tiling: Tiling
     masked = False
     takes_noise = False
+    sampled = False
 
     def forward(self, image: Tensor, spacing: Tensor | None = None) -> Tensor:
         """Denoise a batch.

@@ -11,6 +11,7 @@ from torch import nn
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.record import Frames
 from petdenoise.denoising.runtime import torch_predictor
+from petdenoise.denoising.sampling import with_start
 from petdenoise.denoising.series import denoise_scan, require_frames_setting
 from petdenoise.denoising.volume import require_settings
 from petdenoise.errors import InputError
@@ -91,7 +92,8 @@ def _is_exported(network: nn.Module, model: Model) -> bool:
     shape = tiling.window or tiling.fitted(_TRIAL_EDGE)
     # Noise with a long tail holds foci of every height, so any changed layer shows.
     tile = blur(rng.lognormal(0, 1.5, (len(model.description.channels), *shape)).astype(np.float32), 1, (0, 2, 2, 2))
-    exported, given = (predict(tile.copy(), _TRIAL_MM) for predict in (model.predict, torch_predictor(network)))
+    predictors = (with_start(predict, model, (0, 0, 0)) for predict in (model.predict, torch_predictor(network)))
+    exported, given = (predict(tile.copy(), _TRIAL_MM) for predict in predictors)
     return np.allclose(exported, given, rtol=1e-4, atol=1e-4)
 
 

@@ -70,6 +70,7 @@ class Denoiser(nn.Module):
             tiling=tiles,
             masked=masked,
             takes_noise=self.generator.takes_noise,
+            sampled=self.generator.sampled,
             coarse_pass=coarse_pass,
             grain=grain,
         )
@@ -115,9 +116,11 @@ class Denoiser(nn.Module):
         return (volumes + change * (known != 0)).reshape(axial.shape)
 
     def _once(self, tile: Tensor, spacing: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        if not torch.jit.is_scripting():
             if isinstance(self.generator, Adapter):
                 return self.generator.once(tile, spacing)  # Its `forward` has no gradients in evaluation mode.
+            if self.generator.sampled:
+                tile = torch.cat([tile, torch.randn_like(tile)], dim=1)
         return self.generator(tile, spacing)
 
     @torch.jit.unused

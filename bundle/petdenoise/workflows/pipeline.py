@@ -57,6 +57,8 @@ def describe_pipeline(
     if is_rebuilt or network is not trained:
         names.append("network")
         ids |= {"network_def", "network", "evaluator::network"}
+    if added and inferer.model.samples > 1:
+        raise InputError("samples", "gives a spread that added steps would not fit", "Set it to 1, or take them out")
     return {"steps": names, "sha256": _hash(parser, ids)} if names else None
 
 

@@ -1,7 +1,7 @@
 """The inference config's own steps: read a scan, bring the result back to its grid, check it and write it."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -92,9 +92,9 @@ class SaveScand(MapTransform):
                 if not same_grid(result, origin.source):
                     remedy = "Put RestoreGridd just before SaveScand"
                     raise InputError(location(origin.source), "has a result on another grid", remedy)
-                origin.denoised = with_result(
-                    origin.source, origin.seen, origin.denoised, result.voxels, item.get("pipeline")
-                )
+                pipeline, spread = item.get("pipeline"), origin.denoised.spread
+                checked = with_result(origin.source, origin.seen, origin.denoised, result.voxels, pipeline)
+                origin.denoised = replace(checked, spread=spread)
                 if "job" in item:
                     save_result(item["job"], origin.denoised, origin.extras)
                     item["written"] = origin.denoised

@@ -14,6 +14,7 @@ from petdenoise.denoising.volume import denoise_volume
 from petdenoise.errors import InputError
 from petdenoise.networks.adapter import Adapter
 from petdenoise.networks.classifier import AmyloidClassifier, middle_slices
+from petdenoise.networks.diffusion import ConditionalDiffusion
 from petdenoise.networks.generator import Generator
 from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -23,6 +24,7 @@ class Forward:
     """One pass of the network over the batch's `keys`.
 
     A `NoiseAwareUNet` is run on a batch's `repeat` too, if it has one. Its maps are given as `noise`.
+    A `ConditionalDiffusion` takes one step from a random time, and that step's target takes the place of `label`.
 
     Args:
         noise_error: The spread of the random error that its maps get, as their logarithm's. The estimator errs more
@@ -40,6 +42,8 @@ class Forward:
         # On a CPU, a bfloat16 convolution gets wrong gradients from fewer slices than its kernel has.
         thin = network.thin if isinstance(network, Adapter) else multiple[0] > 1 and image.shape[2] < 3 * multiple[0]
         with torch.autocast("cpu", enabled=False) if thin and image.is_cpu else nullcontext():
+            if isinstance(network, ConditionalDiffusion):
+                return dict(zip(("pred", "label"), network.training_pair(*inputs, batch["label"]), strict=True))
             return self._noise_aware(batch, network) if isinstance(network, NoiseAwareUNet) else network(*inputs)
 
     def _noise_aware(self, batch: Mapping[str, Tensor], network: NoiseAwareUNet) -> dict[str, Tensor]:
@@ -78,6 +82,7 @@ def as_model(network: Generator, channels: Sequence[str]) -> Model:
         channels=list(channels),
         masked=network.masked,
         takes_noise=network.takes_noise,
+        sampled=network.sampled,
     )
     return Model(description, sha256="", predict=torch_predictor(network))
 

@@ -22,6 +22,7 @@ from petdenoise.denoising.runtime import compiled_predictor, first_line, torch_p
 from petdenoise.errors import InputError
 from petdenoise.networks.adapter import Adapter
 from petdenoise.networks.carry_over import carried_over
+from petdenoise.networks.diffusion import ConditionalDiffusion
 from petdenoise.networks.generator import Generator
 from petdenoise.networks.noise_aware import NoiseAwareUNet
 from petdenoise.networks.weights import load_weights, read_weights
@@ -66,6 +67,7 @@ def export_model(
         channels=list(channels),
         masked=network.masked,
         takes_noise=network.takes_noise,
+        sampled=network.sampled,
         adapter={name: getattr(network, name) for name in ("slicewise", "residual")}
         if isinstance(network, Adapter)
         else None,
@@ -89,8 +91,8 @@ def save_onnx(network: Generator, channels: int, path: Path) -> None:
     """Write the network's graph. For an adapted network, refuse a graph that does not give what PyTorch gives."""
     network, tiling = deepcopy(network).cpu().eval(), network.tiling
     least, shape = tiling.fitted(1), tiling.window or tiling.fitted(16)
-    inputs = {"image": torch.ones(1, channels, *shape), "spacing": torch.full((1, 3), 2.0)}
-    if isinstance(network, NoiseAwareUNet):
+    inputs = {"image": torch.ones(1, channels + network.sampled, *shape), "spacing": torch.full((1, 3), 2.0)}
+    if isinstance(network, NoiseAwareUNet | ConditionalDiffusion):
         inputs["noise"] = network.estimator(inputs["image"][:, :1], inputs["spacing"]).detach()
     try:
         _trace(network, inputs, path, any_size=not tiling.window)
@@ -180,7 +182,7 @@ def start_from(
 
     Args:
         channels: The network's inputs. In a `NoiseAwareUNet`, those that the model lacks start at zero.
-        shipped_estimator: A `NoiseAwareUNet` gets the noise estimator that every scan's map comes from.
+        shipped_estimator: A network that takes the noise map gets the estimator that every scan's map comes from.
     """
     if model and not _resumes():
         path = _folder_of(model) / "model.pt"
@@ -195,7 +197,7 @@ def start_from(
                 filters = {name: weights["further.weight"][:, number] for number, name in enumerate(known)}
                 weights["further.weight"] = torch.stack([filters.get(name, unused) for name in channels[1:]], dim=1)
         load_weights(network, weights, path)
-    if shipped_estimator and isinstance(network, NoiseAwareUNet):
+    if shipped_estimator and isinstance(network, NoiseAwareUNet | ConditionalDiffusion):
         load_weights(network.estimator, read_weights(NOISE_ESTIMATOR / "noise.pt"), NOISE_ESTIMATOR / "noise.pt")
     return network
 
