@@ -39,6 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="together",
         help="whether the frames or gates of a scan help each other (default: together)",
     )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="which sample a diffusion model gives")
+    parser.add_argument(
+        "--samples", type=int, default=1, metavar="N", help="write the mean of so many, and a map of their spread"
+    )
     parser.add_argument("--device", default="auto", help="auto (a GPU if there is one), cpu, cuda or cuda:N")
     parser.add_argument(
         "--trust-code", action="store_true", help="let a model run its own Python code, which it needs only on a GPU"
@@ -85,7 +89,9 @@ def run(arguments: argparse.Namespace) -> int:
     underlays = Underlays(arguments.input, arguments.ct)
     harmoniser = Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None
     console = Console(underlays, harmoniser, arguments.report)
-    model = load_model(arguments.model, arguments.device, trust_code=True) if arguments.trust_code else arguments.model
+    model, chosen = arguments.model, {name: getattr(arguments, name) for name in ("trust_code", "seed", "samples")}
+    if chosen != {"trust_code": False, "seed": 0, "samples": 1}:  # Any other is loaded while the scans are found.
+        model = load_model(model, arguments.device, **chosen)
     report = _report(arguments, underlays)
 
     with stopping_cleanly():

@@ -34,7 +34,7 @@ def describe_method(
     Args:
         pipeline: What a user has changed in the inference config: the `steps` by name, and a `sha256` of them.
     """
-    settings: Record = {"strength": float(strength), "grain": model.grain(grain)}
+    settings: Record = {"strength": float(strength), "grain": model.grain(grain), **model.sampling}
     settings |= {"frames": frames} if frames == "alone" else {}
     return {
         "model": {"name": model.description.name, "sha256": model.sha256},

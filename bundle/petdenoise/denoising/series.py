@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -22,9 +23,10 @@ from petdenoise.denoising.record import (
     describe_source,
     new_record,
 )
+from petdenoise.denoising.sampling import mean_and_spread
 from petdenoise.denoising.stacks import require_frames_of_one_scan
 from petdenoise.denoising.volume import denoise_source, require_extras, require_settings
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.scans import Derivation, DicomSource, Mark, NoSuvError, Scan, suv_factor
 from petdenoise.scans.dicom.identity import identified
 from petdenoise.scans.geometry.resampling import anatomy_on_grid, empty_value
@@ -44,6 +46,7 @@ class Denoised:
         out_of_range: How the source differs from the scans that the model was trained for. Marked in the headers.
         notes: What else the user should know.
         record: All of this, with the source's UIDs, the weights' hash and the settings, ready for JSON.
+        spread: If the result is the mean of several samples, their standard deviation.
     """
 
     scan: Scan
@@ -51,6 +54,7 @@ class Denoised:
     out_of_range: list[str]
     notes: list[str]
     record: Record
+    spread: Volume | None = None
 
 
 def denoise_scan(
@@ -95,6 +99,9 @@ def denoise_scan(
         raise InputError(location(scan), "is mostly negative, so it is not PET", "Give an image of activity")
 
     domain, seen, left = loaded.description.domain, before[0], list[int]()
+    spread = None
+    if len(volumes) > 1 and loaded.samples > 1:
+        raise InputError(location(scan), "has several frames, so it can be sampled only once", "Leave out --samples")
     if len(volumes) > 1:
         # Not at the top: only a series needs SciPy.
         from petdenoise.denoising.joint.frames import denoise_frames
@@ -110,14 +117,21 @@ def denoise_scan(
         seen = replace(seen, noise=source.noise.typical())
         if not reuse_memory:
             NOISE_MAPS[given] = source.noise
-        voxels = denoise_source(source, loaded, strength, progress, grain=grain, reuse_memory=reuse_memory)[None]
+        if loaded.samples > 1:
+            voxels, spread = mean_and_spread(
+                partial(denoise_source, source, strength=strength, grain=grain), loaded, progress
+            )
+        else:
+            voxels = denoise_source(source, loaded, strength, progress, grain=grain, reuse_memory=reuse_memory)
+        voxels = voxels[None]
     else:
         voxels = volumes.astype(np.float32)
     out_of_range = outside_domain(seen, scan, domain)
     derivation = _derivation(loaded, strength, loaded.grain(grain), channels, len(volumes), frames, out_of_range)
     method = describe_method(loaded, strength, grain, frames=frames)
     notes = [f"left as they are, as they hold too few counts alone: frames {', '.join(map(str, left))}"] if left else []
-    return _checked(scan, before, voxels, derivation, method, out_of_range, RETRY if strict else None, notes)
+    checked = _checked(scan, before, voxels, derivation, method, out_of_range, RETRY if strict else None, notes)
+    return replace(checked, spread=spread)
 
 
 def require_frames_setting(frames: str) -> None:
@@ -229,6 +243,8 @@ def _derivation(
         f"(SHA-256 {model.sha256[:16]}) at strength {float(strength)} and grain {grain}"
         f"{', without the guard' if model.bare else ''}. For research only."
     )
+    if model.sampling:
+        details += f" Sampled with seed {model.seed}, {plural(model.samples, 'time')}."
     if count > 1:
         how = f"together (method {JOINT_METHOD})" if frames == "together" else "one by one"
         details += f" The {count} frames were denoised {how}."

@@ -14,6 +14,7 @@ from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.preprocess import MOST_CONTRAST, Source
 from petdenoise.denoising.runtime import Predict, in_turn
+from petdenoise.denoising.sampling import with_start
 from petdenoise.denoising.tiling import Tile, plan_tiles, side_by_side, voxels_seen
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import redistribute
@@ -130,6 +131,7 @@ def _change(source: Source, noise: NoiseMap | None, predict: Predict, model: Mod
     kept = relative_to(kept, inside)
     seen = placed_in(tile.seen, source.box)
     told = [noise.under(seen)] if noise and model.description.takes_noise else []
+    predict = with_start(predict, model, [side.start - at for side, at in zip(tile.seen, source.hottest, strict=True)])
     raw, result = channels[0][inside], predict(channels, source.spacing, *told)[inside]
     change = result - raw
     change[missing[inside]] = 0
