@@ -27,9 +27,9 @@ from petdenoise.jobs.channels import describe_extras, read_extras, with_extras
 from petdenoise.jobs.old_records import is_still_right
 from petdenoise.jobs.plan import Job, Plan, plan_jobs
 from petdenoise.jobs.resume import EarlierResult
-from petdenoise.scans import Scan, read_scan
+from petdenoise.scans import Derivation, Scan, read_scan
 from petdenoise.scans.files import write_draft
-from petdenoise.scans.formats.names import RECORD_NAME, REPORT_NAME, companion
+from petdenoise.scans.formats.names import RECORD_NAME, REPORT_NAME, SPREAD_NAME, companion
 from petdenoise.staging import is_free, reserved, staged
 
 _REPLACED = "the {} has changed, so its earlier result was replaced; withdraw any copies of it"
@@ -192,11 +192,15 @@ def save_result(
                 record = record | {"supersedes": earlier.series.header.text("SeriesInstanceUID")}
             earlier.remove()
         # What is left beside a result that the user has removed describes nothing.
-        companion(job.output, RECORD_NAME).unlink(missing_ok=True)
+        for name in (RECORD_NAME, SPREAD_NAME):
+            companion(job.output, name).unlink(missing_ok=True)
         shutil.rmtree(companion(job.output, REPORT_NAME), ignore_errors=True)
         with staged(job.output) as draft:
             write_draft(denoised.scan, draft)
             write_record(record, draft)
+            if denoised.spread is not None:
+                mark = Derivation("Spread of the samples", "their standard deviation", denoised=True)
+                write_draft(Scan(denoised.spread, denoised.scan.affine, derivation=mark), companion(draft, SPREAD_NAME))
             if add_report:
                 add_report(companion(draft, REPORT_NAME))
     return replaces

@@ -11,13 +11,13 @@ from petdenoise.denoising.record import Record, read_record
 from petdenoise.errors import InputError
 from petdenoise.scans import DicomSource, ScanFiles, find_scans
 from petdenoise.scans.formats.image_file import ImageFile
-from petdenoise.scans.formats.names import RECORD_NAME, REPORT_NAME, companion
+from petdenoise.scans.formats.names import RECORD_NAME, REPORT_NAME, SPREAD_NAME, companion
 from petdenoise.scans.formats.sidecar import sidecar_path
 from petdenoise.scans.scan import ScanSource
 from petdenoise.staging import remove_whole
 
 # What a series' folder holds unless the user has added to it. File managers leave hidden files.
-_OURS = re.compile(rf"\d+\.dcm|{RECORD_NAME}|{REPORT_NAME}|\..*")
+_OURS = re.compile(rf"\d+\.dcm|{RECORD_NAME}|{REPORT_NAME}|{SPREAD_NAME}|\..*")
 
 
 @dataclass(frozen=True)
@@ -71,5 +71,5 @@ class EarlierResult:
         # The result itself goes last: until then, a later run finds it outdated and tries again.
         shutil.rmtree(companion(self.output, REPORT_NAME), ignore_errors=True)
         others = set(self.files.paths if self.files else ()) - {self.output}
-        for path in (sidecar_path(self.output), *others, self.output):
+        for path in (sidecar_path(self.output), companion(self.output, SPREAD_NAME), *others, self.output):
             path.unlink(missing_ok=True)

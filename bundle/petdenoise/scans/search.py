@@ -18,6 +18,7 @@ from petdenoise.scans.formats.names import (
     PAIR,
     RECORD_NAME,
     REPORT_NAME,
+    SPREAD_NAME,
     VOXEL_SUFFIXES,
     image_format,
     is_archive,
@@ -120,7 +121,7 @@ def _leads_on(link: Path, searched: tuple[Path, ...]) -> bool:
 
 
 def _is_searched(name: str) -> bool:
-    return not name.startswith(".") and not name.endswith((RECORD_NAME, REPORT_NAME))
+    return not name.startswith(".") and not name.endswith((RECORD_NAME, REPORT_NAME, SPREAD_NAME))
 
 
 def _older_format(path: Path) -> str | None:

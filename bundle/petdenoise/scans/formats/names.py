@@ -18,6 +18,7 @@ HEADER_SUFFIXES, VOXEL_SUFFIXES = (".hdr", ".hdr.gz"), (".img", ".img.gz")
 ECAT_SUFFIXES = (".v", ".v.gz", ".ecat", *VOXEL_SUFFIXES)
 ECAT, PAIR = "ECAT 7", "NIfTI pair"
 RECORD_NAME, REPORT_NAME = "petdenoise-record.json", "petdenoise-report"
+SPREAD_NAME = "petdenoise-spread.nii.gz"
 
 _READ_SUFFIXES = (*FORMATS, *HEADER_SUFFIXES, *ECAT_SUFFIXES, ".zip")
 # Archives that are not read: other kinds, the parts of a split one, a packed scan, and an unfinished download.
