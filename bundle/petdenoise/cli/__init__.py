@@ -9,6 +9,7 @@ import importlib
 import io
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from petdenoise import __version__
 from petdenoise.errors import InputError, memory_guard
@@ -55,6 +56,8 @@ def _run(words: list[str]) -> int:
     parser.add_argument("--version", action="version", version=f"petdenoise {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
+        if not find_spec(f"{__name__}.{name}"):  # A packed bundle holds only some.
+            continue
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:
             module = importlib.import_module(f"{__name__}.{name}")

@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with",
         dest="extras",
-        type=_named_path,
+        type=named_path,
         action="append",
         default=[],
         metavar="NAME=PATH",
@@ -84,8 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     from petdenoise.jobs.harmonised import Harmoniser
     from petdenoise.jobs.underlay import Underlays
 
-    if len(dict(arguments.extras)) < len(arguments.extras):
-        raise InputError("--with", "gives one name twice", "Give each name one image or folder")
+    extras = extras_given(arguments)
     underlays = Underlays(arguments.input, arguments.ct)
     harmoniser = Harmoniser(arguments.output, arguments.harmonise) if arguments.harmonise else None
     console = Console(underlays, harmoniser, arguments.report)
@@ -103,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
             grain=arguments.grain,
             frames=arguments.frames,
             device=arguments.device,
-            extras=dict(arguments.extras),
+            extras=extras,
             again=arguments.again,
             report=curves.added_to(report, arguments),
             observer=console,
@@ -192,7 +191,13 @@ class Console:
                 print(f"petdenoise: error: {error}", file=sys.stderr)
 
 
-def _named_path(text: str) -> tuple[str, Path]:
+def extras_given(arguments: argparse.Namespace) -> dict[str, Path]:
+    if len(extras := dict(arguments.extras)) < len(arguments.extras):
+        raise InputError("--with", "gives one name twice", "Give each name one image or folder")
+    return extras
+
+
+def named_path(text: str) -> tuple[str, Path]:
     name, _, path = text.partition("=")
     if not name or not path:
         raise argparse.ArgumentTypeError(f"{text} is not NAME=PATH")
