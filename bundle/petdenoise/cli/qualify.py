@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from petdenoise.cli.denoise import extras_given, named_path
 from petdenoise.errors import InputError
 from petdenoise.staging import stopping_cleanly
 
@@ -61,6 +62,8 @@ def _add_shared(parser: argparse.ArgumentParser, doses: str) -> None:
     add("--model", default="default", metavar="NAME_OR_DIR", help="default, amyloid, identity, or a training run")
     add("--strength", type=float, default=1.0, metavar="S", help="as for denoise (default: 1)")
     add("--grain", type=float, metavar="G", help="as for denoise (default: the model's)")
+    text = "a further image that the model takes, or a folder with each patient's (default: found among the scans)"
+    add("--with", dest="extras", type=named_path, action="append", default=[], metavar="NAME=PATH", help=text)
     add("--device", default="auto", help="auto (a GPU if there is one), cpu, cuda or cuda:N")
 
 
@@ -90,7 +93,8 @@ def _patients(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
     kind = LesionKind(diameter_mm=tuple(arguments.diameter), contrast=tuple(arguments.contrast))
     plan = Plan(_runner(arguments), limits, arguments.lesions, kind)
     routine = Protocol(seconds=arguments.seconds, mbq_per_kg=arguments.mbq_per_kg)
-    return 0, qualify_patients(arguments.scans, arguments.out, plan, doses, routine, partial(print, flush=True))[1]
+    progress, extras = partial(print, flush=True), extras_given(arguments)
+    return 0, qualify_patients(arguments.scans, arguments.out, plan, doses, routine, progress, extras)[1]
 
 
 def _phantom(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
@@ -98,19 +102,15 @@ def _phantom(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
     from petdenoise.qualification.phantom.run import qualify_phantom
 
     filling = Filling.of(arguments.ratio, arguments.spheres, arguments.background, arguments.assayed)
-    standard, doses = arguments.standard.upper(), _doses(arguments.doses)
-    return 0, qualify_phantom(arguments.series, arguments.out, filling, _runner(arguments), standard, doses)
+    standard, doses, extras = arguments.standard.upper(), _doses(arguments.doses), extras_given(arguments)
+    return 0, qualify_phantom(arguments.series, arguments.out, filling, _runner(arguments), standard, doses, extras)
 
 
 def _runner(arguments: argparse.Namespace) -> "Runner":
     from petdenoise.denoising.model import load_model
     from petdenoise.denoising.runner import Runner
-    from petdenoise.denoising.volume import other_channels
 
-    model = load_model(arguments.model, arguments.device)
-    if len(model.description.channels) > 1:
-        raise other_channels(model, "Qualify a model that takes PET alone")
-    return Runner(model, arguments.strength, arguments.grain)
+    return Runner(load_model(arguments.model, arguments.device), arguments.strength, arguments.grain)
 
 
 def _doses(words: Sequence[str]) -> list[float]:

@@ -1,14 +1,17 @@
 """The examinations under a path: each a full-dose scan, with its shorter reconstructions or its two halves."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from petdenoise.cohorts.anatomy import Anatomy
 from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.matching import NamedScan
 from petdenoise.cohorts.names import read_dose, read_duration, share_of, without_duration
 from petdenoise.cohorts.sources import find_paired_cases
+from petdenoise.denoising.runner import Runner
+from petdenoise.denoising.volume import require_extras
 from petdenoise.errors import InputError
 from petdenoise.evaluation.request import FINEST_VOXEL_MM, require_volume
 from petdenoise.qualification.pages import percent
@@ -20,8 +23,13 @@ from petdenoise.scans.protocol import Protocol, protocol_of
 # Two durations this close are the same one, with other rounding.
 _SAME_DURATION = 0.98
 
+Extras = Mapping[str, Path | None]
+"""By kind, such as `ct`: the image, a folder with each patient's, or None where they lie among the PET scans."""
 
-def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool = False) -> list[CaseFiles]:
+
+def find_examinations(
+    path: Path, doses: Sequence[float] = (), one_object: bool = False, extras: Extras | None = None
+) -> list[CaseFiles]:
     """One case for each visit, with its `shorter` scans. Of two halves, `full` is the first and `half2` the second.
 
     All files are paired and their grids checked, so that a mistake shows before any long work.
@@ -29,6 +37,7 @@ def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool 
     Args:
         doses: If there is one, it is that of any low-dose scan whose name and headers give none.
         one_object: All scans show the same thing, as those of a phantom do.
+        extras: The further images that the model takes, which each case gets in its `images`.
     """
     visits: dict[Hashable, list[CaseFiles]] = defaultdict(list)
     for case in with_numbers(_cases(path)):
@@ -46,7 +55,27 @@ def find_examinations(path: Path, doses: Sequence[float] = (), one_object: bool 
         if case.shorter and (lacking := set(doses) - case.shorter.keys()):
             remedy = "Leave out --doses, or give only the full dose to have noise inserted"
             raise InputError(case.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
+    scans = [NamedScan.of(case.full, path) for case in found]
+    for kind, place in (extras or {}).items():
+        given = place and Anatomy(kind, place, scans)
+        for case, scan, cases in zip(found, scans, visits.values(), strict=True):
+            case.images[kind] = given.of(scan) if given else _paired(kind, cases)
     return [replace(case, number=number) for number, case in enumerate(found, start=1)]
+
+
+def _paired(kind: str, cases: Sequence[CaseFiles]) -> ScanFiles:
+    """The image of this kind that the names, the headers or the table give to a visit."""
+    if not (images := [case.images[kind] for case in cases if kind in case.images]):
+        remedy = f"Put it beside the scan, named as in p01_{kind}.nii.gz, or give --with {kind}=PATH"
+        raise InputError(cases[0].full.path, f"has no {kind} image, which the model takes", remedy)
+    return images[0]
+
+
+def extras_of(runner: Runner, given: Extras | None) -> Extras:
+    """All that the model takes, with the places that the user gave for any of them."""
+    extras = {**dict.fromkeys(runner.model.description.channels[1:]), **(given or {})}
+    require_extras(runner.model, extras)
+    return extras
 
 
 def full_dose_protocol(case: CaseFiles) -> Protocol:

@@ -6,12 +6,16 @@ from enum import StrEnum
 import numpy as np
 
 from petdenoise.cohorts.case import CaseFiles
+from petdenoise.denoising.model import IDENTITY, Model
+from petdenoise.denoising.series import further_channels
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import read_activity
+from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
 from petdenoise.qualification.pages import percent
-from petdenoise.scans import ScanFiles
+from petdenoise.scans import Scan, ScanFiles
+from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -49,13 +53,15 @@ class Images:
 
     Attributes:
         full: With halves, their mean.
+        extras: The model's further images, such as CT, on the same grid.
     """
 
-    def __init__(self, examination: CaseFiles) -> None:
+    def __init__(self, examination: CaseFiles, model: Model = IDENTITY) -> None:
         self._examination, (scan, _) = examination, read_activity(examination.full)
         self._units, self.spacing = SharedUnits(scan), as_axial(scan.voxels, scan.affine)[1]
         self._box = body_box(self._units.reference)
         self.full = self._first_half = np.ascontiguousarray(self._units.reference[self._box])
+        self.extras = axial_extras(examination, scan, model, self._box)
         if examination.part:
             self.full = (self._first_half + self._read(examination.images["half2"])) / 2
             require_noisier(examination.full, self._first_half, self.full, self.spacing, 0.5)
@@ -79,6 +85,16 @@ class Images:
         scan, _ = read_activity(files)
         excess = self._units.excess(scan, low_dose=True)
         return np.ascontiguousarray(self._units.convert(scan)[self._box]) / np.float32(excess)
+
+
+def axial_extras(examination: CaseFiles, scan: Scan, model: Model, box: Box = ()) -> dict[str, Scan]:
+    """The model's further images on the grid of `scan`, in axial order and cut to `box`."""
+    files = {kind: examination.images[kind] for kind in model.description.channels[1:]}
+    volumes = (as_axial(each, scan.affine) for each in further_channels(scan, model, read_extras(files)))
+    return {
+        kind: Scan(np.ascontiguousarray(voxels[box]), axial_affine(spacing))
+        for kind, (voxels, spacing) in zip(files, volumes, strict=True)
+    }
 
 
 def with_inserted_noise(

@@ -17,7 +17,7 @@ from petdenoise.reporting.page import Statement
 
 def approval_of(sweep: Sweep, examinations: Sequence[CaseFiles], runner: Runner) -> Approval | None:
     """Where protocols are mixed, each must pass on its own patients too. None if nothing passed."""
-    if not (dose := sweep.answer(DENOISED).dose):
+    if not (dose := sweep.answer(DENOISED).dose) or _is_guided(runner):
         return None
     files = {each.number: each.full for each in examinations}
     conditions = {each.number: Conditions.of(files[each.number], each.protocol) for each in sweep.results}
@@ -51,9 +51,15 @@ def _of_passing_weights(sweep: Sweep, dose: float) -> list[MeasuredScan]:
     return [each for each in max(runs, key=len, default=[]) if min(each.doses) <= dose]
 
 
-def statements_on(approval: Approval | None) -> Iterator[Statement]:
+def _is_guided(runner: Runner) -> bool:
+    return len(runner.model.description.channels) > 1
+
+
+def statements_on(approval: Approval | None, runner: Runner) -> Iterator[Statement]:
     if approval is None:
         detail = f"{NAME} is written once a protocol meets the limits with denoising, on its own patients."
+        if _is_guided(runner):
+            detail = "It cannot run a model that takes CT or MR. Use this one with petdenoise denoise."
         yield Statement("note", "Nothing is approved for the node.", detail)
         return
     yield Statement("note", f"{NAME} holds what passed.", "Give it to the node with --approved.")

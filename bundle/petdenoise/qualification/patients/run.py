@@ -10,7 +10,7 @@ from petdenoise.cohorts.seen import SeenPatients
 from petdenoise.denoising.record import Record
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
-from petdenoise.qualification.examinations import find_examinations, full_dose_protocol
+from petdenoise.qualification.examinations import Extras, extras_of, find_examinations, full_dose_protocol
 from petdenoise.qualification.images import Images, NoiseInsertionError, source_of
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.patients import store
@@ -63,14 +63,16 @@ def qualify_patients(
     doses: Sequence[float] = (),
     routine: Protocol | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    extras: Extras | None = None,
 ) -> tuple[Sweep, list[Statement]]:
     """Measure what `out` does not hold yet, and write the report and the tables there.
 
     Args:
         doses: Shares of the full dose, up to 1; by default those of the shorter reconstructions, or else `DOSES`.
         routine: The site's time and activity at full dose, in place of what the headers say.
+        extras: Where the further images are that the model takes, if not among the scans.
     """
-    examinations = find_examinations(scans, [dose for dose in doses if dose < 1])
+    examinations = find_examinations(scans, [dose for dose in doses if dose < 1], extras=extras_of(plan.runner, extras))
     remedy = "Qualify the model on other patients"
     SeenPatients.by_model(plan.runner.model.folder).require_none(examinations, examinations, remedy)
     wanted = _doses_of(examinations, doses)
@@ -100,7 +102,7 @@ def qualify_patients(
         examinations = [each for each in examinations if each.number not in errors]
         sweep = Sweep(results, plan.limits, left_out)
         approval = approval_of(sweep, examinations, plan.runner)
-        found = [*statements(sweep, examinations), *statements_on(approval)]
+        found = [*statements(sweep, examinations), *statements_on(approval, plan.runner)]
         write_results(out, sweep, found, plan.record, examinations, approval)
     return sweep, found
 
@@ -124,7 +126,7 @@ def _measure(
     folder: store.Store,
     progress: Callable[[str], None],
 ) -> None:
-    images = Images(examination)
+    images = Images(examination, plan.runner.model)
     landmarks = Landmarks(images.full, images.spacing)
     if not landmarks.sphere.any():
         raise InputError(examination.full.path, "has no even tissue to measure noise in", "Give a scan of the body")
@@ -132,5 +134,5 @@ def _measure(
     seed = int(store.fingerprint(examination.full), 16)
     trial = LesionTrial(images.full, images.spacing, landmarks, plan.lesions, plan.kind, seed)
     for (dose, place), low in zip(places.items(), images.at(list(places), seed), strict=True):
-        folder.save(place, trial.measure(low, plan.runner, traits_of(examination.full.source)))
+        folder.save(place, trial.measure(low, plan.runner, traits_of(examination.full.source), images.extras))
         progress(f"  {percent(dose)} measured")

@@ -1,6 +1,7 @@
 """One scan with inserted lesions, and what the model observer makes of each of its images."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,11 +93,20 @@ class LesionTrial:
         self._lesions = [lesion.position for lesion in scored.masked]
         self._score = self._score_of(self._full, scored)
 
-    def measure(self, healthy_low: Volume, runner: Runner, traits: Traits | None = None) -> Measurement:
-        """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does."""
+    def measure(
+        self,
+        healthy_low: Volume,
+        runner: Runner,
+        traits: Traits | None = None,
+        extras: Mapping[str, Scan] | None = None,
+    ) -> Measurement:
+        """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does.
+
+        They do not go into the `extras`, so a model has to keep lesions that CT or MR does not show.
+        """
         low, at = healthy_low.copy(), self._changed
         low[at] = np.maximum(self._full[at] + self._noise_gain * (low[at] - self._healthy[at]), np.minimum(low[at], 0))
-        denoised, verdict = runner(Scan(low, axial_affine(self._spacing), traits=traits))
+        denoised, verdict = runner(Scan(low, axial_affine(self._spacing), traits=traits), extras)
         filtered, gaussian_mm = best_gaussian(low, self._full, self._spacing, self._about_the_liver())
         images = {DENOISED: denoised, RAW: low, GAUSSIAN: filtered}
         scores = list(map(self._score_of, images.values(), self._scorer.score(list(images.values()), at_once=True)))

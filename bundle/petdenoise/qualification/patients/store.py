@@ -10,6 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from petdenoise.cohorts.case import CaseFiles
+from petdenoise.cohorts.names import ANATOMY
 from petdenoise.denoising.record import Record, describe_source
 from petdenoise.errors import InputError, require_known_format
 from petdenoise.qualification.patients.scoring import Measurement, Score
@@ -54,7 +55,8 @@ class Store:
             raise InputError(folder, cause, "Use its settings to go on with it, or choose another output folder")
 
     def place(self, examination: CaseFiles, dose: float) -> Path:
-        scans = fingerprint(examination.full, examination.images.get("half2"), examination.shorter.get(dose))
+        others = (examination.images.get(kind) for kind in ("half2", *ANATOMY))
+        scans = fingerprint(examination.full, *others, examination.shorter.get(dose))
         return self._folder / "measurements" / f"{scans}_{dose:g}.npz"
 
     def save(self, place: Path, measurement: Measurement) -> None:

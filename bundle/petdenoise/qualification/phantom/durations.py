@@ -10,7 +10,7 @@ from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
 from petdenoise.evaluation.inputs.case import read_activity
 from petdenoise.evaluation.nema import Layout, find_phantom, measure_phantom, require_ratio
-from petdenoise.qualification.images import require_noisier, with_inserted_noise
+from petdenoise.qualification.images import axial_extras, require_noisier, with_inserted_noise
 from petdenoise.qualification.phantom.earl import RATIOS, Recovery, Regions, best_filter
 from petdenoise.qualification.phantom.filling import Filling
 from petdenoise.scans import Scan, ScanFiles
@@ -47,30 +47,31 @@ class Phantom:
         is_judged: Whether the filling is one that EARL's limits are for.
     """
 
-    def __init__(self, examination: CaseFiles, filling: Filling) -> None:
-        self._examination, self._filling = examination, filling
-        self._full, self.spacing = _read(examination.full)
+    def __init__(self, examination: CaseFiles, filling: Filling, runner: Runner) -> None:
+        self._examination, self._filling, self._runner = examination, filling, runner
+        scan, _ = read_activity(examination.full)
+        (self._full, self.spacing), self._extras = _axial(scan), axial_extras(examination, scan, runner.model)
         self._layout = _layout(examination.full, self._full, self.spacing, filling.ratio)
         self._regions = Regions(self._layout, self.spacing, self._full.shape, filling.ratio)
         self.is_judged = RATIOS[0] <= filling.ratio <= RATIOS[1]
 
-    def durations(self, runner: Runner, standard: str, simulated: Sequence[float]) -> Iterator[Duration]:
+    def durations(self, standard: str, simulated: Sequence[float]) -> Iterator[Duration]:
         """The longest, the shorter ones that were given, and the simulated ones."""
         full = self._examination.full
-        yield self._measure(1.0, full, self._full, runner, standard)
+        yield self._measure(1.0, full, self._full, standard)
         for dose, files in sorted(self._examination.shorter.items(), reverse=True):
-            voxels, _ = _read(files)
+            voxels, _ = _axial(read_activity(files)[0])
             require_noisier(files, voxels, self._full, self.spacing, dose)
-            yield self._measure(dose, files, voxels, runner, standard)
+            yield self._measure(dose, files, voxels, standard)
         lows = with_inserted_noise(full, self._full, self.spacing, simulated, seed=0)
         for dose, voxels in zip(simulated, lows, strict=True):
-            yield self._measure(dose, full, voxels, runner, standard)
+            yield self._measure(dose, full, voxels, standard)
 
-    def _measure(self, dose: float, files: ScanFiles, voxels: Volume, runner: Runner, standard: str) -> Duration:
+    def _measure(self, dose: float, files: ScanFiles, voxels: Volume, standard: str) -> Duration:
         layout, regions, assayed = self._layout, self._regions, self._filling.expected(files)
         # A phantom's date of birth is made up.
         traits = traits_of(files.source)._replace(age_years=None)
-        denoised, verdict = runner(Scan(voxels, axial_affine(self.spacing), traits=traits))
+        denoised, verdict = self._runner(Scan(voxels, axial_affine(self.spacing), traits=traits), self._extras)
         failure = str(verdict)
         images = {INPUT: voxels} if verdict.refused else {INPUT: voxels, DENOISED: denoised}
         filters = regions.filters(denoised, assayed) if self.is_judged and not failure else {}
@@ -87,8 +88,7 @@ class Phantom:
         )
 
 
-def _read(files: ScanFiles) -> tuple[Volume, Spacing]:
-    scan, _ = read_activity(files)
+def _axial(scan: Scan) -> tuple[Volume, Spacing]:
     voxels, spacing = as_axial(scan.voxels, scan.affine)
     return np.ascontiguousarray(voxels), spacing
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from petdenoise import __version__
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
-from petdenoise.qualification.examinations import find_examinations, full_dose_protocol
+from petdenoise.qualification.examinations import Extras, extras_of, find_examinations, full_dose_protocol
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, series_named
 from petdenoise.qualification.phantom.durations import Phantom
@@ -20,21 +20,28 @@ DOSES = (0.5, 0.25)
 
 
 def qualify_phantom(
-    series: Path, out: Path, filling: Filling, runner: Runner, standard: str = "EARL2", doses: Sequence[float] = ()
+    series: Path,
+    out: Path,
+    filling: Filling,
+    runner: Runner,
+    standard: str = "EARL2",
+    doses: Sequence[float] = (),
+    extras: Extras | None = None,
 ) -> list[Statement]:
     """Write the report and the tables to the new folder `out`. Returns the findings in plain words.
 
     Args:
         standard: The one to harmonise to.
         doses: Shares of the counts to simulate, if no shorter scans are given; by default `DOSES`.
+        extras: Where the further images are that the model takes, if not among the scans.
     """
     with staged(out) as folder:
         lower = [dose for dose in doses if dose < 1]
-        (examination,) = find_examinations(series, lower, one_object=True)
+        (examination,) = find_examinations(series, lower, one_object=True, extras=extras_of(runner, extras))
         if examination.part:
             raise InputError(series, "holds two halves", "Give the phantom's whole scan, and any shorter ones")
-        phantom = Phantom(examination, filling)
-        durations = list(phantom.durations(runner, standard, () if examination.shorter else lower if doses else DOSES))
+        phantom = Phantom(examination, filling, runner)
+        durations = list(phantom.durations(standard, () if examination.shorter else lower if doses else DOSES))
         seconds = full_dose_protocol(examination).seconds
         results = Results(durations, standard, phantom.is_judged, seconds, source_of(examination))
         statements = list(results.statements(filling))
