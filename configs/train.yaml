@@ -181,6 +181,13 @@ domain:
   scans: "@training_scans"
   anatomy: "@anatomy"
   cases: "@site_cases"
+origin:
+  _target_: petdenoise.record_origin
+  cohort: "@cohort"
+  scans: "@training_scans"
+  simulated: $@dataset_dir is None
+  run_dir: "@run_dir"
+  started_from: "@finetune"
 export:
   _target_: petdenoise.replace_model
   run_dir: "@run_dir"
@@ -190,6 +197,7 @@ export:
   declaration: $declaration('network_def')
   channels: "@channels"
   domain: "@domain"
+  origin: "@origin"
   grain: 0.25
 held_out_dir: $@run_dir / 'held_out'
 held_out:
@@ -311,6 +319,7 @@ training:
   - "@run_dir"
   - $@cohort and @cohort.record(@run_dir)
   - {_target_: petdenoise.record_patients, cohort: "@cohort", run_dir: "@run_dir", started_from: "@finetune"}
+  - "@origin"
   - $@train#trainer.run()
   - $@summary_writer and @summary_writer.close()
   - "@export"

@@ -8,26 +8,31 @@ import argparse
 import json
 import re
 import shutil
+import sys
+from collections.abc import Iterable
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
-from petdenoise.denoising.model import CODE, FILES, model_folder
+from petdenoise.denoising.model import CODE, FILES, PARENT, model_folder
 from petdenoise.denoising.model_info import Description
 from petdenoise.errors import InputError
 from petdenoise.evaluation.safety.card import CARD, battery_section, card_text
-from petdenoise.resources import NOISE_ESTIMATOR
+from petdenoise.resources import CLASSIFIER, CONFIGS, METHODS, NOISE_ESTIMATOR
 from petdenoise.staging import require_free, staged
-from petdenoise.training.run.settings import RUN_RECORD, read_config, recorded_config
-from petdenoise.training.saving.own_code import imports_of
+from petdenoise.training.run.settings import PACKED_DEFAULTS, RUN_RECORD, methods_in, read_config, recorded_config
+from petdenoise.training.saving.own_code import copy_sources, imports_of, package_sources
 from petdenoise.workflows.network import network_definition
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+PACKAGE = CHECKOUT / "bundle" / "petdenoise"
 SHIPPED_NAME = "pet_denoising"
 TAGS = ("PET", "denoising", "low-dose", "DICOM", "MONAI")
+OWN_COMMANDS = ("denoise",)
+SHIPPED_COMMANDS = (*OWN_COMMANDS, "demo", "inspect", "convert", "simulate", "train", "evaluate")
 # Where a run's files lay, its fold and its hardware.
 _OF_ONE_RUN = (
-    *("bundle_root", "output_dir", "dataset_dir", "cache_dir", "held_out_dir"),
+    *("bundle_root", "output_dir", "dataset_dir", "cache_dir", "held_out_dir", "classifier_dir"),
     *("site_cases", "cases", "fold", "device", "initialize"),
 )
 _LITTER = shutil.ignore_patterns("__pycache__", ".*")
@@ -47,15 +52,17 @@ _CARD = """\
 
 ## Additional usage steps
 
-Install the packages that `configs/metadata.json` lists, and run these in the bundle's folder:
+Run these in the bundle's folder:
 
 ```sh
-python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir IN --output_dir OUT
+pip install -r requirements.txt
+python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir IN --output_dir OUT{extras}
 python -m monai.bundle run training --config_file {training}
+python -m monai.bundle run evaluation --config_file configs/evaluate.yaml
 python -m petdenoise --help
 ```
 
-{about_training}[distribution.md](distribution.md) covers MONAI Label and `monai.bundle.load`.
+{notes} The DICOM node, the acceptance tests and the reader studies are not in the bundle. Install petdenoise for them.
 
 ## References
 
@@ -69,13 +76,12 @@ The code is under the [Apache License 2.0](../LICENSE). [data_license.txt](data_
 _NO_RESULTS = """\
 ## Performance
 
-Its authors have stated no results. The figures in the other pages are those of petdenoise's own models.
-[site.md](site.md) describes how to validate it.
+Its authors have stated no results.
 """
 
 
 def pack(arguments: argparse.Namespace) -> Path:
-    metadata = json.loads((CHECKOUT / "configs" / "metadata.json").read_bytes())
+    metadata = json.loads((CONFIGS / "metadata.json").read_bytes())
     name = arguments.name or SHIPPED_NAME
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise InputError(name, "cannot name a bundle", "Use letters, digits and underscores")
@@ -85,79 +91,108 @@ def pack(arguments: argparse.Namespace) -> Path:
     require_free(folder)
     with staged(archive) as draft:
         root = draft.with_name(name)
-        for part in ("bundle/petdenoise", "configs", "docs"):
-            shutil.copytree(CHECKOUT / part, root / Path(part).name, ignore=_LITTER)
-        for part in ("LICENSE", "CITATION.cff"):
-            shutil.copy(CHECKOUT / part, root)
-        training = {"training": "configs/train.yaml", "about_training": ""}
-        if arguments.model:
-            _add_own_model(root, metadata, arguments)
-            training = _add_training(root, model_folder(arguments.model))
-        else:
-            shutil.copytree(CHECKOUT / "models", root / "models", ignore=_LITTER)
-        _write_cards(root, metadata, training)
+        _copy([CHECKOUT / "LICENSE", CHECKOUT / "CITATION.cff"], root)
+        card = _add_own_model(root, metadata, arguments) if arguments.model else _add_shipped_models(root)
+        _add_package(root, OWN_COMMANDS if arguments.model else SHIPPED_COMMANDS, metadata["required_packages_version"])
+        _write_metadata(root, metadata)
+        _write_cards(root, metadata, card)
         shutil.make_archive(str(draft.with_suffix("")), "zip", draft.parent, name)
     return archive
 
 
-def _add_own_model(root: Path, metadata: dict[str, Any], arguments: argparse.Namespace) -> None:
-    """Make a user's model the bundle's default, and replace everything that speaks of the shipped one."""
+def _add_shipped_models(root: Path) -> dict[str, str]:
+    """Add them with all configs and the manual. Returns the fields of the card."""
+    for part in ("configs", "docs", "models"):
+        shutil.copytree(CHECKOUT / part, root / part, ignore=_LITTER)
+    return {
+        "body": _read(root / "docs" / "model.md"),
+        "extras": "",
+        "training": "configs/train.yaml",
+        "notes": "[distribution.md](distribution.md) covers MONAI Label and `monai.bundle.load`.",
+    }
+
+
+def _add_own_model(root: Path, metadata: dict[str, Any], arguments: argparse.Namespace) -> dict[str, str]:
+    """Add a user's model as the bundle's default, with its configs and its data's terms. Returns the card's fields."""
     source = model_folder(arguments.model)
     model = Description.load(source / "model.json")
-    if len(model.channels) > 1:
-        raise InputError(arguments.model, "needs other images beside the PET", "Pack a model for PET alone")
-    (root / "models").mkdir()
-    for name in FILES:
-        shutil.copy(source / name, root / "models")
+    _copy((source / name for name in FILES), root / "models")
     shutil.copytree(NOISE_ESTIMATOR, root / "models" / NOISE_ESTIMATOR.name)
-    _add_code(root, source / CODE, metadata["required_packages_version"], json.dumps(model.network))
+    inference = json.loads((CONFIGS / "inference.json").read_bytes())
+    _copy((CONFIGS / name for name in ("evaluate.yaml", "logging.conf", "multi_gpu_train.yaml")), root / "configs")
+    _write_json(root / "configs" / "inference.json", inference | {"network_def": network_definition(model)})
+    training = _add_training(root, source, model)
+    _describe(metadata, model, arguments)
 
-    metadata.pop("eval_metrics", None)
-    metadata |= {"name": arguments.name, "authors": arguments.authors, "data_source": "See docs/data_license.txt"}
-    metadata["copyright"] += f" and {arguments.authors}"
-    for tensors in metadata["network_data_format"].values():
-        for tensor in tensors.values():
-            tensor["spatial_shape"] = [f"{max(size, 16)}*n" for size in model.tiling.multiple]
-    inference = json.loads((root / "configs" / "inference.json").read_bytes())
-    inference["network_def"] = network_definition(model)
-    for name, config in (("metadata.json", metadata), ("inference.json", inference)):
-        (root / "configs" / name).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    terms = _read(arguments.data_license) if arguments.data_license else "Its authors have not described its data.\n"
+    inherited = "This applies to the noise estimator, and to any model that was fine-tuned from one of petdenoise's."
+    (root / "docs").mkdir()
+    parts = f"The model {arguments.name}", terms, inherited, _read(CHECKOUT / "docs" / "data_license.txt")
+    (root / "docs" / "data_license.txt").write_text("\n\n".join(parts), encoding="utf-8")
+    _add_code(root, source / CODE, metadata["required_packages_version"], json.dumps(model.network))
 
     card = _read(source / CARD) if (source / CARD).is_file() else card_text(model)
     card = f"{_read(arguments.card)}\n{battery_section(card)}" if arguments.card else f"{card}\n{_NO_RESULTS}"
-    (root / "docs" / "model.md").write_text(card, encoding="utf-8")
-    terms = _read(arguments.data_license) if arguments.data_license else "Its authors have not described its data.\n"
-    credits = root / "docs" / "data_license.txt"
-    inherited = f"If it was fine-tuned from one of petdenoise's models, this also applies.\n\n{_read(credits)}"
-    credits.write_text(f"The model {arguments.name}\n\n{terms}\n{inherited}", encoding="utf-8")
+    origin = f"\n## Origin\n\n{model.origin}" if model.origin else ""
+    extras = "".join(f' "--extras#{kind}" {kind.upper()}' for kind in model.channels[1:])
+    return {"body": card + origin, "extras": extras, **training}
 
 
-def _add_training(root: Path, source: Path) -> dict[str, str]:
-    """Write configs/train.json, which trains this model. `train.yaml` stays, as the methods' overlays build on it.
+def _describe(metadata: dict[str, Any], model: Description, arguments: argparse.Namespace) -> None:
+    """Replace all in the metadata that speaks of the shipped model."""
+    metadata.pop("eval_metrics", None)
+    source = f"{model.origin or ''} See docs/data_license.txt".strip()
+    metadata |= {"name": arguments.name, "authors": arguments.authors, "data_source": source}
+    metadata["copyright"] += f" and {arguments.authors}"
+    image, pred = metadata["network_data_format"]["inputs"]["image"], metadata["network_data_format"]["outputs"]["pred"]
+    image["spatial_shape"] = pred["spatial_shape"] = [f"{max(size, 16)}*n" for size in model.tiling.multiple]
+    image["num_channels"] = len(model.channels)
+    for number, kind in enumerate(model.channels[1:], start=1):
+        image["channel_def"][str(number)] = kind
+        metadata["image_classes"] += f"; {kind.upper()} of the same patient"
 
-    Returns:
-        What the card says of it.
-    """
-    stock, record = read_config(), source.resolve().parent / RUN_RECORD
-    if record.is_file():
-        config, about = recorded_config(record), "`train.json` has the settings of the run that made this model. "
+
+def _add_training(root: Path, source: Path, model: Description) -> dict[str, str]:
+    """Write configs/train.json, which trains this model, and add what that needs. Returns what the card says of it."""
+    stock, run = read_config(), source.resolve().parent
+    if (run / RUN_RECORD).is_file():
+        config, notes = (
+            recorded_config(run / RUN_RECORD),
+            "`train.json` has the settings of the run that made this model.",
+        )
     else:
-        model = Description.load(source / "model.json")
-        config = stock | {
-            "name": model.name,
-            "network_def": model.network,
-            "residual": (model.adapter or {}).get("residual"),
-        }
-        about = "`train.json` trains this model's network with the default settings, as its own are not known. "
-    data = " --dataset_dir SCANS" if config.get("dataset_dir") else ""
-    if config["finetune"]:
+        config = read_config(["diffusion"] if model.sampled else [])
+        config |= {"name": model.name, "network_def": model.network, "channels": model.channels}
+        config["residual"] = (model.adapter or {}).get("residual")
+        notes = "`train.json` trains this model's network with the default settings, as its own are not known."
+    needs_scans = config.get("dataset_dir") or (len(model.channels) > 1 and not config.get("phantoms"))
+    if config["finetune"] and (run / PARENT).is_dir():
+        shutil.copytree(run / PARENT, root / "models" / PARENT)
+        config["finetune"] = f"$@bundle_root + '/models/{PARENT}'"
+        notes += (
+            f" It starts from the same parent, in `models/{PARENT}`. Add `--finetune true` to start from this model."
+        )
+    elif config["finetune"]:
         config["finetune"] = True
-        about += "The model was fine-tuned, so training starts from the weights in this bundle. "
+        notes += " That run kept no copy of its parent, so training starts from this model."
     paths = [name for name, value in config.items() if isinstance(value, str) and value.startswith(("/", "~"))]
-    config |= {name: stock.get(name) for name in (*paths, *_OF_ONE_RUN)}
+    config |= {name: stock.get(name) for name in (*paths, *_OF_ONE_RUN) if name in config}
     config = {name: value for name, value in config.items() if name not in ("_meta_", "finalize")}
-    (root / "configs" / "train.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    return {"training": f"configs/train.json{data}", "about_training": f"{about.strip()}\n\n"}
+    for name, value in config.items():
+        if re.search(r"""(?<!\+ )["']~?/\w""", json.dumps(value)):
+            print(
+                f"pack_bundle: in train.json, {name} names files of this computer, which are not packed",
+                file=sys.stderr,
+            )
+    _write_json(root / "configs" / "train.json", config)
+
+    shutil.copy(CONFIGS / "train.yaml", root / "configs" / PACKED_DEFAULTS)
+    _copy(methods_in(config), root / "configs" / METHODS.name)
+    if "classifier_for" in json.dumps(config):
+        _copy([METHODS / "classifier.yaml"], root / "configs" / METHODS.name)
+    if "load_classifier" in json.dumps(config):
+        shutil.copytree(CLASSIFIER, root / "models" / CLASSIFIER.name)
+    return {"training": f"configs/train.json{' --dataset_dir SCANS' if needs_scans else ''}", "notes": notes}
 
 
 def _add_code(root: Path, code: Path, required: dict[str, str], declaration: str) -> None:
@@ -166,31 +201,72 @@ def _add_code(root: Path, code: Path, required: dict[str, str], declaration: str
     own = {path.stem for path in code.glob("*")}
     if taken := own & {path.stem for path in root.iterdir()}:
         raise InputError(code, f"has a module named {taken.pop()}, as a part of the bundle is", "Rename it and retrain")
-    providers = packages_distributions()
-    if absent := targets - own - providers.keys() - {"petdenoise"}:
+    if absent := targets - own - packages_distributions().keys() - {"petdenoise"}:
         raise InputError(code, f"lacks the source of {absent.pop()}", "Copy it there, or install its package")
-    imported = {name.partition(".")[0] for path in code.rglob("*.py") for name in imports_of(path, "")}
-    for module in sorted((targets | imported) - own - {"petdenoise", "monai", "torch", "numpy"}):
-        required |= {package.lower(): version(package) for package in providers.get(module, [])}
+    modules = (targets | _imported_in(code)) - own - {"petdenoise", "monai", "torch", "numpy"}
+    required |= {package: version(package) for package in sorted(_packages_of(modules))}
     if own:
         for place in (root, root / "models" / CODE):
             shutil.copytree(code, place, ignore=_LITTER, dirs_exist_ok=True)
 
 
-def _write_cards(root: Path, metadata: dict[str, Any], training: dict[str, str]) -> None:
-    """The zoo's docs/README.md, made from docs/model.md, and the same for Hugging Face at the root."""
+def _add_package(root: Path, commands: Iterable[str], required: dict[str, str]) -> None:
+    """Add what the bundle's configs, its own code and these commands use of petdenoise, and require no more."""
+    texts = (_read(path) for suffix in ("json", "yaml", "py") for path in root.rglob(f"*.{suffix}"))
+    names = {"petdenoise.__main__", *(f"petdenoise.cli.{command}" for command in commands)}
+    for module, parts in re.findall(r"(petdenoise[\w.]*)(?: import (\([^)]*\)|[\w, ]+))?", "\n".join(texts)):
+        names |= {module, *(f"{module}.{part}" for part in re.findall(r"\w+", parts))}
+    sources = package_sources(names)
+    copy_sources(sources, root)
+    # A package's other files, such as templates and scripts, lie in folders without Python.
+    for package in (source.parent for source in sources.values() if source.stem == "__init__"):
+        for folder in package.iterdir():
+            if folder.is_dir() and not folder.name.startswith(("_", ".")) and not any(folder.glob("*.py")):
+                shutil.copytree(folder, root / folder.relative_to(PACKAGE.parent), ignore=_LITTER)
+    for package in _packages_of(_imported_in(PACKAGE)) - _packages_of(_imported_in(root)):
+        required.pop(package, None)
+
+
+def _imported_in(folder: Path) -> set[str]:
+    return {name.partition(".")[0] for path in folder.rglob("*.py") for name in imports_of(path, "")}
+
+
+def _packages_of(modules: Iterable[str]) -> set[str]:
+    providers = packages_distributions()
+    return {package.lower().replace("_", "-") for module in modules for package in providers.get(module, [])}
+
+
+def _write_metadata(root: Path, metadata: dict[str, Any]) -> None:
+    """And its packages as a list for pip."""
+    _write_json(root / "configs" / "metadata.json", metadata)
+    pins = {name: metadata[f"{key}_version"] for name, key in (("monai",) * 2, ("torch", "pytorch"), ("numpy",) * 2)}
+    lines = (f"{name}=={pin}\n" for name, pin in (pins | metadata["required_packages_version"]).items())
+    (root / "requirements.txt").write_text("".join(lines), encoding="utf-8")
+
+
+def _write_cards(root: Path, metadata: dict[str, Any], fields: dict[str, str]) -> None:
+    """The zoo's docs/README.md, and the same for Hugging Face at the root."""
     card = _CARD.format(
         name=metadata["name"],
         authors=metadata["authors"],
         tags=", ".join(TAGS),
-        body=re.sub(r"\A# .*", "", _read(root / "docs" / "model.md")).strip(),
         references="\n".join(f"{number}. {text}" for number, text in enumerate(metadata["references"], start=1)),
-        **training,
+        **fields | {"body": re.sub(r"\A# .*", "", fields["body"]).strip()},
     )
     (root / "docs" / "README.md").write_text(card, encoding="utf-8")
     front_matter = f"---\nlicense: apache-2.0\nlibrary_name: monai\ntags: [{', '.join(TAGS)}]\n---\n"
     from_root = re.sub(r"\]\((?!\w+:|#)", "](docs/", card).replace("](docs/../", "](")
     (root / "README.md").write_text(front_matter + from_root, encoding="utf-8")
+
+
+def _copy(files: Iterable[Path], folder: Path) -> None:
+    for file in files:
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def _read(path: Path) -> str:

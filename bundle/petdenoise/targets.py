@@ -47,6 +47,7 @@ _NAMES_IN = {
     "training.run.folder": "close_run open_run",
     "training.run.folds": "cross_validate denoise_held_out record_patients require_unseen",
     "training.run.generators": "as_generator try_network",
+    "training.run.origin": "record_origin",
     "training.run.settings": "check_settings declaration one_of require_cohort",
     "training.saving.export": "measure_domain replace_model save_estimator start_from",
     "training.trainer": "Adversary Trainer Validator",

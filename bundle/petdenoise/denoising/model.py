@@ -32,6 +32,8 @@ SHIPPED = {"default": MODELS, "amyloid": MODELS / "amyloid"}
 FILES = ("model.json", "model.pt", "model.onnx")
 CODE = "code"
 """The subfolder in which a model with a user's own network keeps that network's source."""
+PARENT = "parent"
+"""The subfolder of a run, or of a bundle's `models`, with the model that was fine-tuned."""
 _KNOWN_CODE = ("petdenoise.networks.", "monai.networks.", "torch.nn.")
 _MOST_SEED, _MOST_SAMPLES = 2**63, 1000
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petdenoise.errors import InputError, require_known_format
+from petdenoise.errors import InputError, plural, require_known_format
 from petdenoise.migration import migrated
 
 FORMAT = 4
@@ -62,6 +62,31 @@ class Domain:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a model was made from. It names no patient and no path.
+
+    Attributes:
+        parent, parent_sha256: The name and the weights' hash of the model that it was fine-tuned from, if any.
+        patients, scans: Those that it was trained on, without those of validation. Random objects are no patients.
+        simulated: The run simulated its scans, and was given none.
+    """
+
+    parent: str | None
+    parent_sha256: str | None
+    patients: Length | None
+    scans: Length
+    simulated: bool
+
+    def __str__(self) -> str:
+        start = "trained from random weights"
+        if self.parent_sha256:
+            start = f"fine-tuned from the model {self.parent} (SHA-256 {self.parent_sha256[:16]})"
+        scans = plural(self.scans, "simulated scan" if self.simulated else "scan")
+        patients = f" of {plural(self.patients, 'patient')}" if self.patients else ""
+        return f"It was {start}, on {scans}{patients}."
+
+
+@dataclass(frozen=True, kw_only=True)
 class Description:
     """The file beside `model.pt` and `model.onnx`.
 
@@ -76,6 +101,7 @@ class Description:
         takes_noise: The network is given the scan's noise map.
         sampled: The network gives a random sample, from white noise that it takes as a last channel.
         adapter: None for one of petdenoise's networks. For any other, the options of `networks.adapter.Adapter`.
+        origin: None if it is not known.
     """
 
     name: str
@@ -90,6 +116,7 @@ class Description:
     takes_noise: bool = False
     sampled: bool = False
     adapter: dict[str, Any] | None = None
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         if self.takes_noise and not self.masked:

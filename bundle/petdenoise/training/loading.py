@@ -14,11 +14,12 @@ from torch import Tensor
 from petdenoise import __version__
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import PET
-from petdenoise.denoising.model import load_model
+from petdenoise.denoising.model import PARENT, Model, load_model
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import positive_mean
 from petdenoise.measures.pairs import NoisyPair, grain_mm
+from petdenoise.resources import MODELS
 from petdenoise.scans import Scan, read_labels, read_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.resampling import anatomy_on_grid
@@ -35,7 +36,12 @@ _COARSEST_MM = 15.0
 """No scanner is more blurred. A pair that seems so differs by more than noise."""
 _CACHE_VERSION = 3
 """Raise this when the same files come to give other tensors."""
-_shipped_model = cache(load_model)
+
+
+@cache
+def _teacher() -> Model:
+    """The shipped model. A user's bundle lacks that, and has its own model's parent or else its own model."""
+    return load_model(MODELS / PARENT if (MODELS / PARENT).is_dir() else "default")
 
 
 def read_pair(case: CaseFiles) -> dict[str, Scan]:
@@ -112,7 +118,7 @@ class Sample:
         axial["label"], spacing = as_axial(full.voxels[None] / scale, full.affine)
         share = None
         if self.is_independent:
-            targets, share = self._independent_targets(axial["image"][0], axial["label"][0], spacing)
+            targets, share = self._independent_targets(axial["image"], axial["label"][0], spacing)
             axial |= {key: volume[None] for key, volume in targets.items()}
         rows, columns = body_box(axial["label"][0])[1:] if self.cropped else (slice(None), slice(None))
         tensors = {key: torch.from_numpy(volume[..., rows, columns].copy()) for key, volume in axial.items()}
@@ -122,19 +128,24 @@ class Sample:
         numbers |= {"noise_share": share, "resolution": resolution.tolist()}
         return tensors | {key: torch.tensor(value) for key, value in numbers.items() if value is not None}
 
-    def _independent_targets(self, image: Volume, label: Volume, spacing: Spacing) -> tuple[dict[str, NDArray], float]:
+    def _independent_targets(
+        self, channels: Volume, label: Volume, spacing: Spacing
+    ) -> tuple[dict[str, NDArray], float]:
         """`label`, `estimate` and `steady`, and the input's share of the variance of its difference from `label`.
 
         `estimate` is the shipped model's image from all the events. It stands in for the truth wherever a noisy
         target would mislead: it places inserted lesions, weighs the errors, and tells a false peak.
         """
+        image = channels[0]
         if self.case.part:
             pair = NoisyPair.of(image, label, spacing)
             label, whole, steady, share = pair.partner, pair.mean, pair.steady, pair.image_share
         else:
             dose = self.dose or 1
             label, whole, steady, share = other_events(image, label, dose), label, np.ones(image.shape, bool), 1 - dose
-        estimate = denoise_volume(np.where(steady, whole, image), axial_affine(spacing), _shipped_model(), grain=0)
+        further = [channels[self.channels.index(kind)] for kind in _teacher().description.channels[1:]]
+        all_events = np.where(steady, whole, image)
+        estimate = denoise_volume(all_events, axial_affine(spacing), _teacher(), extras=further, grain=0)
         return {"label": label, "estimate": estimate, "steady": steady}, share
 
     def _lesions(self, onto: Scan) -> NDArray[np.integer]:

@@ -18,7 +18,7 @@ from petdenoise.denoising.model import IDENTITY, Model, load_network
 from petdenoise.denoising.model_info import Description, Tiling
 from petdenoise.denoising.runtime import torch_predictor
 from petdenoise.denoising.volume import denoise_volume, require_settings
-from petdenoise.errors import InputError
+from petdenoise.errors import InputError, plural
 from petdenoise.networks.adapter import Adapter, keep_weight_names
 from petdenoise.networks.generator import Generator
 from petdenoise.networks.weights import load_weights, read_weights
@@ -40,7 +40,8 @@ class Denoiser(nn.Module):
 
     Args:
         generator: One of petdenoise's, or any module that `Adapter` takes.
-        tiling, masked, coarse_pass, grain: As in `model.json`.
+        tiling, masked, coarse_pass, grain, channels: As in `model.json`. With further channels, such as CT, it
+            takes those in place of frames, on the PET's grid, and gives the PET alone.
         voxel_mm: The voxel size along i, j and k of a tensor without an affine. Its axes are taken as RAS+.
     """
 
@@ -54,6 +55,7 @@ class Denoiser(nn.Module):
         masked: bool = False,
         coarse_pass: bool = False,
         grain: float = 0.0,
+        channels: Sequence[str] = ("pet",),
         voxel_mm: Sequence[float] = (_USUAL_MM,) * 3,
     ) -> None:
         super().__init__()
@@ -61,7 +63,7 @@ class Denoiser(nn.Module):
         if np.shape(voxel_mm) != (3,) or not min(voxel_mm) > 0:
             raise InputError("voxel_mm", f"is {voxel_mm}", "Give three sizes in millimetres")
         self.generator = generator if isinstance(generator, Generator) else Adapter(generator, tiling)
-        self.masked = masked
+        self.masked, self.channels = masked, len(channels)
         self.voxel_mm = [float(size) for size in voxel_mm]
         tiles = Tiling(**tiling)
         self.multiple, self.least = list(tiles.multiple), list(tiles.least)
@@ -73,6 +75,7 @@ class Denoiser(nn.Module):
             sampled=self.generator.sampled,
             coarse_pass=coarse_pass,
             grain=grain,
+            channels=list(channels),
         )
         keep_weight_names(self, "generator")
         self.eval()
@@ -101,32 +104,36 @@ class Denoiser(nn.Module):
 
     def _any_size(self, axial: Tensor, spacing: Tensor) -> Tensor:
         """The generator alone, on volumes in axial order of any size and scale."""
-        volumes = axial.flatten(0, 1)[:, None].float()
+        slices, rows, columns = axial.shape[2:]
+        volumes = axial.reshape(-1, self.channels, slices, rows, columns).float()
         known = torch.where(volumes.abs() < float("inf"), volumes, torch.zeros_like(volumes))
         positive = (known > 0).float()
         mean = (known * positive).sum((2, 3, 4), keepdim=True) / positive.sum((2, 3, 4), keepdim=True).clamp(min=1)
         scale = mean.clamp(min=1e-30)
-        slices, rows, columns = volumes.shape[2:]
         margins: list[int] = []
         for axis in (2, 1, 0):
             missing = max(self.least[axis] - volumes.shape[axis + 2], 0)
             margins += [0, missing + -(volumes.shape[axis + 2] + missing) % self.multiple[axis]]
         tile = functional.pad(known / scale, margins, mode="constant" if self.masked else "replicate")
-        change = (self._once(tile, spacing.expand(tile.shape[0], 3)) - tile)[:, :, :slices, :rows, :columns] * scale
-        return (volumes + change * (known != 0)).reshape(axial.shape)
+        change = (self._once(tile, spacing.expand(tile.shape[0], 3)) - tile[:, :1])[:, :, :slices, :rows, :columns]
+        result = volumes[:, :1] + change * (scale * (known != 0))[:, :1]
+        return result.reshape(len(axial), -1, slices, rows, columns)
 
     def _once(self, tile: Tensor, spacing: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
             if isinstance(self.generator, Adapter):
                 return self.generator.once(tile, spacing)  # Its `forward` has no gradients in evaluation mode.
             if self.generator.sampled:
-                tile = torch.cat([tile, torch.randn_like(tile)], dim=1)
+                tile = torch.cat([tile, torch.randn_like(tile[:, :1])], dim=1)
         return self.generator(tile, spacing)
 
     @torch.jit.unused
     def _on_grid(self, image: Tensor, affine: Tensor | None) -> Tensor:
         if image.ndim != 5 or not image.numel():
             raise InputError("image", f"has the shape {tuple(image.shape)}", "Give (batch, channels, i, j, k)")
+        if 1 < self.channels != image.shape[1]:
+            remedy = f"Give {', '.join(self.description.channels)}, in this order and on one grid"
+            raise InputError("image", f"has {plural(image.shape[1], 'channel')}", remedy)
         placed = image
         if affine is not None or not isinstance(image, MetaTensor):
             placed = MetaTensor([], torch.diag(torch.tensor([*self.voxel_mm, 1])) if affine is None else affine)
@@ -138,11 +145,12 @@ class Denoiser(nn.Module):
         if self.training:
             return self._with_gradients(image, affine)
         model = Model(self.description, "", torch_predictor(self))
-        frames = np.array(as_frames(image), np.float32)
+        volumes = np.array(as_frames(image), np.float32)
+        frames, extras = np.split(volumes, [len(volumes) // self.channels])
         if len(frames) > 1:
             denoise_frames(frames, affine, model)
         else:
-            denoise_volume(frames[0], affine, model, reuse_memory=True)
+            denoise_volume(frames[0], affine, model, extras=list(extras), reuse_memory=True)
         result = as_image(frames).to(image.device)
         if not torch.is_grad_enabled():
             return result
@@ -155,7 +163,8 @@ class Denoiser(nn.Module):
         numbers, spacing = as_axial(np.arange(image[0].numel()).reshape(image.shape[1:]).T, affine)
         order, voxels = torch.from_numpy(numbers.copy()).to(image.device), image.flatten(1).float()
         result = self._any_size(voxels[:, order][None], voxels.new_tensor(spacing))[0]
-        return torch.zeros_like(voxels).index_copy(1, order.flatten(), result.flatten(1)).reshape(image.shape)
+        flat = result.flatten(1)
+        return torch.zeros_like(flat).index_copy(1, order.flatten(), flat).reshape(-1, *image.shape[1:])
 
 
 def network_definition(model: Description) -> dict[str, Any]:
@@ -171,7 +180,7 @@ def network_definition(model: Description) -> dict[str, Any]:
 
 def network_settings(model: Description) -> dict[str, Any]:
     tiling = json.loads(json.dumps(asdict(model.tiling)))
-    return {"tiling": tiling, "masked": model.masked, "coarse_pass": model.coarse_pass, "grain": model.grain}
+    return {"tiling": tiling} | {name: getattr(model, name) for name in ("masked", "coarse_pass", "grain", "channels")}
 
 
 class Compiled(nn.Identity):

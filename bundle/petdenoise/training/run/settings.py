@@ -22,6 +22,9 @@ from petdenoise.migration import migrated
 from petdenoise.resources import CONFIGS, METHODS, method_names
 
 RUN_RECORD = "run.json"
+PACKED_DEFAULTS = "train_defaults.yaml"
+"""What `train.yaml` is called in a user's bundle, where it must not pass for the config of that bundle's model."""
+DEFAULTS = PACKED_DEFAULTS if (CONFIGS / PACKED_DEFAULTS).is_file() else "train.yaml"
 
 _SECTIONS = ("train", "validate")
 _READ_BY_MONAI = {"_meta_", "finalize", "save_execute_config"}
@@ -76,7 +79,7 @@ def _as_expression(component: str) -> str:
     return f"monai.bundle.ConfigParser(dict(part={declaration(component)!r})).get_parsed_content('part')"
 
 
-def check_settings(config: str = "train.yaml") -> None:
+def check_settings(config: str = DEFAULTS) -> None:
     """Refuse a setting that nothing reads, and give `2e-4` and `false` the meaning that they seem to have.
 
     Args:
@@ -101,7 +104,7 @@ def check_settings(config: str = "train.yaml") -> None:
 
 def require_cohort() -> None:
     """Refuse further channels for the random simulated scans, which are PET alone."""
-    parser, defaults = running_config(), ConfigParser.load_config_file(CONFIGS / "train.yaml")
+    parser, defaults = running_config(), ConfigParser.load_config_file(CONFIGS / DEFAULTS)
     sources = ("dataset_dir", "phantoms", "cases", "cohort", "training_scans", "simulated_training")
     is_simulated = all(parser[name] == defaults[name] for name in sources)
     if is_simulated and len(parser.get_parsed_content("channels")) > 1:
@@ -118,11 +121,16 @@ def _is_amount(value: object, is_count: bool) -> bool:
 def _declared(base: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults in `base`, and the further settings of each shipped method that `config` is made from."""
     declared = ConfigParser.load_config_file(base)
-    for path in METHODS.glob("*.yaml"):
-        method = {name: value for name, value in ConfigParser.load_config_file(path).items() if name.isidentifier()}
-        if method.keys() <= config.keys():
-            declared = method | declared
+    for method in methods_in(config).values():
+        declared = method | declared
     return declared
+
+
+def methods_in(config: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
+    """By file, the settings of each shipped method whose names `config` has all of."""
+    files = {path: ConfigParser.load_config_file(path) for path in METHODS.glob("*.yaml")}
+    methods = {path: {name: file[name] for name in file if name.isidentifier()} for path, file in files.items()}
+    return {path: method for path, method in methods.items() if method.keys() <= config.keys()}
 
 
 def _check_arguments(config: Any, path: str) -> None:
@@ -205,7 +213,7 @@ def read_config(overlays: Sequence[Path | str] = ()) -> dict[str, Any]:
     """
     if len(overlays) == 1 and Path(overlays[0]).name == RUN_RECORD:
         return recorded_config(Path(overlays[0]))
-    files = [CONFIGS / "train.yaml"]
+    files = [CONFIGS / DEFAULTS]
     for overlay in map(Path, overlays):
         names = (*overlay.parents[:-1], overlay)
         files += [overlay] if overlay.suffix else [METHODS / f"{name}.yaml" for name in names]

@@ -57,7 +57,7 @@ def export_model(
 
     Args:
         declaration: The network's `_target_` and arguments.
-        traits: `coarse_pass`, `bfloat16` and `grain`, which `Description` explains.
+        traits: `coarse_pass`, `bfloat16`, `grain` and `origin`, which `Description` explains.
     """
     description = Description(
         name=name,
@@ -151,7 +151,7 @@ def replace_model(*, run_dir: Path, started_from: Path | str | bool | None = Non
         started_from: The model that was fine-tuned, whose knowledge of coarser voxels this one has.
     """
     if started_from:
-        model.setdefault("coarse_pass", Description.load(_folder_of(started_from) / "model.json").coarse_pass)
+        model.setdefault("coarse_pass", Description.load(parent_folder(started_from) / "model.json").coarse_pass)
     if idist.get_rank() == 0:
         discard(run_dir / "models")
         export_model(folder=run_dir / "models", **model)
@@ -185,7 +185,7 @@ def start_from(
         shipped_estimator: A network that takes the noise map gets the estimator that every scan's map comes from.
     """
     if model and not _resumes():
-        path = _folder_of(model) / "model.pt"
+        path = parent_folder(model) / "model.pt"
         weights = read_weights(path)
         if isinstance(network, NoiseAwareUNet) and "stem" in weights:
             with suppress(KeyError, RuntimeError):  # One of another size is refused below.
@@ -209,5 +209,5 @@ def _resumes() -> bool:
     return False
 
 
-def _folder_of(model: Path | str | bool) -> Path:
+def parent_folder(model: Path | str | bool) -> Path:
     return model_folder("default" if model is True else str(model))
