@@ -63,6 +63,7 @@ nav:
       - Simulation: simulation.md
       - Training tutorial: tutorial.md
       - Training: training.md
+      - Diffusion models: diffusion.md
       - Ouyang 2019: ouyang.md
       - Loft 2023: loft.md
       - The bundle: distribution.md

@@ -54,11 +54,9 @@ def write_cohorts(folder: Path) -> None:
             write_scan(Scan(voxels, AFFINE), folder / f"{name}.nii")
 
 
-def tune(folder: Path, name: str, epochs: int) -> None:
+def tune(folder: Path, name: str, options: list[str]) -> None:
     start, places = time.process_time(), ["--out", str(folder / name), "--cache", str(folder / "cache")]
-    if cli.main(
-        ["train", str(folder / "scans" / name), "--finetune", "--epochs", str(epochs), *places, *OPTIONS[name]]
-    ):
+    if cli.main(["train", str(folder / "scans" / name), "--finetune", *places, *OPTIONS[name], *options]):
         raise SystemExit(1)
     print(f"Tuning on {name} took {(time.process_time() - start) / 60:.1f} minutes of processor time.")
 
@@ -98,13 +96,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="for the scans and the runs; finished runs are kept")
     parser.add_argument("--epochs", type=int, default=3, help="of 200 steps (default: %(default)s)")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="as for petdenoise train")
     arguments = parser.parse_args()
     folder = arguments.folder
     if not (folder / "scans").exists():
         write_cohorts(folder / "scans")
     for name in OPTIONS:
         if not (folder / name / "models" / CARD).exists():
-            tune(folder, name, arguments.epochs)
+            tune(folder, name, [f"--epochs={arguments.epochs}", *(f"--set={each}" for each in arguments.set)])
 
     models = {SHIPPED: load_model("default")} | {name: load_model(folder / name) for name in OPTIONS}
     subjects = [measure(number, models) for number in TESTING]

@@ -169,9 +169,7 @@ def _add_training(root: Path, source: Path, model: Description) -> dict[str, str
     if config["finetune"] and (run / PARENT).is_dir():
         shutil.copytree(run / PARENT, root / "models" / PARENT)
         config["finetune"] = f"$@bundle_root + '/models/{PARENT}'"
-        notes += (
-            f" It starts from the same parent, in `models/{PARENT}`. Add `--finetune true` to start from this model."
-        )
+        notes += f" It starts from the same parent, `models/{PARENT}`. `--finetune true` starts from this model."
     elif config["finetune"]:
         config["finetune"] = True
         notes += " That run kept no copy of its parent, so training starts from this model."
@@ -181,7 +179,7 @@ def _add_training(root: Path, source: Path, model: Description) -> dict[str, str
     for name, value in config.items():
         if re.search(r"""(?<!\+ )["']~?/\w""", json.dumps(value)):
             print(
-                f"pack_bundle: in train.json, {name} names files of this computer, which are not packed",
+                f"pack_bundle: {name} in train.json names files that are not packed",
                 file=sys.stderr,
             )
     _write_json(root / "configs" / "train.json", config)

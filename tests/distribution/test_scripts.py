@@ -2,16 +2,12 @@
 
 import importlib.util
 import re
-import shutil
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from petdenoise import cli
 from petdenoise.evaluation.safety import battery, detection, false_positives, real, subjects, uptake
-from petdenoise.evaluation.safety.card import CARD
 from petdenoise.resources import BUNDLE_ROOT
 from petdenoise.simulation import Scanner
 
@@ -104,18 +100,12 @@ def test_measure_dynamic(script):
     assert "| Joint |" in script("--subjects", 1, SCENES={name: small})
 
 
-def test_measure_finetuning(script, monkeypatch):
-    """Training has tests of its own. Here the shipped model stands in for its result."""
-
-    def train(arguments):
-        out = Path(arguments[arguments.index("--out") + 1])
-        (shutil.copytree(BUNDLE_ROOT / "models", out / "models") / CARD).write_text("")
-        return 0
-
-    monkeypatch.setattr(cli, "main", train)
-    halves = {script.module.HALVES: [], script.module.NOISE_FREE: []}
-    printed = script("runs", TUNING=[0], TESTING=[1], SHAPE=(16, 48, 68), SPACING=COARSE, OPTIONS=halves)
-    assert "PSNR over shipped: 0.00" in printed
+def test_measure_finetuning(script):
+    short = ["steps_per_epoch=2", "patch_size=[8,16,16]", "rehearsal_share=0", "learning_rate=0.003", "battery=false"]
+    sizes = {"TUNING": [0, 1], "TESTING": [2], "SHAPE": (16, 48, 68), "SPACING": COARSE}
+    options = ["--epochs", 1, *(f"--set={each}" for each in short)]
+    printed = script("runs", *options, OPTIONS={script.module.NOISE_FREE: []}, **sizes)
+    assert 0 < abs(float(re.search(r"PSNR over shipped: .*largest (\S+)", printed)[1])) < 3
 
 
 def test_check_qualification(script):

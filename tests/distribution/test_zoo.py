@@ -26,6 +26,7 @@ from petdenoise.resources import BUNDLE_ROOT, CONFIGS, MODELS
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.scan import reverse_axes
+from petdenoise.training.saving.own_code import imports_of
 from petdenoise.workflows.network import network_settings
 
 METADATA = json.loads((CONFIGS / "metadata.json").read_bytes())
@@ -120,6 +121,17 @@ def test_a_users_bundle_claims_none_of_the_shipped_results(own, own_model, tmp_p
     assert sorted(path.name for path in (own / "models").iterdir()) == ["model.json", "model.onnx", "model.pt", "noise"]
     with pytest.raises(SystemExit, match="Give --name and --authors"):
         pack("--out", tmp_path, "--model", own_model)
+
+
+def test_a_bundle_leaves_out_the_node_and_what_only_that_needs(root):
+    assert not {"node", "study", "qualification"} & {path.name for path in (root / "petdenoise").iterdir()}
+    required = (root / "requirements.txt").read_text()
+    assert "monai==" in required and "openvino==" in required and "pynetdicom" not in required
+    for path in (root / "petdenoise").rglob("*.py"):
+        for name in imports_of(path, ""):
+            source = Path(*name.split(".")).with_suffix(".py")
+            assert (root / source).is_file() == (BUNDLE_ROOT / "bundle" / source).is_file()
+    assert (root / "configs" / "train.yaml").is_file() != (root / "configs" / "train.json").is_file()
 
 
 def test_the_metadata_lists_every_package_that_is_imported():

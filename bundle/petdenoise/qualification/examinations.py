@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from petdenoise.cohorts.anatomy import Anatomy
+from petdenoise.cohorts.anatomy import AnatomyImages
 from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.matching import NamedScan
 from petdenoise.cohorts.names import read_dose, read_duration, share_of, without_duration
@@ -57,9 +57,9 @@ def find_examinations(
             raise InputError(case.full.path, f"has no reconstruction at {percent(max(lacking))}", remedy)
     scans = [NamedScan.of(case.full, path) for case in found]
     for kind, place in (extras or {}).items():
-        given = place and Anatomy(kind, place, scans)
-        for case, scan, cases in zip(found, scans, visits.values(), strict=True):
-            case.images[kind] = given.of(scan) if given else _paired(kind, cases)
+        given = place and AnatomyImages(kind, place, scans)
+        for case, named, cases in zip(found, scans, visits.values(), strict=True):
+            case.images[kind] = given.of(named) if given else _paired(kind, cases)
     return [replace(case, number=number) for number, case in enumerate(found, start=1)]
 
 

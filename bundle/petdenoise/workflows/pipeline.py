@@ -50,9 +50,7 @@ def describe_pipeline(
 
     model, parser = inferer.model.description, running_config()
     if isinstance(trained, Denoiser) and network_settings(trained.description) != network_settings(model):
-        remedy = (
-            "Give it the tiling, masked, coarse_pass, grain and channels of that file. --grain sets the grain of a run"
-        )
+        remedy = "Give it the same tiling, masked, coarse_pass, grain and channels. --grain sets the grain of a run"
         raise InputError("network_def", "differs from models/model.json", remedy)
     names, ids = [type(step).__name__ for step in added], {"dataset::transform", "evaluator::postprocessing"}
     is_rebuilt = is_own and parser.get("network_def::generator") != network_definition(model)["generator"]

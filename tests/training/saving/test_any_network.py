@@ -189,19 +189,18 @@ def test_own_code_runs_only_when_it_is_trusted(own_run, toy_cohort, tmp_path, mo
 def test_a_packed_bundle_holds_the_code_that_its_network_needs(own_run, tmp_path):
     root = pack(own_run / "fold_0", tmp_path)
     assert sorted(path.name for path in (root / "site_nets").iterdir()) == ["__init__.py", "parts.py", "wrapper.py"]
+    training = json.loads((root / "configs" / "train.json").read_bytes())
+    assert (training["trunk"], training["fold"], training["dataset_dir"]) == (UNET, None, None)
     load = "from monai import bundle; bundle.load('site', workflow_type='inference', bundle_dir='..', device='cpu')"
     subprocess.run([sys.executable, "-c", load], cwd=root, check=True)
 
 
-@pytest.mark.parametrize("with_run", [True, False])
-def test_a_packed_bundle_trains_its_own_model_again(with_run, own_run, toy_cohort, tmp_path):
+def test_a_bundle_of_a_model_without_its_run_trains_the_same_network(own_run, toy_cohort, tmp_path):
     run = own_run / "fold_0"
-    root = pack(run if with_run else shutil.copytree(run / "models", tmp_path / "copy"), tmp_path / "dist")
+    root = pack(shutil.copytree(run / "models", tmp_path / "copy"), tmp_path / "dist")
     (line,) = (line for line in (root / "README.md").read_text().splitlines() if "run training" in line)
-    assert str(toy_cohort.parent) not in (root / "configs" / "train.json").read_text()
-    words = line.replace("SCANS", str(toy_cohort)).split()[1:]
-    if not with_run:
-        words += ["--dataset_dir", toy_cohort, "--max_epochs", "1", "--steps_per_epoch", "1", "--battery", "false"]
+    words = [*line.split()[1:], "--dataset_dir", toy_cohort]
+    words += ["--max_epochs", "1", "--steps_per_epoch", "1", "--battery", "false"]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     subprocess.run([sys.executable, *words], cwd=root, env=environment, check=True)
     (again,) = (root / "runs").glob("*/models/model.json")

@@ -43,7 +43,8 @@ class Forward:
         thin = network.thin if isinstance(network, Adapter) else multiple[0] > 1 and image.shape[2] < 3 * multiple[0]
         with torch.autocast("cpu", enabled=False) if thin and image.is_cpu else nullcontext():
             if isinstance(network, ConditionalDiffusion):
-                return dict(zip(("pred", "label"), network.training_pair(*inputs, batch["label"]), strict=True))
+                output, target = network.training_pair(image, batch["spacing"], batch["label"])
+                return {"pred": output, "label": target}
             return self._noise_aware(batch, network) if isinstance(network, NoiseAwareUNet) else network(*inputs)
 
     def _noise_aware(self, batch: Mapping[str, Tensor], network: NoiseAwareUNet) -> dict[str, Tensor]:
