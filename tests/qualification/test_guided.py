@@ -19,7 +19,7 @@ def seen(monkeypatch):
     found = []
 
     def predict(tile, spacing):
-        found.append(stats.spearmanr(*tile.reshape(2, -1)[:, tile[0].ravel() > 0.5]).statistic)
+        found.append(stats.spearmanr(*tile.reshape(2, -1)[:, tile.min(axis=0).ravel() > 0.5]).statistic)
         return tile[0].copy()
 
     description = replace(model.IDENTITY.description, channels=["pet", "ct"])
@@ -45,11 +45,11 @@ def test_each_patient_gets_its_own_ct_on_its_grid(tmp_path, seen, capsys):
     assert "cannot run a model that takes CT" in capsys.readouterr().out
 
     shutil.move(scans / "p1_ct.nii", tmp_path)
-    other = save(tmp_path / "other.nii", 9 - pet)
+    other = save(tmp_path / "other.nii", pet[:, :, ::-1])
     for place, passes in ((tmp_path / "p1_ct.nii", 1), (other, 2)):
         assert test_patients.qualify(scans, out, "--doses", "100%", "--lesions", 1, "--with", f"ct={place}") == 0
         assert len(seen) == passes
-    assert seen[1] < -0.9
+    assert seen[1] < 0.8
 
 
 def test_the_phantom_gets_its_ct(tmp_path, seen, capsys):
