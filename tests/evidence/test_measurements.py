@@ -47,6 +47,17 @@ def test_a_lower_maximum_is_put_down_to_noise_only_where_noise_explains_it():
     findings = evidence(with_noise(truth, SPACING, 0.03), np.minimum(truth, 6))
     assert "SUVpeak fell by 2" in said(findings)[0] and "more than noise explains" in said(findings)[0]
     assert "prior scan only if it was treated alike" in wording.statements(findings)[0].detail
+    assert wording.statements(findings)[1].detail == "Measure in the original: hot spot 1."
+
+
+def test_a_volume_that_grows_manifold_is_not_told_in_per_cent_and_a_lesion_at_the_scan_s_end_is_named():
+    result = torso([(4, 80, 160)], noise=0, diameter_mm=30, contrast=8)
+    raw = with_noise(result, SPACING, 0.01)
+    raw.flat[raw.argmax()] = 30
+    findings = evidence(raw, result)
+    assert "41% volume rose from 0.0" in said(findings)[0]
+    assert wording.table(findings, findings.measurements).rows[2][5].startswith("! ×")
+    assert "At an end of the scan, and so perhaps cut off and noisier: hot spot 1." in wording.notes(findings)
 
 
 def test_the_interval_covers_the_noise_free_peak_of_small_and_of_flat_lesions(tmp_path):
@@ -86,6 +97,7 @@ def test_the_user_s_outlines_are_measured_in_any_axis_order_and_a_lesion_may_cro
     assert findings.liver.outline.mask.sum() * np.prod(SPACING) == pytest.approx(14_137, rel=0.05)
     assert [row["liver_ratio"] for row in findings.rows()[:2]] == pytest.approx([2.65 / 2.5, 2.4 / 2.5], rel=0.015)
     assert any(each.startswith("Lesion 1 moved from above the liver's level to below it") for each in said(findings))
+    assert wording.statements(findings)[1].detail == "Compare with the liver in the original: lesion 1."
 
 
 @pytest.mark.parametrize("count", [0, 12, 300])

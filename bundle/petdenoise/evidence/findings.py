@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import sphere_diameter_mm
 from petdenoise.scans import DicomSource, Mark, Scan
 from petdenoise.scans.dicom.suv import lean_share
-from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing, grow_box
+from petdenoise.scans.geometry.boxes import Box, affine_of, enclosing, grow_box, placed_in
 from petdenoise.scans.geometry.orientation import (
     POSITION_COLUMNS,
     Position,
@@ -36,6 +36,7 @@ from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location
 from petdenoise.scans.scan import Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import axial_suv_factor
+from petdenoise.threads import in_threads
 
 _PLACE_COLUMNS = (*POSITION_COLUMNS, "coordinates", "slice")
 FOCUS_COLUMNS = ("focus", "verdict", "support", "kept", "diameter_mm", "max_before", "max_after", *_PLACE_COLUMNS)
@@ -143,7 +144,12 @@ class Findings:
         """Each mark in the result's headers, and its reason."""
         return self.denoised.derivation.marks if self.denoised.derivation else ()
 
-    @property
+    @cached_property
+    def projections(self) -> list[Volume]:
+        """Of `raw` and `result`, from the front."""
+        return in_threads(lambda image: image.max(axis=1), (self.raw, self.result))
+
+    @cached_property
     def liver(self) -> Measurement | None:
         return next((each for each in self.measurements if each.outline.kind == "liver"), None)
 
@@ -151,6 +157,11 @@ class Findings:
         """A measure over one of the liver's in the same image. By default they are those that PERCIST compares."""
         level = getattr(self.liver.images[image], over) if self.liver else 0.0
         return getattr(measurement.images[image], of) / level if level > 0 else None
+
+    def reaches_end(self, outline: Outline) -> bool:
+        """Whether it holds part of the first or the last axial slice."""
+        slices = placed_in(outline.box, self.box)[0]
+        return slices.start == 0 or slices.stop == len(as_axial(self.denoised.frames[0], self.denoised.affine)[0])
 
     def rows(self, measurements: Iterable[Measurement] | None = None) -> list[dict[str, Any]]:
         """The rows of `measurements.csv`, which suit JSON too."""

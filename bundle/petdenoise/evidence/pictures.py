@@ -11,14 +11,14 @@ from petdenoise.evidence.findings import Finding, Findings, Measurement
 from petdenoise.reporting.page import number
 from petdenoise.reporting.tiles import TILE_MM, tiles, window_top
 from petdenoise.scans.geometry.boxes import grow_box
+from petdenoise.scans.notes import sides_known
 from petdenoise.scans.scan import Volume
-from petdenoise.threads import in_threads
 
 WIDTH = 1140
 COLOURS = {"alarm": "#c2321f", "caution": "#b36b00", "note": "#5b6673", "lesion": "#0b5c94", "region": "#007a87"}
 
 # In pixels.
-_CAPTION, _RING, _LINE = 28, 13, 22
+_CAPTION, _RING, _LINE = 36, 13, 22
 # More labels of places would hide the patient.
 _MOST_LABELS = 9
 # The difference is fully red or blue at this share of the grey scale's top.
@@ -35,10 +35,10 @@ def colour(measurement: Measurement) -> str:
 
 def comparison(findings: Findings, measured: list[Measurement], height: int = 900) -> Image.Image:
     """Projections before and after, with the lesions, references and places marked, and a slice of the difference."""
-    before, after = in_threads(lambda image: image.max(axis=1), (findings.raw, findings.result))
-    top, depth = window_top(after), int(findings.result[::4, :, ::4].sum(axis=(0, 2)).argmax())
+    before, after = findings.projections
+    top = window_top(after)
     harmed = [each for each in findings.foci if each.listed.verdict != "weak support"]
-    depth = next((each.voxel[1] for each in (*harmed, *measured)), depth)
+    depth = next((each.voxel[1] for each in (*harmed, *measured)), findings.raw.shape[1] // 2)
     difference = (findings.result[:, depth] - findings.raw[:, depth]) / (_DIFFERENCE * top)
     panels = {
         "Original": _grey(before / top),
@@ -58,7 +58,8 @@ def comparison(findings: Findings, measured: list[Measurement], height: int = 90
         left = place * column + (column - wide) // 2
         picture.paste(Image.fromarray(pixels[::-1]).resize((wide, tall), Image.Resampling.BILINEAR), (left, _CAPTION))
         draw.text((left + wide / 2, 2), title, "black", font(18), "ma")
-        for side, x, anchor in (("R", left + 2, "la"), ("L", left + wide - 2, "ra")):
+        sides = ("R", left + 2, "la"), ("L", left + wide - 2, "ra")
+        for side, x, anchor in sides if sides_known(findings.denoised) else ():
             draw.text((x, _CAPTION + 2), side, COLOURS["note"], font(15), anchor)
         for each in marked if place < 2 else ():
             z, _, x = np.add(each.voxel, 0.5) * findings.spacing * scale

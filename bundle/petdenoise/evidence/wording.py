@@ -29,6 +29,9 @@ _EXPLAINED = {
 }
 _IN_SUV = {"max": "SUVmax", "peak": "SUVpeak", "mean": "SUVmean", "volume_ml": "41% volume"}
 _IN_OTHER_UNITS = {"max": "maximum", "peak": "peak", "mean": "mean", "volume_ml": "41% volume"}
+# A greater rise is no longer told in per cent.
+_MANIFOLD = 2.0
+_MOST_NAMED = 6
 _UNIT_NAMES = {"SUV": "SUV by body weight", "BQML": "Bq/mL"}
 
 
@@ -48,6 +51,13 @@ def statements(findings: Findings) -> list[Statement]:
     """What comes first: any mark, what became of the numbers, and where to read the original."""
     said = [Statement("caution", f"{mark}.", why and f"{_capital(why)}.") for mark, why in findings.marks]
     said.append(_headline(findings))
+    levels = ((one, {each.level for each in _against_liver(findings, one)}) for one in findings.measurements)
+    if crossed := [one for one, own in levels if "alarm" in own]:
+        claim = f"Denoising moved {plural(len(crossed), 'region')} across the liver's level."
+        said.append(Statement("alarm", claim, f"Compare with the liver in the original: {_named(crossed)}."))
+    if beyond := [one for one in findings.measurements if not all(each.by_noise for each in one.notable)]:
+        claim = f"Denoising changed {plural(len(beyond), 'region')} more than noise explains."
+        said.append(Statement("alarm", claim, f"Measure in the original: {_named(beyond)}."))
     counts = Counter(each.listed.verdict for each in findings.foci)
     if count := counts["weakened"]:
         claim = f"Denoising faded {plural(count, 'focus', 'foci')} that the original shows beyond doubt."
@@ -67,13 +77,18 @@ def statements(findings: Findings) -> list[Statement]:
 def _headline(findings: Findings) -> Statement:
     if not findings.measurements:
         return Statement("caution", "Nothing could be measured.", "The scan holds no activity.")
-    changed = [each for each in findings.measurements if each.notable or any(_against_liver(findings, each))]
+    changed = [each for each in findings.measurements if any(changes(findings, [each]))]
     if not changed:
         return Statement("note", f"Denoising changed each measurement below by {NOTABLE:.0%} or less.", _ALIKE)
     claim = f"Denoising changed the measurements of {plural(len(changed), 'region')}."
     suvs = [(each, change) for each in changed for change in each.notable if change.measure != "volume_ml"]
     example = "".join(f"{title(each)}: {_in_words(findings, change)}. " for each, change in suvs[:1])
     return Statement("caution", claim, f"{example}This comes from the denoising, not from the patient. {_ALIKE}")
+
+
+def _named(measurements: list[Measurement]) -> str:
+    more = f" and {len(measurements) - _MOST_NAMED} more" if len(measurements) > _MOST_NAMED else ""
+    return ", ".join(each.name for each in measurements[:_MOST_NAMED]) + more
 
 
 def changes(findings: Findings, measurements: list[Measurement]) -> Iterator[Statement]:
@@ -90,7 +105,8 @@ def changes(findings: Findings, measurements: list[Measurement]) -> Iterator[Sta
 def _in_words(findings: Findings, change: Change) -> str:
     name = _names(findings)[change.measure]
     way, unit = "rose" if change.after > change.before else "fell", " mL" if change.measure == "volume_ml" else ""
-    amounts = f"by {abs(change.share):.0%}, from {number(change.before)} to {number(change.after)}{unit}"
+    share = f"by {abs(change.share):.0%}, " if change.share < _MANIFOLD else ""
+    amounts = f"{share}from {number(change.before)} to {number(change.after)}{unit}"
     return f"{'' if name.startswith('SUV') else 'the '}{name} {way} {amounts}"
 
 
@@ -130,12 +146,14 @@ def table(findings: Findings, measurements: list[Measurement]) -> Table:
             cells["peak"] += f" ({number(row['peak_low'])} to {number(row['peak_high'])})"
             rows.append([name, _capital(row["image"]), *(cells.get(key, "") for key in columns)])
         shares = {key: after[key] / before[key] - 1 for key in used if before[key] and before[key] > 0}
-        cells = {
-            key: f"{'! ' * (abs(share) > NOTABLE)}{number(100 * share, 0, True)}%" for key, share in shares.items()
-        }
-        rows.append([name, "Change", *(cells.get(key, "") for key in columns)])
+        rows.append([name, "Change", *(_change_cell(shares[key]) if key in shares else "" for key in columns)])
     units = _UNIT_NAMES.get(findings.units, "the scan's own units")
     return Table(f"Measurements, in {units}", ["Region", "Image", *columns.values()], rows, places=places)
+
+
+def _change_cell(share: float) -> str:
+    amount = f"{number(100 * share, 0, True)}%" if share < _MANIFOLD else f"×{number(share + 1)}"
+    return f"! {amount}" if abs(share) > NOTABLE else amount
 
 
 def notes(findings: Findings) -> list[str]:
@@ -143,6 +161,10 @@ def notes(findings: Findings) -> list[str]:
     names, kinds = _names(findings), {each.outline.kind for each in findings.measurements}
     said = [f"The {names['peak']} has its 95% interval in brackets. It covers counting noise only."]
     said.append(f"The {names['mean']} is over a region's whole outline, which is the same in both images.")
+    if lesions := [each for each in shown(findings) if each.outline.is_lesion]:
+        said.append(f"The 41% volume takes its threshold from the {names['max']}, so it grows when that falls.")
+    if cut := [each for each in lesions if findings.reaches_end(each.outline)]:
+        said.append(f"At an end of the scan, and so perhaps cut off and noisier: {_named(cut)}.")
     if "hot spot" in kinds:
         said.insert(0, _HOT_SPOTS)
     if findings.liver:
@@ -168,7 +190,7 @@ def caption(findings: Findings, measurement: Measurement) -> list[str]:
 
 def in_ascii(text: str) -> str:
     """For any DICOM character set, and for the pictures' font."""
-    return text.replace("−", "-").replace("–", "-").encode("ascii", "replace").decode()
+    return text.replace("−", "-").replace("–", "-").replace("×", "x").encode("ascii", "replace").decode()
 
 
 def _names(findings: Findings) -> dict[str, str]:
