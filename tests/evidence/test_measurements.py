@@ -152,6 +152,16 @@ def test_the_map_that_a_scan_was_denoised_with_gives_the_same_figures_as_a_new_o
     assert find_evidence(scan, result).rows() == anew.rows() != []
 
 
+def test_a_scan_that_is_denoised_twice_says_so_and_gets_no_interval(tmp_path):
+    assert denoise(make_series().save(tmp_path / "in"), tmp_path / "once") == 0
+    assert denoise(tmp_path / "once", tmp_path / "twice", "--again", "--report") == 0
+    folder = tmp_path / "twice" / "petdenoise-report"
+    assert {row["peak_sd"] + row["peak_low"] for row in rows(folder / "measurements.csv")} == {""}
+    page, report = (folder / name for name in ("report.html", "dicom/measurements/00001.dcm"))
+    assert all(b"had been denoised before" in each.read_bytes() for each in (page, report))
+    assert b"95%" not in report.read_bytes()
+
+
 def test_the_page_names_the_series_and_its_date_and_no_patient(tmp_path, fits):
     series = make_series().set(SeriesDescription="<i>WB", SeriesNumber=7, SeriesDate="20240517", PatientName="Secret")
     assert denoise(series.save(tmp_path / "in"), tmp_path / "out", "--report") == 0

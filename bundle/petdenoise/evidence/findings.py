@@ -44,6 +44,7 @@ MEASUREMENT_COLUMNS = (
     *("region", "image", "max", "peak", "peak_sd", "mean", "volume_ml", "peak_low", "peak_high", "sul_peak"),
     *("liver_ratio", "units", "kind", *_PLACE_COLUMNS),
 )
+_ERRORS = ("peak_sd", "peak_low", "peak_high")
 # Around the body, for the shells that a focus on the skin is measured against.
 _AIR_MM = 10.0
 _MASS_ML = 50.0
@@ -118,6 +119,7 @@ class Findings:
         factor: Turns their values into `units`.
         stored: Turns their values into the scan's own.
         lean: Lean body mass over weight, if the headers give it and SUV.
+        is_raw: False if the source had been denoised itself. Its counting noise is then unknown, and `peak_sd` is NaN.
     """
 
     measurements: list[Measurement]
@@ -131,6 +133,7 @@ class Findings:
     factor: float
     stored: Volume | float
     lean: float | None
+    is_raw: bool
     comparison: Comparison
 
     @property
@@ -170,7 +173,9 @@ class Findings:
                 "region": each.name,
                 "image": image,
                 **values._asdict(),
-                **dict(zip(("peak_low", "peak_high"), values.peak_interval, strict=True)),
+                **dict(
+                    zip(_ERRORS, (values.peak_sd, *values.peak_interval) if self.is_raw else [None] * 3, strict=True)
+                ),
                 "sul_peak": self.lean and self.lean * values.peak,
                 "liver_ratio": self.liver_ratio(each, image),
                 "units": self.units,
@@ -233,9 +238,10 @@ def find_evidence(
     result, own = _mean_frame(denoised, factors, box), own.within(box)
     affine = affine_of(box, axial_geometry(source.frames.shape[1:], source.affine)[1])
     comparison = Comparison(raw, result, spacing, _noise_within(source, box) if factors is None else None)
+    is_raw = not (source.derivation and source.derivation.denoised)
 
     def measured(outline: Outline, voxel: tuple[int, ...] | None = None) -> Measurement:
-        uptakes = vars(measure_outline(outline, comparison, factor))
+        uptakes = vars(measure_outline(outline, comparison, factor, is_raw))
         voxel = uptakes["voxel"] = voxel or uptakes["voxel"]
         number = _slice_number(source, round(np.linalg.solve(source.affine, affine @ (*voxel, 1))[0]))
         return Measurement(**uptakes, outline=outline, slice=number, position_mm=patient_position(affine, voxel))
@@ -260,7 +266,7 @@ def find_evidence(
     units = (source.units or "") if suv is None else "SUV"
     lean = lean_share(source.source.header) if suv is not None and isinstance(source.source, DicomSource) else None
     stored = 1.0 if factors is None else 1 / factors.reshape(-1, *whole.shape)[:, *box].mean(axis=0)
-    return Findings(rows, places, units, denoised, box, spacing, raw, result, factor, stored, lean, comparison)
+    return Findings(rows, places, units, denoised, box, spacing, raw, result, factor, stored, lean, is_raw, comparison)
 
 
 def _noise_within(source: Scan, box: Box) -> NoiseMap | None:

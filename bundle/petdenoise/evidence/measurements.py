@@ -82,8 +82,8 @@ class Uptakes:
     changes: list[Change]
 
 
-def measure_outline(outline: Outline, comparison: Comparison, factor: float) -> Uptakes:
-    """`factor` turns the images' values into those to report."""
+def measure_outline(outline: Outline, comparison: Comparison, factor: float, is_raw: bool) -> Uptakes:
+    """`factor` turns the images' values into those to report. Only a raw original shows its counting noise."""
 
     def noise_at(band: Band, level: float, voxel: tuple[int, ...]) -> float:
         return factor * comparison.noise_at(band, level / factor, voxel)
@@ -108,7 +108,7 @@ def measure_outline(outline: Outline, comparison: Comparison, factor: float) -> 
         Values(
             max=float(image[inside].max()),
             peak=float(spheres.max()),
-            peak_sd=interval_reach(float(spheres.max() - means[0][at]), sd, rivals) / Z_95,
+            peak_sd=interval_reach(float(spheres.max() - means[0][at]), sd, rivals) / Z_95 if is_raw else math.nan,
             mean=float(image[inside].mean(dtype=np.float64)),
             volume_ml=_isocontour(image, inside, searched) * voxel_ml,
         )

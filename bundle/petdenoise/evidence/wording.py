@@ -50,6 +50,9 @@ def title(measurement: Measurement) -> str:
 def statements(findings: Findings) -> list[Statement]:
     """What comes first: any mark, what became of the numbers, and where to read the original."""
     said = [Statement("caution", f"{mark}.", why and f"{_capital(why)}.") for mark, why in findings.marks]
+    if not findings.is_raw:
+        detail = "This report covers the last denoising alone, and can give no interval. Measure in the raw scan."
+        said.append(Statement("caution", "The original had been denoised before.", detail))
     said.append(_headline(findings))
     levels = ((one, {each.level for each in _against_liver(findings, one)}) for one in findings.measurements)
     if crossed := [one for one, own in levels if "alarm" in own]:
@@ -143,7 +146,8 @@ def table(findings: Findings, measurements: list[Measurement]) -> Table:
         used = [key for key in used if each is not findings.liver or key != "liver_ratio"]
         for row in (before, after):
             cells = {key: number(row[key]) for key in used}
-            cells["peak"] += f" ({number(row['peak_low'])} to {number(row['peak_high'])})"
+            if findings.is_raw:
+                cells["peak"] += f" ({number(row['peak_low'])} to {number(row['peak_high'])})"
             rows.append([name, _capital(row["image"]), *(cells.get(key, "") for key in columns)])
         shares = {key: after[key] / before[key] - 1 for key in used if before[key] and before[key] > 0}
         rows.append([name, "Change", *(_change_cell(shares[key]) if key in shares else "" for key in columns)])
@@ -159,7 +163,7 @@ def _change_cell(share: float) -> str:
 def notes(findings: Findings) -> list[str]:
     """What a reader of the table must know."""
     names, kinds = _names(findings), {each.outline.kind for each in findings.measurements}
-    said = [f"The {names['peak']} has its 95% interval in brackets. It covers counting noise only."]
+    said = [f"The {names['peak']} has its 95% interval in brackets. It covers counting noise only."] * findings.is_raw
     said.append(f"The {names['mean']} is over a region's whole outline, which is the same in both images.")
     if lesions := [each for each in shown(findings) if each.outline.is_lesion]:
         said.append(f"The 41% volume takes its threshold from the {names['max']}, so it grows when that falls.")
