@@ -10,8 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from petdenoise.denoising.hot_spots import IntenseFocus, intense_foci
-from petdenoise.measures.blocks import binned
-from petdenoise.measures.body import block_maxima, block_sums
+from petdenoise.measures.blocks import binned, by_block
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume, only_finite
 
@@ -83,13 +82,13 @@ class Checks(NamedTuple):
 def measure(frame: Volume, affine: Affine, *, foci: bool = True, in_series: bool = False) -> Measures:
     """A result needs no search for `foci`, as it is judged at those of its source."""
     edges = np.maximum(np.rint(REGION_MM / np.linalg.norm(affine[:3, :3], axis=0)), 1).astype(int).tolist()
-    regions, not_finite = block_sums(frame, edges), 0
+    regions, not_finite = by_block(np.add, frame, edges), 0
     if not np.isfinite(regions).all():
         not_finite = frame.size - int(np.count_nonzero(np.isfinite(frame)))
         frame = only_finite(frame)
-        regions = block_sums(frame, edges)
+        regions = by_block(np.add, frame, edges)
     negative = np.count_nonzero(frame < 0) if frame.min() < 0 else 0
-    noise, peaks = relative_noise(frame, affine), block_maxima(frame, edges)
+    noise, peaks = relative_noise(frame, affine), by_block(np.maximum, frame, edges)
     cubes = affine @ np.vstack([np.column_stack([np.diag(edges), np.subtract(edges, 1) / 2]), (0, 0, 0, 1)])
     scatter = _scatter(frame, edges, regions.shape) if in_series else np.zeros_like(regions)
     foci = foci and scatter.sum() <= _SINGLE_COUNTS * np.abs(regions).sum()

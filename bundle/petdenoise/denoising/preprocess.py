@@ -14,8 +14,8 @@ from petdenoise.denoising.noise_map import BLOCK, NoiseMap, estimator
 from petdenoise.denoising.runtime import MEASURED_ZERO, in_turn, release_memory
 from petdenoise.denoising.tiling import Tile, plan_slabs, side_by_side
 from petdenoise.errors import InputError
-from petdenoise.measures.body import Body
-from petdenoise.measures.noise import positive_mean, relative_noise
+from petdenoise.measures.body import Body, positive_mean
+from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.geometry.boxes import Box, placed_in, shape_of
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine, axial_geometry
 from petdenoise.scans.scan import Affine, Scan, Spacing, Volume, only_finite

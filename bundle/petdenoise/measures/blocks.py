@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.threads import in_threads
 
 SD_PER_MEAN_DEVIATION = 1.2533
 """For normal noise, the standard deviation over the mean absolute deviation."""
 SLAB = 16
 """So many slices stay in the processor's cache, where a chain of array operations is several times as quick."""
-_FWHM_PER_SIGMA = 2.35482
+# In widths at half maximum: three standard deviations, where `blur` ends too.
+_REACH = 1.27398
 
 
 def voxels_across(length_mm: float, spacing: Spacing, least: int = 1) -> list[int]:
@@ -32,6 +34,19 @@ def binned(voxels: Volume, factors: Sequence[int]) -> Volume:
             sums[-1] *= factor / (len(planes) % factor or factor)
             voxels = np.moveaxis(sums, 0, axis)
     return voxels
+
+
+def by_block(combine: np.ufunc, voxels: Volume, edges: Sequence[int]) -> NDArray[np.float64]:
+    """The sum or the maximum of each block with these edges, in double precision."""
+
+    def layer(start: int) -> NDArray[np.float64]:
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = combine.reduce(voxels[start : start + edges[0]])
+            for axis in (0, 1):
+                values = combine.reduceat(values, range(0, values.shape[axis], edges[axis + 1]), axis, np.float64)
+        return np.asarray(values)
+
+    return np.array(in_threads(layer, range(0, len(voxels), edges[0])))
 
 
 def smoothed(voxels: Volume, spacing: Spacing, fwhm_mm: float, factors: Sequence[int] = (1, 1, 1)) -> Volume:
@@ -56,9 +71,9 @@ def _filtered(voxels: Volume, weights: Volume, axis: int) -> Volume:
 
 def gaussian_weights(length: int, fwhm: float, factor: int = 1) -> Volume:
     """Along one axis, a row for each block with its weight for each voxel. The voxels are mirrored at both ends."""
-    reach = int(3 * fwhm / _FWHM_PER_SIGMA + 0.5) + (factor - 1) % 2 / 2
+    reach = int(_REACH * fwhm + 0.5) + (factor - 1) % 2 / 2
     offsets, centres = np.arange(-reach, reach + 1), np.arange(0, length, factor) + (factor - 1) / 2
-    bell = np.exp(-0.5 * np.square(offsets * _FWHM_PER_SIGMA / fwhm))
+    bell = np.exp2(-np.square(2 * offsets / fwhm))
     places = np.add.outer(centres, offsets).astype(int) % (2 * length)
     weights = np.zeros((len(centres), length), np.float32)
     rows = np.arange(len(centres))[:, np.newaxis]

@@ -1,12 +1,11 @@
 """Where in the field of view the patient is, so that empty space costs no time, and the typical value there."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
+from petdenoise.measures.blocks import by_block
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
@@ -15,29 +14,9 @@ BLOCK = 8
 """Edge of the cubes, in voxels, that are judged to be body or air. One more cube around the body is kept."""
 
 
-def block_sums(voxels: Volume, edges: Sequence[int]) -> NDArray[np.float64]:
-    """The sum of each block with these edges."""
-    return _by_block(np.add, voxels, edges)
-
-
-def block_maxima(voxels: Volume, edges: Sequence[int]) -> NDArray[np.float64]:
-    return _by_block(np.maximum, voxels, edges)
-
-
-def _by_block(combine: np.ufunc, voxels: Volume, edges: Sequence[int]) -> NDArray[np.float64]:
-    def layer(start: int) -> NDArray[np.float64]:
-        with np.errstate(invalid="ignore", over="ignore"):
-            values = combine.reduce(voxels[start : start + edges[0]])
-            for axis in (0, 1):
-                values = combine.reduceat(values, range(0, values.shape[axis], edges[axis + 1]), axis, np.float64)
-        return np.asarray(values)
-
-    return np.array(in_threads(layer, range(0, len(voxels), edges[0])))
-
-
 def block_means(voxels: Volume) -> Volume:
     """The mean of each cube. Those at the far faces may be thinner."""
-    sums = block_sums(voxels, (BLOCK,) * 3)
+    sums = by_block(np.add, voxels, (BLOCK,) * 3)
     edges = np.ix_(*(np.diff(np.arange(0, size, BLOCK), append=size) for size in voxels.shape))
     return (sums / math.prod(edges)).astype(np.float32)
 
@@ -97,3 +76,10 @@ def tissue_level(values: Volume) -> float:
         return 0.0
     capped = np.minimum(positive, np.quantile(positive, 0.97))
     return float(np.median(capped[capped >= min(capped.mean(), capped.max())]))
+
+
+def positive_mean(voxels: Volume) -> float:
+    """The mean of the positive voxels, by which a network's input is divided; 1 if there are none."""
+    planes = in_threads(lambda plane: (np.maximum(plane, 0).sum(), np.count_nonzero(plane > 0)), voxels)
+    total, count = np.array(planes, np.float64).sum(axis=0).tolist()
+    return float(total / count) if count else 1.0

@@ -3,7 +3,7 @@
 The map holds for raw scans only. A denoised image, or a difference of two, is measured by its mixed differences.
 """
 
-from itertools import product
+from collections.abc import Sequence
 from operator import getitem
 from statistics import NormalDist
 
@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from petdenoise.measures.blocks import SLAB, binned, voxels_across
 from petdenoise.measures.body import tissue_level
+from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.scan import Affine, Spacing, Volume
-from petdenoise.threads import in_threads
 
 _SAMPLED_SLICES = 16
 _INDEPENDENT_MM = 9.0
+"""At this distance PET's noise is nearly independent."""
 _BESIDE_ZEROS = 0.4
 _FLATTEST_SHARE = 0.7
 MEDIAN_ABS_NORMAL = 0.6745
@@ -29,17 +30,10 @@ BEYOND_DOUBT = round(NormalDist().inv_cdf(1 - _FALSE_ALARMS / _PLACES) / _MAP_RE
 """6.0 standard deviations of the noise map. It allows for a map that reads a tenth too low."""
 
 
-def positive_mean(voxels: Volume) -> float:
-    """The mean of the positive voxels, by which a network's input is divided; 1 if there are none."""
-    planes = in_threads(lambda plane: (np.maximum(plane, 0).sum(), np.count_nonzero(plane > 0)), voxels)
-    total, count = np.array(planes, np.float64).sum(axis=0).tolist()
-    return float(total / count) if count else 1.0
-
-
 def relative_noise(voxels: Volume, affine: Affine) -> float:
     """The typical standard deviation of a voxel in the body, as a share of the local mean."""
     axial, spacing = as_axial(voxels, affine)
-    noise = noise_at_lags(axial, (0, *noise_lags(spacing)[1:]))
+    noise = _in_rectangles(axial, *voxels_across(_INDEPENDENT_MM, spacing, least=2)[1:])
     sample = axial[:: max(len(axial) // _SAMPLED_SLICES, 1)]
     if _holds_single_counts(sample):
         # Most differences are zero then. Counts are independent, so four voxels together have half the noise.
@@ -54,25 +48,16 @@ def _holds_single_counts(slices: Volume) -> bool:
     return bool(left[right == 0].sum() > _BESIDE_ZEROS * left.sum())
 
 
-def noise_lags(spacing: Spacing) -> tuple[int, ...]:
-    """Steps along each axis after which PET's noise is nearly independent."""
-    return tuple(voxels_across(_INDEPENDENT_MM, spacing, least=2))
-
-
-def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
-    """Relative noise from the corners of rectangles that span `lags` voxels; one of the three lags is 0.
+def _in_rectangles(axial: Volume, down: int, across: int) -> float:
+    """Relative noise from the corners of rectangles with these sides, in a sample of the slices.
 
     It is the median size of the mixed difference a − b − c + d, which cancels gradients. The steepest
     rectangles are left out as edges; in noise alone, slope and mixed difference are independent.
     """
-    if any(lag >= length for lag, length in zip(lags, axial.shape, strict=True)):
+    if down >= axial.shape[1] or across >= axial.shape[2]:
         return 0.0
-    steps = (max(len(axial) // _SAMPLED_SLICES, 1), *(max(length // 128, 1) for length in axial.shape[1:]))
-    first, second = np.diag(lags)[np.flatnonzero(lags)]
-    a, b, c, d = (
-        axial[tuple(map(slice, start, start + axial.shape - np.array(lags), steps))]
-        for start in (0 * first, first, second, first + second)
-    )
+    z, y, x = (max(length // most, 1) for length, most in zip(axial.shape, (_SAMPLED_SLICES, 128, 128), strict=True))
+    a, b, c, d = (axial[::z, *each] for each in _corners((down, across), (y, x)))
     means = np.mean([a, b, c, d], axis=0)
     inside = means > 0.5 * tissue_level(means)
     if not inside.any():
@@ -81,6 +66,12 @@ def noise_at_lags(axial: Volume, lags: tuple[int, ...]) -> float:
     slopes = np.hypot(a - d, b - c)
     flat = slopes <= np.quantile(slopes, _FLATTEST_SHARE)
     return float(np.median(_mixed_difference(a, b, c, d)[flat])) / MEDIAN_ABS_NORMAL
+
+
+def _corners(sides: Sequence[int], steps: Sequence[int]) -> list[Box]:
+    """In a slice, each of the four corners of rectangles that lie `steps` apart."""
+    rows, columns = ((np.s_[:-side:step], np.s_[side::step]) for side, step in zip(sides, steps, strict=True))
+    return [(y, x) for x in columns for y in rows]
 
 
 def _mixed_difference(a: Volume, b: Volume, c: Volume, d: Volume) -> Volume:
@@ -93,11 +84,11 @@ def noise_by_slice(image: Volume, sd: Volume, inside: NDArray[np.bool_], spacing
 
     A slice with little tissue `inside` gets the figure of the whole image.
     """
-    down, across = voxels_across(_INDEPENDENT_MM, spacing)[1:]
-    sides = [(np.s_[: -lag : -(-lag // 2)], np.s_[lag :: -(-lag // 2)]) for lag in (down, across)]
+    sides = voxels_across(_INDEPENDENT_MM, spacing)[1:]
+    in_slice = _corners(sides, [(side + 1) // 2 for side in sides])
     slices: list[Volume] = []
     for start in range(0, len(image), SLAB):
-        corners = [np.s_[start : start + SLAB, y, x] for y, x in product(*sides)]
+        corners = [(slice(start, start + SLAB), *each) for each in in_slice]
         sizes = 4 * _mixed_difference(*(image[each] for each in corners)) / sum(sd[each] for each in corners)
         slices += map(getitem, sizes, np.all([inside[each] for each in corners], axis=0))
     every = np.concatenate(slices)

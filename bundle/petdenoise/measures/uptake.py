@@ -53,7 +53,7 @@ def measure_uptake(voxels: Volume, outline: Mask, spacing: Spacing) -> Uptake:
     voxel_ml = float(np.prod(spacing)) / 1000
     return Uptake(
         max=float(voxels[hottest]),
-        peak=_peak(voxels, outline, spacing),
+        peak=float(sphere_means(voxels, spacing)[outline].max()),
         mean=float(voxels[outline].mean(dtype=np.float64)),
         volume_ml=metabolic.size * voxel_ml,
         total=float(metabolic.sum(dtype=np.float64)) * voxel_ml,
@@ -99,11 +99,6 @@ def sphere_means(voxels: Volume, spacing: Spacing) -> NDArray[np.float64]:
         fft.irfftn(fft.rfftn(each, size) * spectrum, size)[middle] for each in (voxels, np.ones_like(voxels))
     )
     return np.asarray(sums / shares)
-
-
-def _peak(voxels: Volume, outline: Mask, spacing: Spacing) -> float:
-    box = grow_box(bounding_box(outline), spacing, PEAK_SPHERE_MM / 2)
-    return float(sphere_means(voxels[box], spacing)[outline[box]].max())
 
 
 @lru_cache

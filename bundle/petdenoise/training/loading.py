@@ -16,8 +16,7 @@ from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import PET
 from petdenoise.denoising.model import PARENT, Model, load_model
 from petdenoise.denoising.volume import denoise_volume
-from petdenoise.measures.body import body_box
-from petdenoise.measures.noise import positive_mean
+from petdenoise.measures.body import body_box, positive_mean
 from petdenoise.measures.pairs import NoisyPair, grain_mm
 from petdenoise.resources import MODELS
 from petdenoise.scans import Scan, read_labels, read_scan

@@ -8,8 +8,8 @@ import numpy as np
 from petdenoise.denoising.joint.grids import BIN_MM
 from petdenoise.denoising.masks import Mask, has_chance_zeros, wide_zeros, without_padding
 from petdenoise.measures.blocks import binned, voxels_across
-from petdenoise.measures.body import Body, tissue_level
-from petdenoise.measures.noise import positive_mean, relative_noise
+from petdenoise.measures.body import Body, positive_mean, tissue_level
+from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.geometry.boxes import Box, affine_of, placed_in
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite

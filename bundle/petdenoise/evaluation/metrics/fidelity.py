@@ -6,7 +6,7 @@ from scipy import fft, ndimage, optimize
 from skimage.feature import canny
 from skimage.metrics import structural_similarity
 
-from petdenoise.measures.noise import positive_mean
+from petdenoise.measures.body import positive_mean
 from petdenoise.measures.roi import Mask, bounding_box
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.smoothing import blur

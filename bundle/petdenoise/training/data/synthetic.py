@@ -13,8 +13,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from petdenoise.denoising.preprocess import pedestal_of
-from petdenoise.measures.body import body_box, tissue_level
-from petdenoise.measures.noise import positive_mean
+from petdenoise.measures.body import body_box, positive_mean, tissue_level
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume
 from petdenoise.simulation import Acquisition, LesionKind
