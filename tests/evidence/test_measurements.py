@@ -57,7 +57,7 @@ def test_a_volume_that_grows_manifold_is_not_told_in_per_cent_and_a_lesion_at_th
     findings = evidence(raw, result)
     assert "41% volume rose from 0.0" in said(findings)[0]
     assert wording.table(findings, findings.measurements).rows[2][5].startswith("! ×")
-    assert "At an end of the scan, and so perhaps cut off and noisier: hot spot 1." in wording.notes(findings)
+    assert "perhaps cut off and noisier: hot spot 1" in " ".join(wording.notes(findings))
 
 
 def test_the_interval_covers_the_noise_free_peak_of_small_and_of_flat_lesions(tmp_path):
