@@ -1,7 +1,7 @@
 """What `petdenoise denoise --report` writes for one scan."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from operator import call
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +22,7 @@ from petdenoise.scans.geometry.boxes import affine_of
 from petdenoise.scans.geometry.orientation import axial_affine, axial_geometry
 from petdenoise.scans.notes import describe_series, sides_known
 from petdenoise.tables import write_table
+from petdenoise.threads import in_threads
 
 # In the map, a focus with no support at all must still differ from the background.
 _LEAST_SUPPORT = 0.1
@@ -57,18 +58,22 @@ def write_report(
     findings, folder = find_evidence(source, denoised, **outlines), Path(folder)
     over_time = curves(findings) if curves else None
     folder.mkdir()
-    with ThreadPoolExecutor(1) as background:
-        mapping = background.submit(_write_maps, findings, folder)
-        packing = background.submit(_images(findings, source, ct).write, folder / _IMAGES)
-        write_table(folder / "measurements.csv", findings.rows(), MEASUREMENT_COLUMNS)
-        write_table(folder / "foci.csv", [finding.row for finding in findings.foci], FOCUS_COLUMNS)
-        _write_page(findings, describe_series(source), folder, over_time)
+    write_table(folder / "measurements.csv", findings.rows(), MEASUREMENT_COLUMNS)
+    write_table(folder / "foci.csv", [finding.row for finding in findings.foci], FOCUS_COLUMNS)
+
+    def write_objects() -> None:
         if series := _result_series(source, denoised, folder):
             write_evidence(findings, series, folder / "dicom")
         if over_time:
             over_time.write(folder, series)
-        mapping.result()
-        packing.result()
+
+    parts: list[Callable[[], None]] = [
+        write_objects,
+        lambda: _write_page(findings, describe_series(source), folder, over_time),
+        lambda: _images(findings, source, ct).write(folder / _IMAGES),
+        lambda: _write_maps(findings, folder),
+    ]
+    in_threads(call, parts)
 
 
 def _result_series(source: Scan, denoised: Scan, folder: Path) -> DicomSource | None:
