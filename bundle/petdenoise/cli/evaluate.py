@@ -19,6 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder for report.html and the tables")
     add("--low", type=Path, metavar="PATH", help="the low-dose inputs; adds them and their best Gaussian filter")
+    add(
+        "--baselines",
+        nargs="*",
+        type=str.lower,
+        metavar="NAME",
+        help="add more filters of the low dose: tv, nlm or bm4d (default: all, but bm4d only if it is installed)",
+    )
     add("--lesions", type=Path, metavar="PATH", help="masks of the true lesions")
     add("--regions", type=Path, metavar="PATH", help="label maps of organs or brain regions")
     add("--region-names", type=Path, metavar="FILE", help="JSON or CSV (default: regions.json beside the maps)")
@@ -60,8 +67,11 @@ def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from petdenoise.evaluation.baselines import installed_baselines
+
     request = request_from(
         arguments,
+        baselines=() if arguments.baselines is None else arguments.baselines or installed_baselines(),
         lesions=arguments.lesions,
         regions=arguments.regions,
         region_names=arguments.region_names,
@@ -86,6 +96,8 @@ def _with_reference(request: "Request", arguments: argparse.Namespace) -> str:
             raise InputError(option, "is for dynamic scans", "Leave it out")
         return in_words(evaluate(request, arguments.out, challenge=arguments.challenge))
     except HasFramesError:
+        if request.baselines:
+            raise InputError("--baselines", "is for static scans", "Leave it out, or give one frame") from None
         return curves.evaluate(request, arguments)
 
 

@@ -20,7 +20,7 @@ from petdenoise.evaluation.report.exports import (
 )
 from petdenoise.evaluation.report.gallery import Gallery
 from petdenoise.evaluation.report.tally_tables import lesion_tables
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, find_cases
+from petdenoise.evaluation.request import LOW, REFERENCE, Request, find_cases
 from petdenoise.evaluation.results.comparisons import MethodComparison, compare_methods
 from petdenoise.evaluation.results.per_case import CaseResult, measure_case
 from petdenoise.evaluation.results.pooled import CohortResult
@@ -71,7 +71,7 @@ class Evaluation:
         write_metrics(cohort, folder / "metrics.csv")
         write_lesions(cohort, list(request.methods), folder / "lesions.csv")
         if request.low:
-            write_lesions(cohort, [LOW, GAUSSIAN], folder / "baselines.csv")
+            write_lesions(cohort, [LOW, *request.filters], folder / "baselines.csv")
         if cohort.by_dose():
             write_doses(cohort, folder / "doses.csv")
         if request.lesions:

@@ -16,6 +16,7 @@ from petdenoise.cohorts.sources import with_split_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.volume import other_channels
 from petdenoise.errors import InputError
+from petdenoise.evaluation.baselines import baseline
 from petdenoise.measures.regions import region_names_for
 from petdenoise.scans import ScanFiles
 from petdenoise.scans.geometry.orientation import axial_geometry
@@ -44,6 +45,7 @@ class Request:
         reference: The full-dose scans.
         methods: By name, a method's results, or a model to run on `low`.
         low: The low-dose inputs. They and their best Gaussian filter are measured beside the methods.
+        baselines: Further filters of `low` to measure, each at its best for the case: `tv`, `nlm` or `bm4d`.
         lesions: Masks of the true lesions. Without them, the reference's foci stand for the truth.
         regions: Label maps of organs or brain regions.
         region_names: The labels' names; by default a `regions.json` beside `regions`.
@@ -60,6 +62,7 @@ class Request:
     reference: Path
     methods: Mapping[str, Path | Model]
     low: Path | None = None
+    baselines: Sequence[str] = ()
     lesions: Path | None = None
     regions: Path | None = None
     region_names: Path | None = None
@@ -72,7 +75,7 @@ class Request:
     cohort: Path | None = None
 
     def __post_init__(self) -> None:
-        if taken := {REFERENCE, LOW, GAUSSIAN} & set(self.methods):
+        if taken := {REFERENCE, LOW, *self.filters} & set(self.methods):
             raise InputError(min(taken), "is a name that the report uses itself", "Give the method another")
         if self.low is None and any(isinstance(method, Model) for method in self.methods.values()):
             raise InputError("low", "is missing, so the model has nothing to denoise", "Give the low-dose scans")
@@ -87,7 +90,12 @@ class Request:
     @property
     def images(self) -> list[str]:
         """The names of all that is compared with the reference."""
-        return [*self.methods, *([LOW, GAUSSIAN] if self.low else [])]
+        return [*self.methods, *([LOW, *self.filters] if self.low else [])]
+
+    @property
+    def filters(self) -> list[str]:
+        """The names of the filters that are tuned on the low dose."""
+        return list(dict.fromkeys([GAUSSIAN, *(baseline(key).name for key in self.baselines)]))
 
     def label_names(self) -> dict[int, str]:
         names = region_names_for(self.regions, self.region_names)
@@ -118,6 +126,8 @@ def compared_files(case: CaseFiles) -> dict[str, ScanFiles]:
 
 def find_cases(request: Request, require: Callable[[ScanFiles], None] = require_volume) -> list[CaseFiles]:
     """Pair all files and check their grids, so that a mistake shows before any long work."""
+    if request.baselines and not request.low:
+        raise InputError("--baselines", "has nothing to filter", "Give the low-dose scans as --low")
     references = Listing.references(request.reference)
     low = Listing.beside(references, request.low) if request.low else None
     methods = {name: Listing.beside(references, at) for name, at in request.methods.items() if isinstance(at, Path)}

@@ -8,7 +8,7 @@ from petdenoise.cli import main
 from petdenoise.denoising.model import IDENTITY
 from petdenoise.errors import InputError
 from petdenoise.evaluation.independent.evaluate import evaluate_independent
-from petdenoise.evaluation.independent.scores import Judge
+from petdenoise.evaluation.independent.scores import PartnerScorer
 from petdenoise.evaluation.request import Request
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.tables import read_table
@@ -36,7 +36,7 @@ def cohort(tmp_path_factory):
 @pytest.mark.parametrize("partner_noise", [1.0, 0.5])
 def test_the_estimate_is_the_error_against_the_truth(partner_noise):
     truth, one, other = halves(0)
-    judge = Judge.of(NoisyPair.of(one, truth + partner_noise * (other - truth), (3.0, 4.0, 4.0)))
+    judge = PartnerScorer.of(NoisyPair.of(one, truth + partner_noise * (other - truth), (3.0, 4.0, 4.0)))
     for image in (one, smooth(one), ndimage.gaussian_filter(one, 3), 1.1 * one):
         assert judge.error(image) == pytest.approx(np.mean((image - truth)[judge.mask] ** 2), rel=0.08)
 
@@ -55,9 +55,11 @@ def test_the_command_scores_both_halves_and_counts_each_patient_once(cohort, tmp
 
 def test_two_folders_and_a_model_are_scored_too(cohort, tmp_path):
     methods = {"Smooth": cohort / "smooth" / "half1", "Nothing": IDENTITY}
-    request = Request(reference=cohort / "scans" / "half2", low=cohort / "scans" / "half1", methods=methods)
+    low = cohort / "scans" / "half1"
+    request = Request(reference=cohort / "scans" / "half2", low=low, methods=methods, baselines=["tv"])
     scores = evaluate_independent(request, tmp_path / "out")
     assert scores.mean("Nothing", "gain_db").value == pytest.approx(0, abs=1e-3)
+    assert scores.mean("Total variation", "gain_db").value > 3
     assert scores.mean("Smooth", "gain_db").value > 3
 
 

@@ -4,7 +4,7 @@ It shares no rule with the observer that finds foci, and it is trained on each m
 so it measures the evidence that is left in them, however they look.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,10 +98,13 @@ def _held_out_scores(samples: Samples) -> Samples:
 
 
 def _area(patients: Sequence[Samples]) -> float:
-    present, absent = np.concatenate([p.present for p in patients]), np.concatenate([p.absent for p in patients])
-    if not (len(present) and len(absent)):
-        return NAN
-    return float(stats.mannwhitneyu(present, absent, method="asymptotic").statistic) / (len(present) * len(absent))
+    return roc_area(np.concatenate([p.present for p in patients]), np.concatenate([p.absent for p in patients]))
+
+
+def roc_area(present: Sized, absent: Sized) -> float:
+    """From an observer's scores where there is a lesion, and where there is none."""
+    pairs = len(present) * len(absent)
+    return float(stats.mannwhitneyu(present, absent, method="asymptotic").statistic) / pairs if pairs else NAN
 
 
 def _gaussian_means(voxels: Volume, centre: Rows, spacing: Spacing) -> Rows:

@@ -12,10 +12,9 @@ from petdenoise.cohorts.parts import LAST_TWO
 from petdenoise.errors import InputError
 from petdenoise.evaluation.independent.cases import find_independent_cases
 from petdenoise.evaluation.independent.report import write_report
-from petdenoise.evaluation.independent.scores import Judge
-from petdenoise.evaluation.inputs.case import complete_methods, read_images, read_map
-from petdenoise.evaluation.metrics.fidelity import best_gaussian
-from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of, require_unseen_by_models
+from petdenoise.evaluation.independent.scores import PartnerScorer
+from petdenoise.evaluation.inputs.case import add_filters, complete_methods, read_images, read_map
+from petdenoise.evaluation.request import LOW, REFERENCE, Request, axial_affine_of, require_unseen_by_models
 from petdenoise.evaluation.results.per_case import CaseResult, Result
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pairs import NoisyPair
@@ -62,23 +61,24 @@ def _score(files: CaseFiles, request: Request) -> CaseResult:
     grid = Scan(images[LOW], axial_affine_of(files.images["low"]))
     pair = NoisyPair.of(images[LOW], partner, as_axial(grid.voxels, grid.affine)[1])
     require_independent(pair, files.images["low"], files.full)
-    judge = Judge.of(pair)
+    scorer = PartnerScorer.of(pair)
     for name, scan in files.results.items():
-        _require_of_input(judge, images[name], scan, files)
+        _require_of_input(scorer, images[name], scan, files)
     verdicts = complete_methods(images, grid.affine, request, files)
-    images[GAUSSIAN] = best_gaussian(pair.image, pair.partner, pair.spacing, judge.mask)[0]
+    add_filters(images, grid.affine, request, pair.partner, scorer.mask)
     lesions = None if (masks := read_map(files, "lesions", grid)) is None else label(masks)
     left_out = {"left_out_percent": 100 * pair.changed_share}
     scores = {
-        name: Result(judge.scores(images[name], lesions) | left_out) for name in (*request.methods, LOW, GAUSSIAN)
+        name: Result(scorer.scores(images[name], lesions) | left_out)
+        for name in (*request.methods, LOW, *request.filters)
     }
     return CaseResult.of(files, units, scores, verdicts)
 
 
-def _require_of_input(judge: Judge, image: Volume, result: ScanFiles, files: CaseFiles) -> None:
+def _require_of_input(scorer: PartnerScorer, image: Volume, result: ScanFiles, files: CaseFiles) -> None:
     """A result that has seen its partner's noise would score far too well."""
-    error, chance = judge.error(image), _CHANCE * (judge.input_noise + judge.partner_noise)
-    if judge.error_if_swapped(image) > error + chance or error < -chance:
+    error, chance = scorer.error(image), _CHANCE * (scorer.input_noise + scorer.partner_noise)
+    if scorer.error_if_swapped(image) > error + chance or error < -chance:
         cause = f"holds noise of {files.full.path}, which is to judge it"
         remedy = "Denoise each half or frame alone, and keep its name, as in p01_half2"
         raise InputError(result.path, cause, remedy)

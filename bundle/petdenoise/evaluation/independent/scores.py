@@ -22,7 +22,7 @@ _SMOOTH_MM = 16.0
 
 
 @dataclass(frozen=True)
-class Judge:
+class PartnerScorer:
     """Scores images that were made from `pair.image` alone.
 
     Attributes:

@@ -10,6 +10,7 @@ from petdenoise.cohorts.names import TEST, share_of
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner, Verdict, judge
 from petdenoise.errors import InputError
+from petdenoise.evaluation.baselines import baseline
 from petdenoise.evaluation.metrics.fidelity import best_gaussian
 from petdenoise.evaluation.request import GAUSSIAN, LOW, REFERENCE, Request, axial_affine_of, compared_files
 from petdenoise.jobs.channels import read_extras
@@ -41,6 +42,7 @@ class Case:
         images: The reference, each method, and any baselines.
         whole: The same images with their whole field of view.
         lesions: One label for each lesion, from 1 without gaps.
+        settings: What was chosen for each of the request's filters, as columns of metrics.csv.
         independent: The reference without the noise that it shares with the low dose, which is `shared_noise` of that
             image's. None without a low dose, or if the two have next to the same noise.
         notes: What a reader of the results must know about these images.
@@ -56,7 +58,7 @@ class Case:
     body: Mask
     lesions: Labels | None
     regions: Regions | None
-    gaussian_mm: float | None
+    settings: dict[str, dict[str, float]]
     independent: Volume | None = None
     shared_noise: float | None = None
     notes: list[str]
@@ -79,7 +81,7 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
         *(bounding_box(mask > 0) for mask in (lesions, regions, inside_ct) if mask is not None and mask.any()),
     )
     body = body_mask(whole[REFERENCE][box], spacing) if inside_ct is None else inside_ct[box]
-    gaussian_mm = independent = shared = None
+    settings, independent, shared = {}, None, None
     if request.low:
         target = whole[REFERENCE]
         if (shared := _shared_noise(NoisyPair(whole[LOW][box], target[box], spacing, body, 1.0), files)) is None:
@@ -87,7 +89,7 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
         else:
             target = other_events(whole[LOW], target, shared)
             independent = np.ascontiguousarray(target[box])
-        whole[GAUSSIAN], gaussian_mm = best_gaussian(whole[LOW], target, spacing, _uncrop(body, box, grid))
+        settings = add_filters(whole, grid.affine, request, target, _uncrop(body, box, grid))
     return Case(
         files=files,
         affine=affine_of(box, grid.affine),
@@ -98,7 +100,7 @@ def load_case(files: CaseFiles, request: Request, region_names: dict[int, str]) 
         body=body,
         lesions=None if lesions is None else label(lesions[box]).astype(np.int32),
         regions=None if regions is None else Regions(regions[box].copy(), region_names),
-        gaussian_mm=gaussian_mm,
+        settings=settings,
         independent=independent,
         shared_noise=shared,
         notes=notes,
@@ -139,6 +141,19 @@ def complete_methods(
         else:
             images[name], verdicts[name] = low.voxels, Verdict(refused="has no result, so the low-dose input stands in")
     return verdicts
+
+
+def add_filters(
+    images: dict[str, Volume], affine: Affine, request: Request, target: Volume, body: Mask
+) -> dict[str, dict[str, float]]:
+    """Add each filter of the low dose, at the setting that comes closest to the target. Returns those settings."""
+    low = Scan(images[LOW], affine)
+    images[GAUSSIAN], width_mm = best_gaussian(low.voxels, target, as_axial(low.voxels, affine)[1], body)
+    settings = {GAUSSIAN: {"gaussian_fwhm_mm": width_mm}}
+    for each in map(baseline, dict.fromkeys(request.baselines)):
+        images[each.name], strength = each.best(low, target, body)
+        settings[each.name] = {"baseline_strength": strength}
+    return settings
 
 
 def read_images(

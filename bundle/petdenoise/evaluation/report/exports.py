@@ -65,12 +65,12 @@ def _lesion_rows(
 
 def write_metrics(cohort: CohortResult, path: Path) -> None:
     rows = [
-        {**_identity(case, name), "region": region, **metrics}
+        {**_identity(case, name), **({"part": case.part} if case.part else {}), "region": region, **metrics}
         for case in cohort.cases
-        for name in (*cohort.request.images, REFERENCE)
+        for name in sorted(cohort.names, key=lambda name: name == REFERENCE)
         for region, metrics in _regions(case.images[name], cohort.request.nema_ratio)
     ]
-    write_table(path, rows, list(dict.fromkeys(column for row in rows for column in row)))
+    _write_rows(path, rows)
 
 
 def write_doses(cohort: CohortResult, path: Path) -> None:
@@ -88,7 +88,7 @@ def write_doses(cohort: CohortResult, path: Path) -> None:
             for column, estimate in (means | {"suv_peak_bias_percent": part.bias(name, "peak")}).items():
                 row |= dict(zip((column, f"{column}_low", f"{column}_high"), estimate, strict=True))
             rows.append(row)
-    write_table(path, rows, list(dict.fromkeys(column for row in rows for column in row)))
+    _write_rows(path, rows)
 
 
 def write_comparisons(comparisons: Sequence[MethodComparison], path: Path) -> None:
@@ -109,7 +109,11 @@ def write_comparisons(comparisons: Sequence[MethodComparison], path: Path) -> No
         for each in comparisons
         for measure, difference in each.differences.items()
     ]
-    write_table(path, rows, list(rows[0]))
+    _write_rows(path, rows)
+
+
+def _write_rows(path: Path, rows: Sequence[dict[str, object]]) -> None:
+    write_table(path, rows, list(dict.fromkeys(column for row in rows for column in row)))
 
 
 def _identity(case: CaseResult, name: str) -> dict[str, object]:

@@ -74,8 +74,9 @@ def joint_histograms(cohort: CohortResult) -> Figure:
 
 
 def _colours(cohort: CohortResult) -> dict[str, str]:
-    colours = dict(zip(cohort.request.methods, cycle(_METHOD_COLOURS))) | _FIXED_COLOURS
-    return {name: colours[name] for name in (REFERENCE, *cohort.request.images)}
+    others = [name for name in cohort.request.images if name not in _FIXED_COLOURS]
+    colours = dict(zip(others, cycle(_METHOD_COLOURS))) | _FIXED_COLOURS
+    return {name: colours[name] for name in cohort.names}
 
 
 def _literal(name: str) -> str:

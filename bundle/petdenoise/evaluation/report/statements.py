@@ -167,18 +167,20 @@ def _baselines(cohort: CohortResult, method: str) -> Iterator[Statement]:
         title, psnr = _psnr(cohort, method)
         yield Statement("note", f"{title} is {psnr[0]} dB.", "A high PSNR does not show that lesions are kept.")
         return
-    title, psnr = _psnr(cohort, method, GAUSSIAN, LOW)
-    ours, filtered, low = (cohort.counts(name) for name in (method, GAUSSIAN, LOW))
-    lost, invented = (
-        "more" if count > rival else "fewer" if count < rival else "as many"
-        for count, rival in ((ours.fn, filtered.fn), (ours.fp, filtered.fp))
-    )
-    yield Statement(
-        "caution" if "more" in (lost, invented) else "good" if "fewer" in (lost, invented) else "note",
-        f"Against the best Gaussian filter, it loses {lost} lesions and invents {invented}.",
-        f"The filter loses {filtered.fn} and invents {filtered.fp}; the low-dose input loses {low.fn} and shows "
-        f"{low.fp} false. In {title}, it has {psnr[0]} dB, the filter {psnr[1]} and the input {psnr[2]}.",
-    )
+    ours, low = cohort.counts(method), cohort.counts(LOW)
+    for name in cohort.request.filters:
+        (title, psnr), filtered = _psnr(cohort, method, name, LOW), cohort.counts(name)
+        lost, invented = (
+            "more" if count > other else "fewer" if count < other else "as many"
+            for count, other in ((ours.fn, filtered.fn), (ours.fp, filtered.fp))
+        )
+        rival = "the best Gaussian filter" if name == GAUSSIAN else name
+        yield Statement(
+            "caution" if "more" in (lost, invented) else "good" if "fewer" in (lost, invented) else "note",
+            f"Against {rival}, it loses {lost} lesions and invents {invented}.",
+            f"The filter loses {filtered.fn} and invents {filtered.fp}; the low-dose input loses {low.fn} and shows "
+            f"{low.fp} false. In {title}, it has {psnr[0]} dB, the filter {psnr[1]} and the input {psnr[2]}.",
+        )
 
 
 def _phantoms(cohort: CohortResult, method: str) -> Iterator[Statement]:

@@ -83,7 +83,7 @@ def by_dose(cohort: CohortResult) -> Iterator[Table]:
     if parts:
         lesions = [[dose, name, *count_cells(part.counts(name))] for dose, name, part in parts]
         yield Table("Lesions at each dose", ["Dose", "Image", *COUNT_COLUMNS], lesions)
-        means = [
+        rows = [
             [
                 *(dose, name, len(part.cases), interval(part.bias(name, "peak"), 1, True)),
                 *(interval(part.mean(name, metric), digits) for metric, (_, digits) in _BY_DOSE.items()),
@@ -91,10 +91,10 @@ def by_dose(cohort: CohortResult) -> Iterator[Table]:
             for dose, name, part in parts
         ]
         columns = ["Dose", "Image", "Cases", "Change in SUVpeak (%)", *(heading for heading, _ in _BY_DOSE.values())]
-        yield Table("Uptake and fidelity at each dose", columns, means, "In 3D, within the body.")
+        yield Table("Uptake and fidelity at each dose", columns, rows, "In 3D, within the body.")
 
 
-def differences(comparisons: Sequence[MethodComparison]) -> Iterator[Table]:
+def differences(comparisons: Sequence[MethodComparison], columns: Columns = _COMPARED) -> Iterator[Table]:
     """One table for all cases, and one for each dose."""
     for dose, group in groupby(comparisons, attrgetter("dose")):
         rows = [
@@ -105,18 +105,18 @@ def differences(comparisons: Sequence[MethodComparison]) -> Iterator[Table]:
                 ),
                 *(
                     interval(each.differences[key].estimate, digits, True) if key in each.differences else "–"
-                    for key, (_, digits) in _COMPARED.items()
+                    for key, (_, digits) in columns.items()
                 ),
             ]
             for each in group
         ]
         title = "Paired differences" if dose == ALL_DOSES else f"Paired differences at {dose}"
-        yield Table(title, ["Method", "Against", *(heading for heading, _ in _COMPARED.values())], rows)
+        yield Table(title, ["Method", "Against", *(heading for heading, _ in columns.values())], rows)
 
 
 def detection(cohort: CohortResult) -> Table:
     rows = []
-    for name in (REFERENCE, *cohort.request.images):
+    for name in cohort.names:
         marks = cohort.by_patient([result.marks] if result.marks else [] for result in cohort.results(name))
         found = [bootstrap(marks, partial(_found, rate), 500) if marks else Estimate(NAN) for rate in FALSE_PER_SCAN]
         cells = [interval(Estimate(*np.multiply(each, 100)), 0, unit="%") for each in found]
@@ -178,7 +178,7 @@ def uptake(cohort: CohortResult) -> Iterator[Table]:
         columns = ["Diameter", "Image", "Lesions", "SUVmax", "SUVpeak", "SUVmean"]
         yield Table("Change in uptake by lesion size (%)", columns, by_size, "Means, with 95% intervals over patients.")
     liver: Columns = {"liver_mean": (f"Mean ({cohort.units})", None), "liver_noise_percent": ("Noise (%)", 1)}
-    yield from _means(cohort, "Liver", liver, "In a 3 cm sphere. Noise is the standard deviation over the mean.")
+    yield from means(cohort, "Liver", liver, "In a 3 cm sphere. Noise is the standard deviation over the mean.")
 
 
 def _limits(cohort: CohortResult, name: str, measure: str) -> str:
@@ -201,14 +201,14 @@ def fidelity(cohort: CohortResult) -> Iterator[Table]:
         how = (
             "Against the reference without the low dose's own events, so images rank as they do against the truth. "
             "That target is noisy, which makes every value lower and every difference smaller. "
-            f"The Gaussian filter is each case's best for this PSNR; its median FWHM is {width} mm."
+            f"Each filter is tuned to each case for this PSNR. The Gaussian's median FWHM is {width} mm."
         )
-        yield from _means(cohort, "Fidelity, for ranking", _INDEPENDENT, how)
-    yield from _means(cohort, "Fidelity, in Loft's convention", _LOFT, f"{note} {_SHARED}")
+        yield from means(cohort, "Fidelity, for ranking", _INDEPENDENT, how)
+    yield from means(cohort, "Fidelity, in Loft's convention", _LOFT, f"{note} {_SHARED}")
     note = (
         "Slice by slice, each volume over its own mean. FBM and EBM measure sharpness: nearest the reference is best."
     )
-    yield from _means(cohort, "Fidelity, in Ouyang's convention", _OUYANG, f"{note} {_SHARED}")
+    yield from means(cohort, "Fidelity, in Ouyang's convention", _OUYANG, f"{note} {_SHARED}")
     yield from _challenge(cohort, "The Ultra-low Dose PET challenge's measures")
     for dose, part in cohort.by_dose().items():
         yield from _challenge(part, f"The challenge's measures at {dose}")
@@ -219,7 +219,7 @@ def _challenge(cohort: CohortResult, title: str) -> Iterator[Table]:
     note = "Over the whole field of view, air included."
     if "tlm_error_udpet" in columns:
         note += " The errors are absolute, and averaged over the regions. TLM is total lesion metabolism."
-    yield from _means(cohort, title, columns, f"{note} {_SHARED}")
+    yield from means(cohort, title, columns, f"{note} {_SHARED}")
 
 
 def by_region(cohort: CohortResult) -> Iterator[Table]:
@@ -249,7 +249,7 @@ def amyloid(cohort: CohortResult) -> Iterator[Table]:
     if cohort.request.regions:
         columns: Columns = {"suvr": ("Uptake ratio", 3), "suvr_slice_error": ("Slice-wise error", 3)}
         note = "Cortex over cerebellum. The error is the mean absolute change in a single slice's ratio."
-        yield from _means(cohort, "Uptake ratios", columns, note)
+        yield from means(cohort, "Uptake ratios", columns, note)
     if scans := len(cohort.values(REFERENCE, "classifier_mae")):
         yield Table(
             "The amyloid classifier",
@@ -260,7 +260,7 @@ def amyloid(cohort: CohortResult) -> Iterator[Table]:
                     *(interval(cohort.mean(name, f"classifier_{metric}"), 3) for metric in ("score", "mae")),
                     f"{sum(cohort.values(name, 'classifier_wrong')):.0f} of {scans}",
                 ]
-                for name in (REFERENCE, *cohort.request.images)
+                for name in cohort.names
             ],
             "A research measure, not a diagnosis: this model observer was trained on simulated brains alone. It scores "
             "20 slices from 0 (negative) to 1 (positive), and they vote. Errors are against the status in the "
@@ -302,11 +302,11 @@ def phantoms(cohort: CohortResult) -> Iterator[Table]:
         yield Table(f"Case {case.number}: background variability (%)", [*sizes, "Voxel noise"], variability)
 
 
-def _means(cohort: CohortResult, title: str, columns: Columns, note: str) -> Iterator[Table]:
+def means(cohort: CohortResult, title: str, columns: Columns, note: str = "") -> Iterator[Table]:
     """The mean of each metric for each image that has any of them."""
     rows = [
         [name, *(interval(cohort.mean(name, metric), digits) for metric, (_, digits) in columns.items())]
-        for name in (REFERENCE, *cohort.request.images)
+        for name in cohort.names
         if any(cohort.values(name, metric) for metric in columns)
     ]
     if rows:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from petdenoise.evaluation.request import GAUSSIAN, LOW, group_runs
+from petdenoise.evaluation.request import LOW, group_runs
 from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, LESION_MEASURES, PSNR, range_of
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pooling import Difference, pooled_difference
@@ -44,7 +44,7 @@ def compare_methods(cohort: CohortResult, measures: Sequence[str] = MEASURES) ->
         Estimate(value=0.41, low=0.12, high=0.70)
     """
     methods = list(group_runs(cohort.request.methods).items())
-    baselines = [(name, [name]) for name in (GAUSSIAN, LOW) if cohort.request.low]
+    baselines = [(name, [name]) for name in (*cohort.request.filters, LOW) if cohort.request.low]
     return [
         MethodComparison(
             dose=dose,

@@ -1,7 +1,10 @@
 """Every number of one case. What is kept is small, so a cohort of any size fits in memory."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from operator import call
 from statistics import fmean
 from typing import Any, Self
 
@@ -19,7 +22,7 @@ from petdenoise.evaluation.metrics import amyloid
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
 from petdenoise.evaluation.metrics.fidelity import psnr, slice_metrics, ssim_map, volume_metrics
 from petdenoise.evaluation.nema import Quality, find_phantom, measure_phantom, require_ratio
-from petdenoise.evaluation.request import GAUSSIAN, REFERENCE, Request
+from petdenoise.evaluation.request import REFERENCE, Request
 from petdenoise.measures.brain import Brain, vote
 from petdenoise.measures.roi import Mask
 from petdenoise.measures.statistics import NAN
@@ -122,17 +125,11 @@ class CaseResult:
 
 
 def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseResult:
-    results = {name: Result() for name in case.images}
-    scorer = LesionScorer(
-        Scan(case.images[REFERENCE], case.affine), case.lesions, case=case.files.number, regions=case.regions
-    )
-    if layout := find_phantom(case.images[REFERENCE], case.spacing, scorer.foci):
-        for name, voxels in case.images.items():
-            results[name].phantom = measure_phantom(voxels, case.spacing, layout)
-        if request.nema_ratio and (phantom := results[REFERENCE].phantom):
-            require_ratio(case.files.full.path, phantom, request.nema_ratio)
-    _measure_lesions(case, scorer, results)
-    _measure_fidelity(case, results)
+    # The observer keeps one core busy, so the images' fidelity is measured beside it.
+    jobs: list[Callable[[], Any]] = [partial(_observe, case, request)]
+    (results, tissue), *fidelities = in_threads(call, jobs + [partial(_fidelity, case, name) for name in case.images])
+    for result, (metrics, regions) in zip(results.values(), fidelities, strict=True):
+        result.metrics, result.regions = result.metrics | metrics, regions
     if challenge:
         _measure_challenge(case, results)
     if case.regions and (liver := case.regions.mask("liver")).any():
@@ -141,17 +138,24 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
         _classify_amyloid(case, results)
         if case.regions:
             _measure_amyloid(case, request.amyloid_cutoff, results)
-    if case.gaussian_mm is not None:
-        results[GAUSSIAN].metrics["gaussian_fwhm_mm"] = case.gaussian_mm
+    for name, setting in case.settings.items():
+        results[name].metrics |= setting
+    if request.low:
         _measure_independent(case, results)
     traits = _traits(case, results[REFERENCE])
-    return CaseResult.of(
-        case.files, case.units, results, case.verdicts, notes=case.notes, tissue=scorer.tissue, traits=traits
-    )
+    return CaseResult.of(case.files, case.units, results, case.verdicts, notes=case.notes, tissue=tissue, traits=traits)
 
 
-def _measure_lesions(case: Case, scorer: LesionScorer, results: dict[str, Result]) -> None:
-    sites = choose_sites(case.images[REFERENCE], scorer.truth, case.body, case.spacing)
+def _observe(case: Case, request: Request) -> tuple[dict[str, Result], float]:
+    """Each image's lesions and phantom, and the reference's tissue level."""
+    results, reference = {name: Result() for name in case.images}, case.images[REFERENCE]
+    scorer = LesionScorer(Scan(reference, case.affine), case.lesions, case=case.files.number, regions=case.regions)
+    if layout := find_phantom(reference, case.spacing, scorer.foci):
+        for name, voxels in case.images.items():
+            results[name].phantom = measure_phantom(voxels, case.spacing, layout)
+        if request.nema_ratio and (phantom := results[REFERENCE].phantom):
+            require_ratio(case.files.full.path, phantom, request.nema_ratio)
+    sites = choose_sites(reference, scorer.truth, case.body, case.spacing)
     names = [name for name in results if name != REFERENCE or case.lesions is not None]
     scored = dict(zip(names, scorer.score([case.images[name] for name in names]), strict=True))
     for name, result in results.items():
@@ -168,25 +172,25 @@ def _measure_lesions(case: Case, scorer: LesionScorer, results: dict[str, Result
                 result.metrics |= {"unseen": len(result.unseen), "unseen_found": Counts.of(result.unseen).tp}
         elif case.lesions is not None:
             result.marks = scored[name].marks
+    return results, scorer.tissue
 
 
-def _measure_fidelity(case: Case, results: dict[str, Result]) -> None:
+def _fidelity(case: Case, name: str) -> tuple[Metrics, dict[str, Metrics]]:
+    """In the body, and in each region. The reference has only its sharpness."""
+
     def named(metrics: Metrics, paper: str) -> Metrics:
-        return {name if name == "mean_bias_percent" else f"{name}_{paper}": value for name, value in metrics.items()}
+        return {key if key == "mean_bias_percent" else f"{key}_{paper}": value for key, value in metrics.items()}
 
-    reference, regions = case.images[REFERENCE], list(case.regions or ())
-    slices = in_threads(lambda name: slice_metrics(case.whole[REFERENCE], case.whole[name]), results)
-    for (name, result), by_slice in zip(results.items(), slices, strict=True):
-        if name == REFERENCE:
-            result.metrics |= named({sharpness: by_slice[sharpness] for sharpness in ("fbm", "ebm")}, "ouyang")
-            continue
-        test = case.images[name]
-        similarity = ssim_map(reference, test, float(reference[case.body].max()))
-        result.metrics |= named(volume_metrics(reference, test, case.body, similarity), "loft") | named(
-            by_slice, "ouyang"
-        )
-        for region, box, mask in regions:
-            result.regions[region] = named(volume_metrics(reference[box], test[box], mask, similarity[box]), "loft")
+    by_slice = slice_metrics(case.whole[REFERENCE], case.whole[name])
+    if name == REFERENCE:
+        return named({sharpness: by_slice[sharpness] for sharpness in ("fbm", "ebm")}, "ouyang"), {}
+    reference, test = case.images[REFERENCE], case.images[name]
+    similarity = ssim_map(reference, test, float(reference[case.body].max()))
+    regions = {
+        region: named(volume_metrics(reference[box], test[box], mask, similarity[box]), "loft")
+        for region, box, mask in case.regions or ()
+    }
+    return named(volume_metrics(reference, test, case.body, similarity), "loft") | named(by_slice, "ouyang"), regions
 
 
 def _measure_independent(case: Case, results: dict[str, Result]) -> None:

@@ -46,6 +46,11 @@ class CohortResult:
             self.histograms[name] = self.histograms.get(name, 0) + counts
 
     @property
+    def names(self) -> list[str]:
+        """Of the images: the reference first, if there is one."""
+        return list(self.cases[0].images)
+
+    @property
     def patients(self) -> dict[int, list[CaseResult]]:
         """Each patient's cases, under the number of the first."""
         return {cases[0].number: cases for cases in self.by_patient([case] for case in self.cases)}
