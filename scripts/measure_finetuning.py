@@ -15,7 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from petdenoise import Scan, cli, denoise_volume, load_model, write_scan
-from petdenoise.evaluation.independent.scores import Judge
+from petdenoise.evaluation.independent.scores import PartnerScorer
 from petdenoise.evaluation.metrics.fidelity import mse, psnr
 from petdenoise.evaluation.safety.card import CARD, battery_section
 from petdenoise.evaluation.safety.false_positives import count_false_foci
@@ -67,7 +67,7 @@ def measure(number: int, models: dict) -> dict[str, dict[str, float]]:
     truth, lesions = scan.noise_free(), (phantom.lesions, np.unique(phantom.lesions)[1:])
     known, judges = (
         Subject(phantom, truth, truth, {}),
-        [Judge.of(NoisyPair.of(*halves[::way], SPACING)) for way in (1, -1)],
+        [PartnerScorer.of(NoisyPair.of(*halves[::way], SPACING)) for way in (1, -1)],
     )
     results = {}
     for name, model in models.items():
