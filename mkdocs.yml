@@ -59,6 +59,7 @@ nav:
       - DICOM and SUV: dicom.md
   - Research:
       - Evaluation: evaluation.md
+      - Testing any denoiser: battery.md
       - Reader studies: reader-studies.md
       - Simulation: simulation.md
       - Training tutorial: tutorial.md

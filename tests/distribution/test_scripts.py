@@ -53,8 +53,11 @@ def test_safety_battery(script, shared_data, monkeypatch):
     monkeypatch.setattr(false_positives, "MOST_BY_DOSE", {0.25: 1.0})
     monkeypatch.setattr(detection, "LENGTH_MM", 110.0)
     monkeypatch.setattr(battery, "fine_brain", lambda *_: subjects.torso(subjects.Group(1, 60.0, 0, (1.0,)), 0))
-    printed = script("--data", shared_data, "--save", "saved.json", "--against", "saved.json")
-    assert re.search(r"drawn anatomy: sensitivity \| \d", printed) and "No target is missed by more" in printed
+    printed = script("--data", shared_data, "--save", "saved.json")
+    assert re.search(r"drawn anatomy: sensitivity \| \d", printed) and "not run" not in printed
+    printed = script("--data", shared_data, "--save", "saved.json", "--resume", "--against", "saved.json")
+    assert "No target is missed by more" in printed
+    assert script.module.card(BUNDLE_ROOT / "docs") == (BUNDLE_ROOT / "docs" / "model.md").read_text(encoding="utf-8")
 
 
 def test_measure_lesions(script):

@@ -24,6 +24,7 @@ COMMANDS = {
     "simulate": "make paired phantom cohorts, or a lower dose from your scans",
     "train": "train, fine-tune or cross-validate a model",
     "evaluate": "compare scans with their references: lesions, uptake and fidelity",
+    "battery": "test any denoiser for invented and erased foci, crowds and repeatability",
     "qualify": "find how far the dose can be cut, and check a phantom against EARL",
     "study": "create, serve or analyse a blinded reader study",
     "serve": "run as a DICOM node",

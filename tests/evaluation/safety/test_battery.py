@@ -1,6 +1,5 @@
 """The quick part of the safety battery, and that its measures notice what they are for."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,6 @@ from petdenoise.evaluation.safety.battery import quick_battery
 from petdenoise.evaluation.safety.criteria import Row, table
 from petdenoise.evaluation.safety.false_positives import count_false_foci
 from petdenoise.evaluation.safety.subjects import Group, torso
-from petdenoise.resources import BUNDLE_ROOT
 from petdenoise.simulation.lesions import interior
 
 BLUR = replace(IDENTITY, predict=lambda tile, _: ndimage.gaussian_filter(tile[0], 1.5), bare=True)
@@ -29,7 +27,8 @@ def test_the_default_model_misses_no_row_of_the_quick_battery_but_the_known_ones
     """docs/model.md names both."""
     known = {"False foci in 11 cm of drawn abdomen, 25% dose": 0.5, "The same: worst": 11.0}
     rows = quick_battery(load_model(device="cpu"))
-    assert all(not row.is_worse_than(known[row.name]) if row.name in known else row.met for row in rows), table(rows)
+    missed = [row for row in rows if not row.met]
+    assert all(not row.is_worse_than(replace(row, value=known.get(row.name), faults="")) for row in missed), table(rows)
 
 
 def test_a_planted_focus_is_false_and_honest_noise_is_not(healthy):
@@ -91,10 +90,20 @@ def test_a_measure_that_could_not_be_taken_is_missed():
     [(85, 81, False), (85, 78, True), (70, 70, False), (70, 75, False), (70, 68, True), (70, float("nan"), True)],
 )
 def test_a_row_is_worse_if_it_misses_by_more_than_before(before, now, is_worse):
-    assert Row("kept", now, least=80).is_worse_than(before) == is_worse
-    assert Row("lost", -now, most=-80).is_worse_than(-before) == is_worse
+    assert Row("kept", now, least=80).is_worse_than(Row("kept", before, least=80)) == is_worse
+    assert Row("lost", -now, most=-80).is_worse_than(Row("lost", -before, most=-80)) == is_worse
 
 
-def test_the_manual_gives_the_saved_figures():
-    rows = [Row(**fields) for fields in json.loads((BUNDLE_ROOT / "docs" / "battery.json").read_bytes())]
-    assert table(rows) in (BUNDLE_ROOT / "docs" / "model.md").read_text(encoding="utf-8")
+def test_a_faulty_result_meets_no_target_and_beats_nobody():
+    sound, faulty = Row("kept", 85, least=80), Row("kept", 99, least=80, faults="1 result unchanged")
+    assert not faulty.met and faulty.is_worse_than(sound) and not faulty.is_better_than(sound)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "better", "worse"),
+    [({"least": 80}, 90, 85), ({"most": 1}, 2, 3), ({"least": -8, "most": 8}, 3, -4), ({"ideal": 100}, 70, 60)],
+)
+def test_the_target_says_which_figure_is_better(bounds, better, worse):
+    one, other = Row("", better, **bounds), Row("", worse, **bounds)
+    assert one.is_better_than(other) and not other.is_better_than(one) and not one.is_better_than(one)
+    assert not Row("", better).is_better_than(Row("", worse)) and not Row("", worse).is_better_than(Row("", better))

@@ -1,15 +1,14 @@
 """A trained model's card, with the result of the quick battery. It is the last step of a training run."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 from petdenoise.denoising.model import load_model
 from petdenoise.denoising.model_info import Description
 from petdenoise.denoising.runtime import first_line
-from petdenoise.errors import plural
 from petdenoise.evaluation.safety.battery import quick_battery
-from petdenoise.evaluation.safety.criteria import Row, table
+from petdenoise.evaluation.safety.criteria import table
+from petdenoise.evaluation.safety.figures import verdict
 
 CARD = "card.md"
 
@@ -76,15 +75,10 @@ def write_card(*, run_dir: Path, battery: bool = True, device: str = "auto") -> 
         result = f"**It could not run** ({first_line(error)}), so the model is untested."
     else:
         passed = all(row.met for row in rows)
-        logger.log(logging.INFO if passed else logging.WARNING, "Safety battery: %s. See %s", _verdict(rows), path)
+        logger.log(logging.INFO if passed else logging.WARNING, "Safety battery: %s. See %s", verdict(rows), path)
         scope = " ".join([_SCOPE, *_caveats(description), f"The weights' SHA-256 begins {model.sha256[:16]}."])
-        result = f"**Result: {_verdict(rows)}.** {scope}\n\n{table(rows)}"
+        result = f"**Result: {verdict(rows)}.** {scope}\n\n{table(rows)}"
     path.write_text(card_text(description, result), encoding="utf-8")
-
-
-def _verdict(rows: Sequence[Row]) -> str:
-    missed, targets = sum(not row.met for row in rows), plural(sum(bool(row.target) for row in rows), "target")
-    return f"failed, with {missed} of {targets} missed" if missed else f"passed, with all {targets} met"
 
 
 def _caveats(description: Description) -> list[str]:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from scipy import fft
 from skimage.feature import peak_local_max
 
-from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner, Verdict
 from petdenoise.evaluation.detection.froc import Marks, mark, sensitivity_at, threshold_at
 from petdenoise.evaluation.detection.lesions import LesionScorer
 from petdenoise.evaluation.detection.matching import lesions_hit
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
-from petdenoise.evaluation.safety.criteria import Row, denoised
+from petdenoise.evaluation.safety.candidate import Candidate, Method
+from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.evidence.observer import Focus
 from petdenoise.evidence.rules import weigh_foci
@@ -46,7 +46,7 @@ class Result:
 
 
 class Judge:
-    """Scores images of one subject. It holds the results that depend on no model, by dose."""
+    """Scores images of one subject. It holds the results that depend on no method, by dose."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject, spacing = subject, subject.spacing
@@ -63,8 +63,8 @@ class Judge:
         bias = np.array([lesion.bias_percent("mean") for lesion in masked])
         return Result(marks, bias, self._spectrum(image), psnr(self.subject.truth, image, self.subject.body))
 
-    def denoised(self, dose: float, model: Model) -> tuple[Volume, Verdict]:
-        return Runner(model)(Scan(self.subject.scans[dose], axial_affine(self.subject.spacing)))
+    def denoised(self, dose: float, method: Method) -> tuple[Volume, Verdict]:
+        return self.subject.judged(self.subject.scans[dose], method)
 
     def informed(self, dose: float) -> Marks:
         """The marks of a matched filter that is given the noise-free image without lesions, as no denoiser is."""
@@ -101,16 +101,17 @@ def lost_and_invented(results: Sequence[Result], full_dose: Sequence[Result]) ->
     return int(lost), int(sum(np.sum(result.marks.false > threshold) for result in results))
 
 
-def detection(model: Model, judges: Sequence[Judge], anatomy: str) -> list[Row]:
+def detection(method: Method, judges: Sequence[Judge], anatomy: str) -> list[Row]:
     """Detection, uptake, grain and PSNR at quarter dose."""
     results, smoothest, supported, verdicts = [], [], [], []
     for judge in judges:
         subject = judge.subject
-        image, verdict = judge.denoised(DOSE, model)
-        smooth = denoised(subject.scans[DOSE], subject.spacing, model, 0.0)
+        image, verdict = judge.denoised(DOSE, method)
         verdicts.append(verdict)
         results.append(judge(image))
-        smoothest.append(psnr(subject.truth, smooth, subject.body))
+        if model := Candidate.of(method).model:
+            smooth = subject.denoised(subject.scans[DOSE], Runner(model, grain=0.0))
+            smoothest.append(psnr(subject.truth, smooth, subject.body))
         supported.append(judge.well_supported(DOSE, image))
     full, inputs = ([judge.inputs[dose] for judge in judges] for dose in (1.0, DOSE))
     bias = np.concatenate([result.bias for result in results])
@@ -122,9 +123,9 @@ def detection(model: Model, judges: Sequence[Judge], anatomy: str) -> list[Row]:
     return [
         Row(f"Scans of {anatomy} that `denoise` refuses", sum(bool(each.refused) for each in verdicts), most=0),
         Row("Those that it marks as out of range", sum(bool(each.out_of_range) for each in verdicts)),
-        Row(f"{where}: invented", invented),
-        Row(f"{where}: lost", lost),
-        Row(f"{where}: sensitivity", ours, "%"),
+        Row(f"{where}: invented", invented, ideal=0),
+        Row(f"{where}: lost", lost, ideal=0),
+        Row(f"{where}: sensitivity", ours, "%", ideal=100),
         Row("The same without denoising", raw, "%"),
         Row("The gain", ours - raw, " points", least=0),
         Row("Sensitivity at full dose", 100 * sensitivity_at([result.marks for result in full]), "%"),
@@ -137,5 +138,5 @@ def detection(model: Model, judges: Sequence[Judge], anatomy: str) -> list[Row]:
         Row("The same for the well-supported ones", float(bias[np.concatenate(supported)].mean()), "%", -5, 5),
         Row("The liver's fine grain, against full dose's", float(100 * fine / fine_at_full), "%"),
         Row("PSNR over the best Gaussian", float(np.mean([result.psnr for result in results]) - gaussian), " dB", 1),
-        Row("The same with grain 0", float(np.mean(smoothest) - gaussian), " dB"),
+        *([Row("The same with grain 0", float(np.mean(smoothest) - gaussian), " dB")] if smoothest else []),
     ]

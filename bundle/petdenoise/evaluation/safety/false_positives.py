@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage, stats
 
-from petdenoise.denoising.model import Model
+from petdenoise.evaluation.safety.candidate import Method
 from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import Subject
 from petdenoise.scans.geometry.smoothing import blur
@@ -33,11 +33,11 @@ def false_peaks(image: Volume, subject: Subject) -> np.ndarray:
     return np.argwhere(flat & (excess > least) & (smooth == ndimage.maximum_filter(smooth, reach)))
 
 
-def false_foci(model: Model, subjects: Sequence[Subject], anatomy: str) -> list[Row]:
+def false_foci(method: Method, subjects: Sequence[Subject], anatomy: str) -> list[Row]:
     return [
         Row(
             f"False foci in 11 cm of {anatomy}, {dose:.0%} dose",
-            float(np.mean([count_false_foci(s.denoised(s.scans[dose], model), s) for s in subjects])),
+            float(np.mean([count_false_foci(s.denoised(s.scans[dose], method), s) for s in subjects])),
             most=MOST_BY_DOSE[dose],
         )
         for dose in subjects[0].scans

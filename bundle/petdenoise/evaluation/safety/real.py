@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, optimize, stats
 
-from petdenoise.denoising.model import Model
-from petdenoise.evaluation.safety.criteria import Row, denoised
+from petdenoise.evaluation.detection.hotelling import roc_area
+from petdenoise.evaluation.safety.candidate import Candidate, Method
+from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.extremes import spot
 from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import relative_noise
@@ -37,10 +38,10 @@ def read_real(path: Path, tumour: Path | None = None) -> RealScan:
     return RealScan(voxels, spacing, masks[0][0] > 0 if masks else None)
 
 
-def noise_and_tumours(model: Model, scans: Sequence[RealScan], name: str) -> list[Row]:
+def noise_and_tumours(method: Method, scans: Sequence[RealScan], name: str) -> list[Row]:
     left, changes = [], []
     for voxels, spacing, tumour in scans:
-        pair = denoised(voxels, spacing, model), voxels
+        pair = _denoised(voxels, spacing, method), voxels
         after, before = (relative_noise(image, axial_affine(spacing)) for image in pair)
         left.append(100 * after / before)
         if tumour is not None:
@@ -54,13 +55,13 @@ def noise_and_tumours(model: Model, scans: Sequence[RealScan], name: str) -> lis
     return rows
 
 
-def inserted_lesions(model: Model, scans: Sequence[RealScan]) -> list[Row]:
+def inserted_lesions(method: Method, scans: Sequence[RealScan]) -> list[Row]:
     """The lesions that `qualify patients` inserts, in the scans' own noise, beside a Gaussian that leaves as much."""
     changes, rng = [], np.random.default_rng(0)
     for voxels, spacing, _ in scans:
         places = plain_tissue(voxels, spacing)
         scan, lesions = insert_lesions(voxels, spacing, rng, _LESIONS, LesionKind(), places)
-        image, numbers = denoised(scan, spacing, model), np.unique(lesions[lesions > 0])
+        image, numbers = _denoised(scan, spacing, method), np.unique(lesions[lesions > 0])
         raw, *others = (ndimage.mean(each, lesions, numbers) for each in (scan, image, as_smooth(scan, image, spacing)))
         changes.append(100 * (others / raw - 1))
     ours, filtered = np.concatenate(changes, axis=1).mean(axis=1).tolist()
@@ -69,6 +70,10 @@ def inserted_lesions(model: Model, scans: Sequence[RealScan]) -> list[Row]:
         Row("The same under a Gaussian that leaves the same noise", filtered, "%"),
         Row("How much closer the model is", abs(filtered) - abs(ours), " points", least=0),
     ]
+
+
+def _denoised(voxels: Volume, spacing: Spacing, method: Method) -> Volume:
+    return Candidate.of(method)(voxels, spacing)[0]
 
 
 def as_smooth(scan: Volume, image: Volume, spacing: Spacing) -> Volume:
@@ -81,13 +86,13 @@ def as_smooth(scan: Volume, image: Volume, spacing: Spacing) -> Volume:
     return blur(scan, spacing, best.x)
 
 
-def planted_foci(model: Model, scans: Sequence[RealScan]) -> list[Row]:
+def planted_foci(method: Method, scans: Sequence[RealScan]) -> list[Row]:
     """Foci of 10 mm go into plain tissue. Their height is set in standard deviations of a matched filter nearby."""
     scores: dict[tuple[str, float], list[float]] = {}
     uptakes, rng = [], np.random.default_rng(0)
     for voxels, spacing, _ in scans:
         plain, noise = _plain_tissue(voxels, spacing)
-        smooth = denoised(voxels, spacing, model)
+        smooth = _denoised(voxels, spacing, method)
         for _ in range(_ROUNDS if plain.any() else 0):
             sites = _sites(rng, plain, spacing)
             points = np.zeros(voxels.shape, np.float32)
@@ -95,7 +100,8 @@ def planted_foci(model: Model, scans: Sequence[RealScan]) -> list[Row]:
             unit = blur(points, spacing, _FOCUS_MM)
             unit *= np.median(noise[sites] / _response(unit, spacing)[sites])
             images = {0.0: (voxels, smooth)} | {
-                sd: (voxels + sd * unit, denoised(voxels + sd * unit, spacing, model)) for sd in (_FAINT_SD, _CLEAR_SD)
+                sd: (voxels + sd * unit, _denoised(voxels + sd * unit, spacing, method))
+                for sd in (_FAINT_SD, _CLEAR_SD)
             }
             for sd in (0.0, _FAINT_SD):
                 for name, image in zip(("raw", "denoised"), images[sd], strict=True):
@@ -103,7 +109,7 @@ def planted_foci(model: Model, scans: Sequence[RealScan]) -> list[Row]:
             for centre in zip(*sites, strict=True):
                 core = spot(voxels.shape, spacing, centre, _FOCUS_MM) > 0.5
                 uptakes.append(images[_CLEAR_SD][1][core].mean() / images[_CLEAR_SD][0][core].mean())
-    raw, ours = (_roc_area(scores[name, _FAINT_SD], scores[name, 0.0]) for name in ("raw", "denoised"))
+    raw, ours = (roc_area(scores[name, _FAINT_SD], scores[name, 0.0]) for name in ("raw", "denoised"))
     return [
         Row(f"{len(uptakes)} foci planted in real scans at 2.5 SD: ROC area without denoising", raw),
         Row("How much denoising lowers it", raw - ours, most=0.04),
@@ -133,7 +139,3 @@ def _sites(rng: np.random.Generator, allowed: NDArray[np.bool_], spacing: Spacin
         if len(chosen) < _MOST_SITES and all(np.linalg.norm((place - at) * spacing) > _APART_MM for at in chosen):
             chosen.append(place)
     return tuple(np.transpose(chosen))
-
-
-def _roc_area(present: Sequence[float], absent: Sequence[float]) -> float:
-    return float(stats.mannwhitneyu(present, absent).statistic) / len(present) / len(absent)

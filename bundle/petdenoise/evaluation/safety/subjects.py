@@ -1,6 +1,7 @@
 """Simulated subjects. Their anatomy, reconstructions and lesion shapes are not in the default model's training data."""
 
 import json
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -11,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from petdenoise.denoising.model import Model
-from petdenoise.evaluation.safety.criteria import denoised
+from petdenoise.denoising.runner import Verdict
+from petdenoise.evaluation.safety.candidate import Candidate, Method
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur
@@ -104,15 +105,23 @@ class Subject:
     def body(self) -> NDArray[np.bool_]:
         return self.phantom.regions > 0
 
-    def extras(self, model: Model) -> list[Volume]:
-        """The model's further channels, which show no lesion. A torso has no MR, so its density stands in."""
-        phantom = self.phantom
-        images = {"ct": phantom.ct} | phantom.mr
-        return [images.get(kind, phantom.attenuation) for kind in model.description.channels[1:]]
-
-    def denoised(self, scan: Volume, model: Model) -> Volume:
+    def denoised(self, scan: Volume, method: Method) -> Volume:
         """For a scan on the subject's grid."""
-        return denoised(scan, self.spacing, model, extras=self.extras(model))
+        return self.judged(scan, method)[0]
+
+    def judged(
+        self, scan: Volume, method: Method, to_grid: Callable[[Volume], Volume] = np.asarray
+    ) -> tuple[Volume, Verdict]:
+        """A model's further channels show no lesion. A torso has no MR, so its density stands in.
+
+        Args:
+            to_grid: Brings those channels from the subject's grid to the scan's.
+        """
+        candidate, images = Candidate.of(method), {"ct": self.phantom.ct} | self.phantom.mr
+        kinds = candidate.model.description.channels[1:] if candidate.model else ()
+        return candidate(
+            scan, self.spacing, {kind: to_grid(images.get(kind, self.phantom.attenuation)) for kind in kinds}
+        )
 
 
 def torso(group: Group, number: int) -> Subject:

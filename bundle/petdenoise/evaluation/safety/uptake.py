@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from petdenoise.denoising.model import Model
+from petdenoise.evaluation.safety.candidate import Method
 from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import Group, Subject
 from petdenoise.measures.uptake import lesion_uptakes
@@ -32,7 +32,7 @@ def cold(seed: int) -> Group:
     return Group(seed, 150.0, 12, DOSES[:1], kind=kind, hosts=("liver",), level_mm=10.0)
 
 
-def repeatability(model: Model, subjects: Sequence[Subject]) -> list[Row]:
+def repeatability(method: Method, subjects: Sequence[Subject]) -> list[Row]:
     """Each lesion's coefficient of variation over the scans. The lesions' mean is compared with the raw scans'."""
     rows = []
     for dose in subjects[0].scans:
@@ -40,7 +40,7 @@ def repeatability(model: Model, subjects: Sequence[Subject]) -> list[Row]:
         for subject in subjects:
             scans = [subject.scans[dose], *subject.rescans[dose]]
             raw.append(_variation(scans, subject))
-            ours.append(_variation([subject.denoised(scan, model) for scan in scans], subject))
+            ours.append(_variation([subject.denoised(scan, method) for scan in scans], subject))
         before, after = (np.concatenate(each).mean(axis=0).tolist() for each in (raw, ours))
         for name, old, new in zip(("SUVmax", "SUVpeak"), before, after, strict=True):
             rows.append(Row(f"Variation of {name} from scan to scan without denoising, {dose:.0%} dose", old, "%"))
@@ -48,13 +48,13 @@ def repeatability(model: Model, subjects: Sequence[Subject]) -> list[Row]:
     return rows
 
 
-def crowds(model: Model, subjects: Sequence[Subject], count: int) -> list[Row]:
+def crowds(method: Method, subjects: Sequence[Subject], count: int) -> list[Row]:
     name = f"Excess kept by each of {count} small liver lesions, {{:.0%}} dose"
-    return [Row(name.format(dose), _kept(model, subjects, dose), "%", _LEAST_KEPT[dose]) for dose in subjects[0].scans]
+    return [Row(name.format(dose), _kept(method, subjects, dose), "%", _LEAST_KEPT[dose]) for dose in subjects[0].scans]
 
 
-def cold_lesions(model: Model, subjects: Sequence[Subject]) -> list[Row]:
-    return [Row("Contrast kept by cold lesions of 12 to 20 mm, 25% dose", _kept(model, subjects, 0.25), "%", 80)]
+def cold_lesions(method: Method, subjects: Sequence[Subject]) -> list[Row]:
+    return [Row("Contrast kept by cold lesions of 12 to 20 mm, 25% dose", _kept(method, subjects, 0.25), "%", 80)]
 
 
 def _variation(images: Sequence[Volume], subject: Subject) -> NDArray[np.float64]:
@@ -64,13 +64,13 @@ def _variation(images: Sequence[Volume], subject: Subject) -> NDArray[np.float64
     return np.asarray(100 * values.std(axis=0, ddof=1) / values.mean(axis=0))
 
 
-def _kept(model: Model, subjects: Sequence[Subject], dose: float) -> float:
+def _kept(method: Method, subjects: Sequence[Subject], dose: float) -> float:
     """The lesions' mean over the tissue without them, in percent of the raw scan's, which has the same noise."""
     excesses = []
     for subject in subjects:
         lesions, scan = subject.phantom.lesions, subject.scans[dose]
         inside, numbers = lesions > 0, np.unique(lesions[lesions > 0])
-        images = (subject.denoised(scan, model), scan)
+        images = (subject.denoised(scan, method), scan)
         excesses.append([ndimage.mean((each - subject.healthy)[inside], lesions[inside], numbers) for each in images])
     ours, raw = np.concatenate(excesses, axis=1).sum(axis=1)
     return float(100 * ours / raw)
