@@ -27,7 +27,7 @@ def with_masses(matches: Sequence[Match], reference: Observation, test: Observat
     for outcome, (home, other) in directions.items():
         for mass, box, extent in _masses(home, other, noise):
             corner = [side.start for side in box]
-            places = np.reshape([match.focus.position for match in matches], (-1, 3)) / home.stride - corner
+            places = np.reshape([home.index(match.focus) for match in matches], (-1, 3)) - corner
             inside = ndimage.map_coordinates(extent, places.T, order=0)
             parts = tuple(compress(matches, inside))
             matches = [match for match, absorbed in zip(matches, inside, strict=True) if not absorbed]
@@ -56,10 +56,9 @@ def _masses(home: Observation, other: Observation, noise: Callable[[], Volume]) 
         background = max(float(np.percentile(home.image[box][rim], 75)), LEAST_BACKGROUND)
         height, left = (float(each.image[box][core].mean()) - background for each in (home, other))
         if height > background / 2 and left < LEFT_SHARE * height:
-            z, y, x = (np.argwhere(core).mean(axis=0) + [side.start for side in box]) * home.stride
             score = height / background**0.5
             focus = Focus(
-                position=(z, y, x),
+                position=home.position(np.argwhere(core).mean(axis=0) + [side.start for side in box]),
                 height=height,
                 score=score,
                 contrast=height / background,
