@@ -1,7 +1,7 @@
 # A conditional diffusion model: MONAI's network and scheduler, on what a smoothed copy of the scan lacks.
 name: diffusion
 widths: [16, 32]  # Small enough for a CPU. With a GPU, try [64, 128, 128].
-sampling_steps: 4
+sampling_steps: 2  # More steps give a freer sample, with a lower PSNR.
 network_def:
   _target_: petdenoise.ConditionalDiffusion
   steps: "@sampling_steps"

@@ -20,7 +20,7 @@ from petdenoise.training.engine.inferers import as_model
 from petdenoise.training.run.settings import run_config
 from training.toys import AFFINE, halves, pair, train, write
 
-SMALL = {"widths": [8, 8], "sampling_steps": 2, "patch_size": [8, 16, 16], "max_epochs": 1, "steps_per_epoch": 12}
+SMALL = {"widths": [8, 8], "patch_size": [8, 16, 16], "max_epochs": 1, "steps_per_epoch": 12}
 LOW = pair(0)[0]
 
 

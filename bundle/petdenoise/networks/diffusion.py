@@ -57,7 +57,7 @@ class ConditionalDiffusion(Generator):
 
     masked = takes_noise = sampled = True
 
-    def __init__(self, network: nn.Module, scheduler: DDIMScheduler, steps: int = 4) -> None:
+    def __init__(self, network: nn.Module, scheduler: DDIMScheduler, steps: int = 2) -> None:
         super().__init__()
         if not isinstance(scheduler, DDIMScheduler):
             raise InputError("network_def#scheduler", "must take steps that add no noise", "Declare a DDIMScheduler")

@@ -21,7 +21,7 @@ _MAY_CHANGE = {
     *("max_epochs", "patience", "device", "precision", "num_workers", "cache_dir", "output_dir", "bundle_root"),
     *("export", "held_out", "held_out_dir", "classifier_settings", "network", "tiling", "battery", "card"),
     *("_meta_", "imports", "initialize", "finalize", "training", "cross_validation", "run", "train", "validate"),
-    *("domain", "origin"),
+    *("domain", "origin", "sampling_steps"),
 }
 
 
