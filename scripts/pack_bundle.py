@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ _OF_ONE_RUN = (
     *("site_cases", "cases", "fold", "device", "initialize"),
 )
 _LITTER = shutil.ignore_patterns("__pycache__", ".*")
+_providers = cache(packages_distributions)
 
 _CARD = """\
 # {name}
@@ -62,7 +64,9 @@ python -m monai.bundle run evaluation --config_file configs/evaluate.yaml
 python -m petdenoise --help
 ```
 
-{notes} The DICOM node, the acceptance tests and the reader studies are not in the bundle. Install petdenoise for them.
+{notes}
+
+The DICOM node, the acceptance tests and the reader studies are not in the bundle. Install petdenoise for them.
 
 ## References
 
@@ -199,7 +203,7 @@ def _add_code(root: Path, code: Path, required: dict[str, str], declaration: str
     own = {path.stem for path in code.glob("*")}
     if taken := own & {path.stem for path in root.iterdir()}:
         raise InputError(code, f"has a module named {taken.pop()}, as a part of the bundle is", "Rename it and retrain")
-    if absent := targets - own - packages_distributions().keys() - {"petdenoise"}:
+    if absent := targets - own - _providers().keys() - {"petdenoise"}:
         raise InputError(code, f"lacks the source of {absent.pop()}", "Copy it there, or install its package")
     modules = (targets | _imported_in(code)) - own - {"petdenoise", "monai", "torch", "numpy"}
     required |= {package: version(package) for package in sorted(_packages_of(modules))}
@@ -230,8 +234,7 @@ def _imported_in(folder: Path) -> set[str]:
 
 
 def _packages_of(modules: Iterable[str]) -> set[str]:
-    providers = packages_distributions()
-    return {package.lower().replace("_", "-") for module in modules for package in providers.get(module, [])}
+    return {package.lower().replace("_", "-") for module in modules for package in _providers().get(module, [])}
 
 
 def _write_metadata(root: Path, metadata: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -36,12 +37,17 @@ def copy_sources(sources: dict[str, Path], folder: Path) -> None:
 
 def imports_of(source: Path, package: str) -> Iterator[str]:
     """The full name of everything that a file imports."""
-    for node in ast.walk(ast.parse(source.read_bytes())):
+    for node in _import_statements(source.read_bytes()):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+        elif package or not node.level:
             base = resolve_name("." * node.level + (node.module or ""), package)
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+@cache
+def _import_statements(source: bytes) -> list[ast.Import | ast.ImportFrom]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def _with_imports(names: Iterable[str], source_of: Callable[[str], Path | None]) -> dict[str, Path]:
