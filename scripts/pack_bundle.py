@@ -30,7 +30,7 @@ PACKAGE = CHECKOUT / "bundle" / "petdenoise"
 SHIPPED_NAME = "pet_denoising"
 TAGS = ("PET", "denoising", "low-dose", "DICOM", "MONAI")
 OWN_COMMANDS = ("denoise",)
-SHIPPED_COMMANDS = (*OWN_COMMANDS, "demo", "inspect", "convert", "simulate", "train", "evaluate")
+SHIPPED_COMMANDS = (*OWN_COMMANDS, "demo", "inspect", "convert", "simulate", "train", "evaluate", "battery")
 # Where a run's files lay, its fold and its hardware.
 _OF_ONE_RUN = (
     *("bundle_root", "output_dir", "dataset_dir", "cache_dir", "held_out_dir", "classifier_dir"),
