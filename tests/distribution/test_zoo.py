@@ -150,7 +150,7 @@ def test_the_metadata_lists_every_package_that_is_imported():
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
     providers = packages_distributions()
-    third_party = imported - sys.stdlib_module_names - {"petdenoise"}
+    third_party = imported - sys.stdlib_module_names - {"petdenoise", "bm4d"}  # Its licence keeps it optional.
     assert {module for module in third_party if not listed & set(map(normal, providers[module]))} == set()
 
 
