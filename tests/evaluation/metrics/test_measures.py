@@ -7,6 +7,7 @@ from skimage import metrics
 
 from evaluation.scenes import PLACES, SPACING, organs, sphere, torso, with_noise
 from petdenoise.evaluation.detection.hotelling import Samples, area_under_curve, channel_outputs
+from petdenoise.evaluation.metrics import fidelity
 from petdenoise.evaluation.metrics.fidelity import (
     best_gaussian,
     joint_histogram,
@@ -76,7 +77,9 @@ def test_r2_is_to_the_identity_line_and_not_to_a_fit():
     assert joint_histogram(reference, reference + 1, top=4, bins=4)[:, 3].tolist() == [0, 0, 128, 256]
 
 
-def test_no_gaussian_beats_the_best(pair):
+@pytest.mark.parametrize("judged", [10**7, 10**4])
+def test_no_gaussian_beats_the_best(judged, pair, monkeypatch):
+    monkeypatch.setattr(fidelity, "_VOXELS_TO_JUDGE", judged)
     reference, low = pair
     body = body_mask(reference, SPACING)
     assert np.mean(body != (organs() > 0)) < 0.05

@@ -188,9 +188,11 @@ def read_images(
 def read_activity(files: ScanFiles) -> tuple[Scan, bool]:
     """A PET scan with 0 in place of NaN and infinity, and whether it had none."""
     scan = read_scan(files)
-    if not (was_finite := bool(np.isfinite(scan.voxels).all())):
-        only_finite(scan.voxels, copy=False)
-    if not scan.voxels.sum(dtype=np.float64) > 0:
+    with np.errstate(invalid="ignore"):
+        total = scan.voxels.sum(dtype=np.float64)
+    if not (was_finite := bool(np.isfinite(total))):
+        total = only_finite(scan.voxels, copy=False).sum(dtype=np.float64)
+    if not total > 0:
         raise InputError(files.path, "holds no activity", "Give a PET image")
     return scan, was_finite
 

@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage, optimize
 from skimage.feature import canny
 
-from petdenoise.measures.blocks import neighbours
+from petdenoise.measures.blocks import neighbours, smoothed
 from petdenoise.measures.body import positive_mean
 from petdenoise.measures.roi import Mask, bounding_box
 from petdenoise.scans.geometry.boxes import grow_box
-from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
 SSIM_WINDOW = 7
@@ -147,25 +146,25 @@ def best_gaussian(low: Volume, reference: Volume, spacing: Spacing, mask: Mask |
     """The Gaussian filter of `low` with the highest PSNR over the mask, and its FWHM in mm.
 
     It is chosen with the reference in hand, so no site's choice of filter could score higher.
-    A large volume is judged by up to every fourth slice.
+    A large volume is judged by every third slice.
     """
     mask = np.ones(low.shape, bool) if mask is None else mask
     box = grow_box(bounding_box(mask), spacing, WIDEST_GAUSSIAN_MM)
     noisy = np.ascontiguousarray(low[box])
-    judged = slice(None, None, min(4, 1 + noisy.size // _VOXELS_TO_JUDGE))
+    step = 3 if noisy.size > _VOXELS_TO_JUDGE else 1
+    judged = slice(step // 2, None, step)
     inside = mask[box][judged]
     expected = reference[box][judged][inside]
 
     def error(fwhm_mm: float) -> float:
-        # Smoothing across slices as a matrix product yields just the slices that are judged.
-        mixing = blur(np.eye(len(noisy), dtype=np.float32), spacing[0], (fwhm_mm, 0))[judged]
-        return mse(expected, blur(np.tensordot(mixing, noisy, 1), spacing, (0, fwhm_mm, fwhm_mm))[inside])
+        return mse(expected, smoothed(noisy, spacing, fwhm_mm, (step, 1, 1))[: len(inside)][inside])
 
     # A sampled Gaussian narrower than half a voxel does nothing, and the search would stall there.
     bounds = np.log([min(*spacing, WIDEST_GAUSSIAN_MM) / 2, WIDEST_GAUSSIAN_MM])
     best = optimize.minimize_scalar(lambda log: error(np.exp(log)), bounds=bounds, options={"xatol": 0.05})
-    fwhm_mm = float(np.exp(best.x)) if best.fun < error(0.0) else 0.0
-    return blur(low, spacing, fwhm_mm), fwhm_mm
+    if best.fun >= mse(expected, noisy[judged][inside]):
+        return low.copy(), 0.0
+    return smoothed(low, spacing, fwhm_mm := float(np.exp(best.x))), fwhm_mm
 
 
 def _finite_mean(values: NDArray[np.floating]) -> float:

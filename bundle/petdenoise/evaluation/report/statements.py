@@ -16,7 +16,7 @@ from petdenoise.reporting.page import Statement, interval, number
 
 NOTABLE_BIAS_PERCENT = 10.0
 NOTABLE_SHIFT_PERCENT = 5.0
-FEW_LESIONS = 30
+FEW_LESIONS, FEW_PATIENTS = 30, 4
 
 
 def statements(cohort: CohortResult, method: str) -> list[Statement]:
@@ -54,9 +54,11 @@ def caveats(cohort: CohortResult) -> list[str]:
             texts.append(f"{name} is the network alone, without the guard and grain that `petdenoise denoise` adds.")
     if real < FEW_LESIONS:
         texts.append(f"With only {plural(real, 'lesion')}, rare losses would go unseen.")
-    if len(cohort.patients) < len(cohort.cases):
+    if 1 < (patients := len(cohort.patients)) < FEW_PATIENTS:
+        texts.append(f"With only {patients} patients, an interval over patients is very wide, or narrow by chance.")
+    if patients < len(cohort.cases):
         texts.append(
-            f"The {len(cohort.cases)} cases are of {plural(len(cohort.patients), 'patient')}, by patient ID or else "
+            f"The {len(cohort.cases)} cases are of {plural(patients, 'patient')}, by patient ID or else "
             "by folder or file name. The counts include every case, but the intervals count a patient or a lesion once."
         )
     noted = defaultdict(list)
