@@ -22,6 +22,7 @@ START, END = "<!-- The battery's figures -->\n\n", "\n\n<!-- End of the figures 
 def card(docs: Path) -> str:
     """The text of model.md with the table of battery.json and the baselines' files."""
     ours = Figures.load(docs / "battery.json", "test")
+    ours.denoiser["model"] = "The default model"
     baselines = [Figures.load(path, "test") for key in BASELINES if (path := docs / f"battery-{key}.json").exists()]
     before, rest = (docs / "model.md").read_text(encoding="utf-8").split(START)
     return f"{before}{START}{side_by_side(ours, baselines)}{END}{rest.split(END)[1]}"
