@@ -77,7 +77,8 @@ class Header:
         if not isinstance(key, Private):
             return keyword_dict[key] if isinstance(key, str) else key
         first, creator = key.group << 16, key.creator.upper()
-        block = next((each for each in range(0x10, 0x20) if self.text(first | each).upper() == creator), 0x10)
+        creators = sorted(self.elements.keys() & range(first | 0x10, first | 0x20))
+        block = next((each & 0xFF for each in creators if self.text(each).upper() == creator), 0x10)
         return first | block << 8 | key.offset
 
     def raw(self, key: Key) -> bytes:
