@@ -67,10 +67,10 @@ augmentations:
   - {_target_: petdenoise.MaskPatch}
 batch_size: 4
 generator#steps: 1
-max_epochs: 22
-val_interval: 2
+max_epochs: 10
+val_interval: 5
 steps_per_epoch: 500
-learning_rate: 0.0015
+learning_rate: 0.001
 schedule: {_target_: petdenoise.Cosine, steps: $@max_epochs * @steps_per_epoch}
 optimizer:
   _target_: petdenoise.KernelMuon
