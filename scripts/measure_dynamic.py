@@ -241,8 +241,10 @@ def measure(scene: str, case: Case, model: Model, peers: bool) -> Iterator[tuple
 
 def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: int, model: Model) -> None:
     """Each frame of random series against the same frame alone. A rise past the true one is noise, and no gain."""
-    print("\n| Frames | Rise alone, % | Worst rise, points | Worst ghost, % | Alone, % | Worst error over raw's |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "\n| Frames | Rise alone, % | Worst rise, points | Alone there, % | Worst ghost, % | Alone, % | Worst error |"
+    )
+    print("|---|---|---|---|---|---|---|")
     for count in _FRAME_COUNTS:
         rows: dict[str, list[float]] = defaultdict(list)
         for number in range(repeats * len(anatomies)):
@@ -260,6 +262,7 @@ def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: in
         shares = (
             np.mean(rows["alone"]),
             min(rows["rise"]),
+            rows["alone"][np.argmin(rows["rise"])],
             *(max(rows[name], default=np.nan) for name in ("ghost", "noise")),
         )
         print(

@@ -7,6 +7,8 @@ import pytest
 from scipy.ndimage import gaussian_filter, rotate, shift
 
 from petdenoise.denoising.joint import grids
+from petdenoise.denoising.joint.components import Components
+from petdenoise.denoising.joint.flow import Flow
 from petdenoise.denoising.model import IDENTITY, load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.denoising.volume import denoise_volume
@@ -69,7 +71,7 @@ def gain(raw, result, truth, model):
     return np.mean([20 * np.log10(error(alone, true) / error(joint, true)) for alone, joint, true in pairs])
 
 
-@pytest.mark.parametrize(("count", "decibels"), [(2, -0.5), (30, 4)])
+@pytest.mark.parametrize(("count", "decibels"), [(2, -0.3), (30, 4)])
 def test_frames_help_each_other_and_a_lesion_keeps_its_curve(model, count, decibels):
     truth = kinetic(count)
     raw = counted(truth)
@@ -131,14 +133,54 @@ def test_a_lesion_moves_as_far_as_it_moves(model, organ_moves, gates):
     assert result[cores].mean() == pytest.approx(expected(truth)[cores].mean(), rel=0.06)
 
 
+def breathing(gates):
+    """An organ and its lesion move by 14 mm along the axis, in a body whose ribs do not."""
+    ribs = (np.abs(np.hypot(Y - 23.5, X - 23.5) - 17) < 1.5) & (Z % 6 < 2)
+    steps = 3.5 * np.sin(np.pi * np.arange(gates) / gates) ** 4
+    moving = 2 * gaussian_filter((np.hypot(np.hypot(Y - 24, X - 22), Z - 9) < 8) * 1.0, 0.7) + 4 * blob(9, 24, 22)
+    return np.stack([BODY + ribs + shift(moving, (step, 0, 0), order=1) for step in steps]), steps
+
+
+def flow_of(raw):
+    return Flow.of(raw, Components.of(raw), (1, 1, 1), (4.0, 4.0, 4.0))
+
+
+def test_gates_are_aligned_by_their_flow_and_gain_from_each_other(model):
+    truth, steps = breathing(8)
+    raw = counted(truth)
+    offsets = np.array([flow_of(raw).offsets(number, (1, 1, 1), SHAPE)[:, 11, 24, 22] for number in range(8)])
+    np.testing.assert_allclose(offsets, np.outer(steps - steps.mean(), (1, 0, 0)), atol=0.6)
+    assert gain(raw, run(raw, model), truth, model) > 3
+
+
+@pytest.mark.parametrize("change", ["none", "uptake", "one move", "a lesion for a while"])
+def test_frames_that_are_no_gates_have_no_flow(change):
+    truth = kinetic(12) if change == "uptake" else steady(12)
+    if change == "one move":
+        truth[6:] = np.roll(truth[6:], 2, axis=2)
+    elif change == "a lesion for a while":
+        truth[3:9] += 4 * blob(17, 32, 22)
+    assert all(flow_of(counted(truth, seed=seed)) is None for seed in range(3))
+
+
+def test_many_faint_foci_in_one_frame_are_kept_as_they_are_alone(model):
+    truth, foci = steady(20), sum(blob(z, y, x) for z in (5, 12, 19) for y, x in ((12, 28), (36, 28), (30, 36)))
+    truth[7] += 1.2 * foci
+    raw = counted(truth)
+    joint, alone = (run(raw, model, frames=how)[7] - expected(steady(1))[0] for how in ("together", "alone"))
+    rise = curve(expected(truth[7:8] - steady(1)), foci > 0.5)[0]
+    assert curve(joint, foci > 0.5) > curve(alone, foci > 0.5) - 0.05 * rise
+
+
 @pytest.mark.parametrize("moved_from", [7, 11])
 def test_a_patient_who_moves_once_leaves_no_ghost(model, moved_from):
     truth = kinetic(12)
     truth[moved_from:] = np.roll(truth[moved_from:], (3, -2), axis=(2, 3))
     raw = counted(truth)
-    result = run(raw, model)
+    result, alone = run(raw, model), run(raw, model, frames="alone")
     for place in (blob(14) > 0.5, blob(14, 27, 30) > 0.5):
-        assert np.abs(curve(result - expected(truth), place)).max() < 0.6  # The lesion adds 2.7.
+        misses, own = (np.abs(curve(each - expected(truth), place)) for each in (result, alone))
+        assert (misses < np.maximum(own + 0.05 * 2.7, 0.1 * 2.7)).all()  # The lesion adds 2.7.
     assert error(result[-1:], truth[-1:]) < 0.45 * error(raw[-1:], truth[-1:])
 
 
@@ -196,7 +238,7 @@ def test_an_extreme_focus_is_kept_and_harms_nothing_else(model, when):
     truth[when, 18, 32, 22] += 1e5
     raw = counted(truth)
     result = run(raw, model)
-    np.testing.assert_allclose(result[when, 18, 32, 22], raw[when, 18, 32, 22], rtol=0.02)
+    np.testing.assert_allclose(result[when, 18, 32, 22], raw[when, 18, 32, 22], rtol=0.01)
     away = BODY & (np.hypot(np.hypot(Y - 32, X - 22), Z - 18) > 4)
     assert error(result, truth, away) < 0.6 * error(raw, truth, away)
 

@@ -38,9 +38,8 @@ def keeps_the_promise(anatomy, spacing, count, seed, model):
     assert not joint[trial.healthy == 0].any()
     alone, joint = trial.scores(alone), trial.scores(joint)
     assert (joint.rises > np.minimum(alone.rises, 1) - 0.05)[trial.shows].all()
-    # Lesions that lose over a quarter alone are too faint for a frame to show that it lacks them.
-    ghost = 0.1 if alone.rises[trial.shows].mean() > 0.75 else 0.3
-    assert (joint.rises[~trial.shows] < alone.rises[~trial.shows].max(initial=0) + ghost).all()
+    # What a frame alone has in the place of absent lesions is noise. Of many frames, one may pass 10% by chance.
+    assert (joint.rises < np.maximum(alone.rises, 0) + (0.1 if count < 12 else 0.15))[~trial.shows].all()
     assert (joint.errors < trial.scores(trial.raw).errors).all()
 
 

@@ -6,85 +6,125 @@ from the others, so its limit is low. A short frame gains much, and is one of ma
 
 from collections import deque
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
 from petdenoise.denoising.joint.alone import Alone
 from petdenoise.denoising.joint.grids import new_array, regional, smoothed
-from petdenoise.denoising.joint.shared import Shared
-from petdenoise.measures.blocks import neighbours, ramp
+from petdenoise.measures.blocks import SD_PER_MEAN_DEVIATION, neighbours, ramp
 from petdenoise.measures.noise import MEDIAN_ABS_NORMAL
 from petdenoise.scans.scan import Volume, only_finite
 
-# The limit of a frame that holds all the signal, and its rise with each factor e less. The change is gradual about it.
-_LIMIT, _RISE, _GRADUAL = 1.0, 0.8, 0.4
-# A focus may be too faint for any one frame, so runs of frames are tested too.
+# A frame's share of the scan's signal, and its limit. In between, the limit follows the share's logarithm.
+_SHARES, _LIMITS = (1e-9, 0.01, 0.15, 1.0), (17.5, 4.7, 2.5, 0.0)
+# Gates cover the same minutes, so nothing can come or go between them. Their limit is this many times as high.
+_IN_GATES = 1.4
+# A frame with this many times the usual amount of scores over 2 has changed in many places. Its limit is halved.
+_CROWD = (1.7, 2.5)
+# That amount, as `_tail` gives it, is this for normal noise. So few foci would be this many bins, and say little.
+_NORMAL_TAIL, _FEW_BINS = 0.0058, 1000
+# What only one frame has leaks into the others by that frame's share of the signal. From this share, they follow it.
+_LEAKING = 0.1
+# A change may be too faint for any one frame, so runs of frames are tested too.
 _RUNS = (1, 2, 4, 8)
-# The further tests, of runs and of wide regions, have limits that are higher by this much.
+# The further tests, of runs, of wide regions and of leaks, have limits that are higher by this much.
 _FURTHER = 0.9
-# The shared result has few foci, and any may be a ghost, so there the limit is lower. Elsewhere a dip's is higher.
+# The shared result has few foci, and any may be a ghost, so there the limit is lower, and twice so for a run.
+# Elsewhere, that of a dip is higher.
 _AT_FOCUS, _PLAIN_DIP = 0.4, 1.4
 # A focus rises this many of the frame's standard deviations over the places that are this many bins away.
 _FOCUS, _AWAY = (0.4, 1.0), 4
-# What misleads at one focus may do so at all, too faintly for any one. From this score of them all, none is shared.
-_ALL_FOCI, _BINS_IN_CLUMP, _PAST_ANY = (2.5, 4.0), 30, 10
 # In tissue levels: what is added to the uptake, so that stray counts in air are no foci; and where the body begins.
 _AIR, _INSIDE = 0.15, 0.25
 # A dip counts as if it left at least this share. The regional mean of white noise is this many times smaller.
 _DEEPEST, _REGIONAL_GAIN = 0.2, 2.6
-# The differences' own spread may correct the noise map by these factors. More would be disagreement, and not noise.
-_CORRECTION = (0.5, 1.5)
-# A step that this factor makes whole is taken whole.
+# The scores' own spread may correct the noise map by these factors. More would be disagreement, and not noise.
+_IN_FRAME, _IN_SLICE = (0.5, 1.5), (1.0, 2.0)
+# Over the limit: where a frame gets the part of its own result that is as wide as a lesion, and where all of it.
+_COARSE, _WHOLE = (-0.4, 0.4), (0.4, 1.2)
+# A step up that this factor makes whole is taken whole.
 _NEARLY = 1.25
 _TINY = np.float32(1e-12)
 
 
-def disagreement(alone: Alone, shared: Shared, signal: np.ndarray) -> Volume:
-    """For each frame and bin, from 0 where the shared result holds to 1 where the frame refutes it.
+def disagreement(alone: Alone, shared: Volume, signal: np.ndarray, are_gates: bool) -> Volume:
+    """For each frame and bin, the standard deviations by which its highest score passes the frame's limit.
 
     Args:
+        shared: Each frame's shared result, on bins.
         signal: Each frame's share of the scan's squared signal-to-noise ratio.
     """
-    highest = new_array(alone.raw.shape)
+    highest, tails = new_array(shared.shape), np.zeros((len(shared), 2))
     recent: deque[Volume] = deque(maxlen=max(_RUNS))
-    for number in range(len(highest)):
-        scores, highest[number] = _scores(alone, number, shared.bins(number))
+    highest[:] = 0
+    for number, frame in enumerate(shared):
+        scores, tails[number] = _scores(alone, number, frame)
         recent.appendleft(scores)
-        for length, size in _sizes_of_runs(recent):
+        for length, size in _sizes_of_runs(recent, len(shared)):
             run = highest[number + 1 - length : number + 1]
             np.maximum(run, size, out=run)
-    for frame, limit in zip(highest, (_LIMIT - _RISE * np.log(signal + _TINY)).tolist(), strict=True):
-        # Widened, so that a focus comes with its flanks.
-        shares = neighbours(np.maximum, ramp(frame, limit - _GRADUAL, limit + _GRADUAL))
-        np.minimum(1.5 * smoothed(shares), 1, out=frame)
+    limits = np.interp(np.log(signal + _TINY), np.log(_SHARES), _LIMITS) * (_IN_GATES if are_gates else 1)
+    usual = np.maximum(np.median(tails, axis=0), (_NORMAL_TAIL / 2, _NORMAL_TAIL))
+    limits /= 1 + ramp((tails / usual).max(axis=1), *_CROWD)
+    highest -= limits.astype(np.float32).reshape(-1, 1, 1, 1)
+    if len(weighty := np.flatnonzero(signal > _LEAKING)) and not are_gates:
+        np.maximum(highest, reduce(np.maximum, (highest[number] for number in weighty)) - _FURTHER, out=highest)
     return highest
 
 
-def towards(raw: Volume, shared: Volume, own: Volume) -> Volume:
-    """How far to go from `shared` to `own` to come closest to the frame's counts. Alone, a lesion may be dimmer yet."""
-    lacking, offered = (smoothed(only_finite(each - shared)) for each in (raw, own))
-    return np.clip(_NEARLY * smoothed(lacking * offered) / (smoothed(offered * offered) + _TINY), 0, 1)
+def own_parts(raw: Volume, shared: Volume, own: Volume, excess: Volume) -> tuple[Volume, Volume]:
+    """On bins: the share of its own result that a frame takes, and what is added to it beside that.
+
+    Most scores just over the limit are specks of noise, which are narrower than lesions. So at first only the coarse
+    part comes back. A lesion may be dimmer yet alone, so no step goes further than the frame's counts do.
+
+    Args:
+        excess: From `disagreement`.
+    """
+    difference = only_finite(own - shared)
+    lacking, offered = smoothed(only_finite(raw - shared)), smoothed(difference)
+    step = np.clip(lacking * np.maximum(offered, _NEARLY * offered) / (offered * offered + _TINY), 0, 1)
+    # Widened, so that a focus comes with its flanks.
+    widened = neighbours(np.maximum, excess)
+    coarse, whole = (step * np.minimum(1.5 * smoothed(ramp(widened, *each)), 1) for each in (_COARSE, _WHOLE))
+    return whole, (coarse - whole) * (2 * offered - smoothed(offered))
 
 
-def _scores(alone: Alone, number: int, shared: Volume) -> tuple[Volume, Volume]:
+def _scores(alone: Alone, number: int, shared: Volume) -> tuple[Volume, tuple[float, float]]:
     """A frame less the shared result in standard deviations, at a lesion's size and over 30 mm; and where foci are.
 
-    Also returns a score that is past any limit at the foci, if the frame refutes them as a whole.
+    Also returns the tail of its rises in the body, and that of its dips at the foci.
     """
     noise, difference = alone.maps[number], alone.raw[number] - shared
-    if noise is None:
-        return np.zeros((3, *shared.shape), np.float32), np.zeros_like(shared)
     level, lacking = (smoothed(smoothed(only_finite(each))) for each in (shared, difference))
-    sd, inside = alone.sd(number, level), (level > _INSIDE * noise.tissue) & np.isfinite(difference)
-    is_focus = ramp(_height(level) / sd, *_FOCUS) * inside
+    if noise is None or not (inside := (level > _INSIDE * noise.tissue) & np.isfinite(difference)).any():
+        return np.zeros((3, *shared.shape), np.float32), (0, 0)
+    sd, height = alone.sd(number, level), _height(level)
     # Under the logarithm, the noise of few counts is nearly normal. A small difference keeps its size.
     level = np.maximum(level + np.float32(noise.pedestal), 0) + np.float32(_AIR * noise.tissue) + _TINY
     near = level * np.log(np.maximum(1 + lacking / level, _DEEPEST)) / sd
-    scores = np.stack([near, _REGIONAL_GAIN * regional(near), is_focus])
-    for each in scores[:2] if inside.any() else ():
-        each /= np.clip(np.median(np.abs(each[inside])) / MEDIAN_ABS_NORMAL, *_CORRECTION)
-    pooled = np.vdot(scores[0], is_focus) / np.sqrt(_BINS_IN_CLUMP * np.vdot(is_focus, is_focus) + _TINY)
-    return scores, _PAST_ANY * ramp(np.abs(pooled), *_ALL_FOCI) * is_focus
+    near /= _spread(near, inside)
+    near /= _spread_in_slices(near, inside)
+    wide = _REGIONAL_GAIN * regional(near - np.median(near[inside]))
+    is_focus = ramp(height / sd, *_FOCUS) * inside
+    return np.stack([near, wide / _spread(wide, inside), is_focus]), (_tail(near, inside), _tail(-near, is_focus))
+
+
+def _spread(scores: Volume, inside: np.ndarray) -> float:
+    return float(np.clip(np.median(np.abs(scores[inside])) / MEDIAN_ABS_NORMAL, *_IN_FRAME))
+
+
+def _spread_in_slices(scores: Volume, inside: np.ndarray) -> Volume:
+    """The last slices have fewer counts, and fewer neighbours to be smoothed with."""
+    sums = np.sum(np.minimum(np.abs(scores), 3), axis=(1, 2), keepdims=True, where=inside)
+    counts = inside.sum(axis=(1, 2), keepdims=True, dtype=np.float32) + 1
+    return np.asarray(np.clip(SD_PER_MEAN_DEVIATION * sums / counts, *_IN_SLICE))
+
+
+def _tail(scores: Volume, weights: np.ndarray) -> float:
+    """The mean square of what the scores have over 2. No single place counts for much."""
+    return float(np.sum(np.square(np.clip(scores - 2, 0, 3)) * weights) / (weights.sum() + _FEW_BINS))
 
 
 def _height(level: Volume) -> Volume:
@@ -94,13 +134,15 @@ def _height(level: Volume) -> Volume:
     return np.asarray(level - np.max(sides, axis=0) / 2)
 
 
-def _sizes_of_runs(recent: deque[Volume]) -> Iterator[tuple[int, Volume]]:
-    """For the runs that end with the latest frame."""
+def _sizes_of_runs(recent: deque[Volume], count: int) -> Iterator[tuple[int, Volume]]:
+    """For the runs that end with the latest of `count` frames."""
     total = np.zeros_like(recent[0])
     for length, scores in enumerate(recent, start=1):
         total += scores
         if length in _RUNS:
-            near, wide = total[:2] / np.float32(length**0.5)
-            is_focus = total[2] / length
-            near = np.maximum(near, -near - _PLAIN_DIP * (1 - is_focus)) + _AT_FOCUS * is_focus
-            yield length, np.maximum(near, np.abs(wide) - _FURTHER) - _FURTHER * (length > 1)
+            # The shared result follows a long run's noise in part, so less of that is left in their difference.
+            near, wide = total[:2] / np.float32((length * max((count - length) / (count - 1), 0.5)) ** 0.5)
+            is_focus, is_run = total[2] / length, length > 1
+            near = np.maximum(near, -near - _PLAIN_DIP * (1 - is_focus))
+            near += _AT_FOCUS * (1 + is_run) * is_focus
+            yield length, np.maximum(near, np.abs(wide) - _FURTHER) - _FURTHER * is_run

@@ -4,18 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from petdenoise.denoising.joint.grids import Interpolation, new_array
+from petdenoise.denoising.joint.grids import Interpolation, frame_grid, new_array
 from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.volume import denoise_source
-from petdenoise.measures.blocks import binned, voxels_across
-from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.measures.blocks import binned
 from petdenoise.scans.scan import Volume, only_finite
 
-# Much finer voxels are binned to about this size first. It takes an eighth of the time, and they hold little more.
-_VOXEL_MM = 2.6
 # Smoothing twice has a standard deviation of one bin.
 _FWHM_IN_BINS = 2.355
 
@@ -31,8 +28,7 @@ class Alone:
     def __init__(
         self, region: Region, model: Model, extras: Sequence[Volume], grain: float, progress: Callable[[float], None]
     ) -> None:
-        factors, count = voxels_across(_VOXEL_MM, region.spacing), len(region.frames)
-        affine = axial_affine(tuple(np.multiply(factors, region.spacing).tolist()))
+        (factors, affine), count = frame_grid(region.spacing), len(region.frames)
         extras = [binned(each, factors) for each in extras]
         self._to_voxels, self._per_bin = Interpolation(factors, region.weights.shape), np.divide(region.bin, factors)
         self._width_mm = _FWHM_IN_BINS * float(np.mean(np.multiply(region.bin, region.spacing)))

@@ -18,8 +18,9 @@ Matrix = NDArray[np.float64]
 _OVER_NOISE, _FEWEST, _MOST = 1.25, 4, 12
 # As a share of the noise's variance. Where the data leave the choice open, it favours smooth curves.
 _NEIGHBOURS_ALIKE = 0.05
-# Each group costs one pass of the network. Groups whose difference has this share of the noise's variance are one.
-_MOST_GROUPS, _ALIKE = 3, 0.03
+# There is a group for each component with this many times the variance of noise, within these numbers.
+# Faint lesions that come and go need the first few. Each group costs a pass of the network, and adds some noise.
+_DISTINCT, _GROUPS = 1.5, (3, 5)
 # In tissue levels. A hotter place counts as if it had this uptake, or a bladder would set all the curves.
 _HOTTEST = 8.0
 # No frame counts as cleaner than this share of its values, so a series without noise has weights too.
@@ -91,16 +92,14 @@ class Components:
         return (members / np.where(self.noise > 0, self.noise, 1)).astype(np.float32)
 
     def _groups(self, weights: Matrix) -> list[NDArray[np.bool_]]:
-        """Ward's clustering, in which a frame counts by its signal. Groups that look alike are joined."""
+        """Ward's clustering, in which a frame counts by its signal."""
         groups = list(np.eye(len(weights), dtype=bool)[weights > 0])
         looks = self.curves[:, 1:] * np.sqrt(np.maximum(self.variances[1:] - 1, 0))
-        while len(groups) > 1:
+        while len(groups) > np.clip(np.count_nonzero(self.variances > _DISTINCT), *_GROUPS):
             sizes = np.array(groups) @ weights**2
             centres = (np.array(groups) * weights) @ looks / sizes[:, np.newaxis]
             costs = np.square(centres[:, np.newaxis] - centres).sum(axis=2) / np.add.outer(1 / sizes, 1 / sizes)
             costs[np.tril_indices(len(groups))] = np.inf
-            if len(groups) <= _MOST_GROUPS and costs.min() > _ALIKE:
-                break
             first, second = np.unravel_index(costs.argmin(), costs.shape)
             groups[first] = groups[first] | groups.pop(second)
         return groups

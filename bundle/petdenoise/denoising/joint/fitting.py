@@ -8,35 +8,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from petdenoise.denoising.joint.grids import CELL, Interpolation, slabs
-from petdenoise.measures.blocks import binned, block_sum, box_mean, interpolated
-from petdenoise.measures.body import tissue_level
+from petdenoise.measures.blocks import binned, box_mean
 from petdenoise.scans.scan import Volume
 from petdenoise.threads import in_threads
 
 # In bins. A window is three blocks wide.
 _WIDE_BLOCK = (4, 4, 4)
-# Contrast in a guide is used in half when its variance in the window is this share of the noise's.
-_WIDE_RIDGE, _NARROW_RIDGE = 0.7, 1.0
-# In tissue levels: air counts as if it had the noise of this much uptake.
-_AIR = 0.1
+# Contrast in the guides is used in half when its variance in the window is this share of the noise's.
+_RIDGE = 0.4
 _TINY = np.float32(1e-6)
 
 
-def fit_components(components: Volume, images: Volume, first_raw: Volume) -> Volume:
+def fit_components(components: Volume, images: Volume, variance: Volume) -> Volume:
     """For each component, image and cell, a weight. All volumes are binned.
 
     Args:
         images: The guides, and last the share of each bin that is not masked. That stands for the fit's constant.
-        first_raw: The first guide before it was denoised, which tells the noise.
+        variance: Of the noise, which is about the same in each component.
     """
     guides, measured = images[:-1], images[-1]
-    level = np.maximum(guides[0], 0) + np.float32(_AIR * tissue_level(guides[0]) + _TINY)
-    removed = block_sum(np.square(first_raw - guides[0]), _WIDE_BLOCK) / block_sum(level, _WIDE_BLOCK)
-    variance = level * interpolated(removed, _WIDE_BLOCK, level.shape)
-    wide = _Windows(guides, measured, _WIDE_RIDGE * variance, _WIDE_BLOCK)
-    narrow = _Windows(guides, measured, _NARROW_RIDGE * variance, CELL)
-    to_bins = Interpolation(CELL, level.shape)
-    to_cells = Interpolation(np.floor_divide(_WIDE_BLOCK, CELL).tolist(), binned(level, CELL).shape)
+    wide, narrow = (_Windows(guides, measured, _RIDGE * variance, block) for block in (_WIDE_BLOCK, CELL))
+    to_bins = Interpolation(CELL, measured.shape)
+    to_cells = Interpolation(np.floor_divide(_WIDE_BLOCK, CELL).tolist(), binned(measured, CELL).shape)
 
     def fit(component: Volume) -> Volume:
         overall = np.vdot(component, guides[0]) / (np.vdot(guides[0], guides[0]) + _TINY)
@@ -60,7 +53,11 @@ def fitted(weights: Volume, images: Volume, cell: Sequence[int]) -> Volume:
 
 
 class _Windows:
-    """Ridge regression on the guides, in a window about each block."""
+    """Regression on the guides, in a window about each block.
+
+    Contrast of variance v is used by the share v² / (v² + r²), for a ridge r. The usual v / (v + r) would let more
+    of the guides' own noise through, and take more from faint structures such as ribs.
+    """
 
     def __init__(self, guides: Volume, measured: Volume, ridge: Volume, block: tuple[int, int, int]) -> None:
         self._guides, self._measured, self._block = guides, measured, block
@@ -72,9 +69,9 @@ class _Windows:
             products[..., one, other] = products[..., other, one] = centred
         # Single precision loses about a millionth of the mean square.
         squares = np.trace(products, axis1=-2, axis2=-1) + np.square(self._means).sum(axis=0)
-        least = self._mean(ridge) + 10 * _TINY * squares + _TINY**2
-        products += np.multiply.outer(least, np.eye(len(guides), dtype=np.float32))
-        self._inverse = np.linalg.inv(products)
+        least = (self._mean(ridge) + 10 * _TINY * squares + _TINY**2)[..., np.newaxis, np.newaxis]
+        ratios = products.astype(np.float64) / least
+        self._inverse = (np.linalg.solve(ratios @ ratios + np.eye(len(guides)), ratios) / least).astype(np.float32)
 
     def fit(self, volume: Volume, with_mean: bool) -> Volume:
         """The weights of the guides and of the constant, each averaged over the windows that hold a block."""

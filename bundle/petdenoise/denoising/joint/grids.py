@@ -8,11 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from petdenoise.measures.blocks import binned, interpolated
+from petdenoise.measures.blocks import binned, interpolated, voxels_across
+from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.large import new_voxels
-from petdenoise.scans.scan import Volume
+from petdenoise.scans.scan import Affine, Spacing, Volume
 
 BIN_MM, CELL = 4.4, (2, 2, 2)
+# For the network, much finer voxels of a frame are binned to about this size. It takes an eighth of the time.
+_VOXEL_MM = 2.6
 # Several working arrays are held at once, beside the scan.
 _IN_MEMORY_BYTES = 150_000_000
 # A slab of this size stays near the processor's cache.
@@ -21,6 +24,12 @@ _SLAB_VOXELS = 500_000
 
 def new_array(shape: Sequence[int]) -> Volume:
     return new_voxels(shape, _IN_MEMORY_BYTES)
+
+
+def frame_grid(spacing: Spacing) -> tuple[list[int], Affine]:
+    """The factors by which a frame or a few are binned for the network, and their affine. Their counts hold no more."""
+    factors = voxels_across(_VOXEL_MM, spacing)
+    return factors, axial_affine(tuple(np.multiply(factors, spacing).tolist()))
 
 
 def slabs(shape: Sequence[int]) -> list[slice]:

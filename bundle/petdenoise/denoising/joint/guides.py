@@ -1,6 +1,6 @@
 """Sums of aligned frames, denoised by the network. They have the counts that single frames lack."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +8,7 @@ import numpy as np
 
 from petdenoise.denoising.checks import RETRY, Measures, compare, measure
 from petdenoise.denoising.domain import is_far_too_noisy, require_counts
-from petdenoise.denoising.grain import grain_shares
-from petdenoise.denoising.joint.grids import Interpolation, new_array
+from petdenoise.denoising.joint.grids import Interpolation, frame_grid, new_array
 from petdenoise.denoising.joint.motion import Motion
 from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.model import Model
@@ -17,8 +16,13 @@ from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.volume import denoise_source
 from petdenoise.errors import InputError
 from petdenoise.measures.blocks import binned
+from petdenoise.measures.body import tissue_level
 from petdenoise.scans.scan import Volume, only_finite
 
+# A mean over n voxels is like a Gaussian filter whose width is this times √(n² − 1) of them.
+_BOX_AS_GAUSSIAN = 0.68
+# In tissue levels: what is added to the uptake, so that air has no detail.
+_AIR = 0.1
 _TINY = np.float32(1e-20)
 
 
@@ -27,14 +31,12 @@ class Guides(NamedTuple):
 
     Attributes:
         images: The sum of all frames; those of the groups that have enough counts; and last 1 wherever there is data.
-        first_raw: The first on bins, before it was denoised.
-        grain: That of the first, as a share of each voxel's value.
+        variance: On bins, of the noise in the first before it was denoised.
         measures: Of the first, before it was denoised.
     """
 
     images: Volume
-    first_raw: Volume
-    grain: Volume | float
+    variance: Volume
     measures: Measures
 
 
@@ -71,18 +73,31 @@ def denoised_sums(
     sums: Volume, region: Region, model: Model, extras: Sequence[Volume], grain: float, subject: object
 ) -> Guides:
     """Denoise them in place. Raises `InputError` if even the sum of all frames is too noisy, or fails the checks."""
-    affine, domain, raw, count = region.affine, model.description.domain, sums[0], 1
-    measures, first_raw = measure(raw, affine), binned(raw, region.bin).copy()
-    shares: Volume | float = 0.0
-    if source := Source.of(raw, affine, extras, measures.noise):
+    affine, domain, count = region.affine, model.description.domain, 1
+    measures, variance = measure(sums[0], affine), np.zeros_like(binned(sums[0], region.bin))
+    if source := Source.of(sums[0], affine, extras, measures.noise):
         require_counts(subject, source, domain)
-        first = denoise_source(source, model, grain=0)
-        if failure := compare([measures], [measure(first, affine, foci=False)]).failure:
+        denoise_source(source, model, grain=grain, reuse_memory=True)
+        if failure := compare([measures], [measure(sums[0], affine, foci=False)]).failure:
             raise InputError(subject, f"failed its checks: in the sum of its frames, {failure}", RETRY)
-        shares = grain_shares(raw - first, first, region.spacing, source.body.tissue, grain) if grain else 0.0
-        sums[0], measures = first, replace(measures, noise=source.noise.typical())
-    for image in sums[1:-1]:
-        if (source := Source.of(image, affine, extras)) and not is_far_too_noisy(source, domain):
-            sums[count], count = denoise_source(source, model, grain=0, reuse_memory=True), count + 1
+        width_mm = float(np.mean(_BOX_AS_GAUSSIAN * np.sqrt(np.square(region.bin) - 1) * region.spacing))
+        variance = source.noise.sd(width_mm, binned(sums[0], region.bin), factors=region.bin) ** 2
+        measures = replace(measures, noise=source.noise.typical())
+    for image in _denoised_groups(sums[1:-1], sums[0], region, model, extras):
+        sums[count], count = image, count + 1
     sums[count] = region.measured
-    return Guides(sums[: count + 1], first_raw, shares, measures)
+    return Guides(sums[: count + 1], variance, measures)
+
+
+def _denoised_groups(
+    groups: Volume, first: Volume, region: Region, model: Model, extras: Sequence[Volume]
+) -> Iterator[Volume]:
+    """Those that have enough counts. Detail that is finer than the grid of single frames is that of the first guide."""
+    factors, affine = frame_grid(region.spacing)
+    to_voxels, extras = Interpolation(factors, first.shape), [binned(each, factors) for each in extras]
+    detail = np.maximum(first, 0) + np.float32(_AIR * tissue_level(binned(first, region.bin))) + _TINY
+    detail = detail / to_voxels(binned(detail, factors)) * region.measured
+    for group in groups:
+        source = Source.of(binned(group, factors), affine, extras)
+        if source and not is_far_too_noisy(source, model.description.domain):
+            yield detail * to_voxels(denoise_source(source, model, grain=0, reuse_memory=True))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from petdenoise.denoising.joint.flow import Flow
 from petdenoise.denoising.joint.grids import CELL, slabs, smoothed
 from petdenoise.denoising.masks import Mask
 from petdenoise.measures.blocks import binned, neighbours
@@ -46,30 +47,38 @@ class Motion:
         poses: For each frame, the matrix that takes a place in the resting patient to its place in that frame.
         known: Whether a frame shows enough to tell. One that does not has its neighbour's pose.
         centre: The middle of the patient.
+        flow: How the organs move besides, if they do.
     """
 
     poses: Array
     known: Mask
     centre: Array
     spacing: Spacing
+    flow: Flow | None = None
+
+    @classmethod
+    def at_rest(cls, count: int, spacing: Spacing) -> Self:
+        """Of frames that are taken not to move, though none is known not to."""
+        return cls(np.tile(np.eye(4), (count, 1, 1)), np.zeros(count, bool), np.zeros(3), spacing)
 
     @classmethod
     def of(cls, frames: Volume, bin_: Sequence[int], spacing: Spacing) -> Self:
         """From frames that are binned by `bin_`. They may hold NaN."""
-        poses, known = np.tile(np.eye(4), (len(frames), 1, 1)), np.zeros(len(frames), bool)
         signals = np.array([_signal(frame) for frame in frames])
         rest = int(signals.argmax())
         start = _root(frames[rest])
         inside = np.argwhere(start > np.sqrt(_AIR + _INSIDE))
         grid = _grid(bin_, spacing)
-        motion = cls(poses, known, grid[:3] @ (*inside.sum(axis=0) / max(len(inside), 1), 1), spacing)
+        centre = grid[:3] @ (*inside.sum(axis=0) / max(len(inside), 1), 1)
+        motion = replace(cls.at_rest(len(frames), spacing), centre=centre)
+        poses, known = motion.poses, motion.known
         known[rest] = True
         for order in (range(rest + 1, len(frames)), range(rest - 1, -1, -1)):
             sums, weights, last = only_finite(start) * signals[rest], np.isfinite(start) * signals[rest], rest
             for number in order:
                 root, poses[number] = _root(frames[number]), poses[last]
                 template = np.where(weights > 0, sums, np.nan) / (weights + np.float32(1e-20))
-                if found := _register(template, root, grid, poses[last], motion.centre):
+                if found := _register(template, root, grid, poses[last], centre):
                     same = (pose for pose in (np.eye(4), poses[last]) if found.is_like(pose))
                     poses[number], known[number], last = next(same, found.pose), True, number
                     root = _moved(root, poses[number], grid, order=1)
@@ -82,11 +91,13 @@ class Motion:
 
     def aligned(self, number: int, volume: Volume, bin_: Sequence[int] = (1, 1, 1)) -> Volume:
         """A frame's volume as it would be had the patient not moved. What lay outside it is NaN."""
-        return _moved(volume, self.poses[number], _grid(bin_, self.spacing))
+        offsets = self.flow.offsets(number, bin_, volume.shape) if self.flow else None
+        return _moved(volume, self.poses[number], _grid(bin_, self.spacing), offsets)
 
     def placed(self, number: int, volume: Volume, bin_: Sequence[int] = (1, 1, 1)) -> Volume:
         """The reverse."""
-        return _moved(volume, np.linalg.inv(self.poses[number]), _grid(bin_, self.spacing))
+        offsets = -self.flow.offsets(number, bin_, volume.shape) if self.flow else None
+        return _moved(volume, np.linalg.inv(self.poses[number]), _grid(bin_, self.spacing), offsets)
 
 
 class _Registration(NamedTuple):
@@ -121,8 +132,8 @@ def _register(template: Volume, root: Volume, grid: Affine, pose: Affine, centre
         # How each place moves with three shifts and three turns about the centre.
         arms = places[:3].T - centre
         moves = np.concatenate([np.broadcast_to(np.eye(3), (len(arms), 3, 3)), np.cross(np.eye(3), arms[:, None])], 1)
-        changes, values = np.einsum("pij,jp->ip", moves, slopes[:, *at]), fixed[*at]
-        sizes = np.einsum("pij,pkj->ik", moves, moves) / len(arms)
+        changes, values = np.vstack([slopes[:, *at], np.cross(arms, slopes[:, *at].T).T]), fixed[*at]
+        sizes = np.tensordot(moves, moves, ((0, 2), (0, 2))) / len(arms)
         for _ in range(_ROUNDS):
             seen = ndimage.map_coordinates(moving, np.linalg.solve(own, pose)[:3] @ places, order=1, cval=np.nan)
             if (both := np.isfinite(seen)).sum() < _WINDOW**2:
@@ -185,9 +196,9 @@ def _grid(bin_: Sequence[int], spacing: Spacing) -> Affine:
     return grid
 
 
-def _moved(volume: Volume, pose: Affine, grid: Affine, order: int = 3) -> Volume:
-    """For each voxel, the value at the place that `pose` gives it; NaN where that is outside, or near NaN."""
-    if np.allclose(pose, np.eye(4)):
+def _moved(volume: Volume, pose: Affine, grid: Affine, offsets: Volume | None = None, order: int = 3) -> Volume:
+    """For each voxel, the value at the place that `pose` and `offsets` give it; NaN if that is outside, or near NaN."""
+    if offsets is None and np.allclose(pose, np.eye(4)):
         return volume
     matrix, lacking, result = np.linalg.solve(grid, pose @ grid), np.isnan(volume), np.empty_like(volume)
     order = order if grid.diagonal().max() > _SPLINE_FROM_MM else 1
@@ -198,9 +209,12 @@ def _moved(volume: Volume, pose: Affine, grid: Affine, order: int = 3) -> Volume
 
     def move(slab: slice) -> None:
         target = result[slab]
-        place = matrix[:3, :3], matrix[:3] @ (slab.start, 0, 0, 1), target.shape
-        ndimage.affine_transform(values, *place, target, order, "nearest", prefilter=False)
-        target[ndimage.affine_transform(lacking, *place, order=0, mode="grid-constant", cval=1)] = np.nan
+        places = np.tensordot(matrix[:3, :3], np.indices(target.shape), 1)
+        places += (matrix[:3] @ (slab.start, 0, 0, 1)).reshape(3, 1, 1, 1)
+        if offsets is not None:
+            places += offsets[:, slab]
+        ndimage.map_coordinates(values, places, target, order, "nearest", prefilter=False)
+        target[ndimage.map_coordinates(lacking, places, order=0, mode="grid-constant", cval=1)] = np.nan
 
     in_threads(move, slabs(volume.shape))
     return result

@@ -1,6 +1,6 @@
 """The part of a series that holds the patient, read a frame at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -39,6 +39,7 @@ class Region:
     measured: Mask
     weights: Volume
     bin: list[int]
+    _noises: dict[int, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frames: Volume, affine: Affine) -> Self | None:
@@ -72,13 +73,14 @@ class Region:
         lacking = ~np.isfinite(frame)
         frame[lacking] = 0
         if (zeros := (frame == 0) & self.measured).any():
-            frame[self._without_chance(frame, zeros) | (lacking & self.measured)] = np.nan
+            frame[self._without_chance(number, frame, zeros) | (lacking & self.measured)] = np.nan
         return frame
 
-    def _without_chance(self, frame: Volume, zeros: Mask) -> Mask:
+    def _without_chance(self, number: int, frame: Volume, zeros: Mask) -> Mask:
         """The zeros that motion correction or a shorter pass has left."""
-        noise = relative_noise(frame, self.affine)
-        if not 0 < noise < _HOLES_FROM_NOISE:
+        if number not in self._noises:
+            self._noises[number] = relative_noise(frame, self.affine)
+        if not 0 < (noise := self._noises[number]) < _HOLES_FROM_NOISE:
             zeros[without_padding(frame)] = False
         elif has_chance_zeros(frame, noise, tissue_level(binned(frame, self.bin))):
             zeros &= wide_zeros(frame, self.spacing)
