@@ -39,15 +39,6 @@ def grain_of(
     return np.asarray(fine + coarse / np.square(np.maximum(noise / _MOST_NOISE, np.float32(1))))
 
 
-def grain_shares(
-    removed: Volume, result: Volume, spacing: Spacing, tissue: float, grain: float, noise: Volume | float = 0.0
-) -> Volume:
-    """The same grain as a share of each voxel's value, which suits any image of the same anatomy."""
-    tissue = tissue or 1.0
-    shares = grain_of(removed, result, spacing, tissue, grain, noise) / np.maximum(result, np.float32(_AIR * tissue))
-    return np.clip(shares, -_LIMIT, _LIMIT)
-
-
 def _low_pass(shape: Sequence[int], spacing: Spacing, period_mm: float) -> Callable[[Volume], Volume]:
     """A filter that halves waves of this period. So few cosines pass it that plain matrices are quickest."""
     bases, frequencies = [], []
