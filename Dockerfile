@@ -1,4 +1,4 @@
-# The DICOM node; docs/distribution.md says how to run it. This file has not been built or tested.
+# The DICOM node; docs/site.md says how to run it. This file has not been built or tested.
 FROM python:3.11-slim
 
 COPY pyproject.toml constraints.txt requirements-site.txt README.md LICENSE /source/

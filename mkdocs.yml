@@ -43,31 +43,41 @@ plugins:
 nav:
   - Home: index.md
   - Start:
+      - For physicians: physicians.md
       - For physicists: start-physicist.md
-      - For researchers: start-researcher.md
+      - For researchers: tutorial.md
       - Installing: install.md
   - Denoise:
       - Denoising: denoising.md
       - The evidence: evidence.md
       - The viewer: viewer.md
       - Dynamic and gated scans: dynamic.md
+      - File formats: files.md
+  - Trust:
       - The default model: model.md
+      - Validation: validation.md
       - The noise map: noise.md
+      - The model observer: observer.md
   - At a site:
       - Acceptance tests: qualification.md
-      - The DICOM node: site.md
+      - Setting up the node: site.md
+      - Running the node: node.md
       - DICOM and SUV: dicom.md
-  - Research:
+  - Evaluate:
+      - Pairing and splits: cohorts.md
       - Evaluation: evaluation.md
+      - Measures: measures.md
       - Testing any denoiser: battery.md
       - Reader studies: reader-studies.md
       - Simulation: simulation.md
-      - Training tutorial: tutorial.md
+  - Train:
       - Training: training.md
+      - Your own network or loss: networks.md
+      - The simulator's ranges: ranges.md
       - Diffusion models: diffusion.md
       - Ouyang 2019: ouyang.md
       - Loft 2023: loft.md
-      - The bundle: distribution.md
+      - The MONAI Bundle: distribution.md
   - Reference:
       - Python API: api.md
       - Glossary: glossary.md

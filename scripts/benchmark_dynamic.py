@@ -1,4 +1,4 @@
-"""Time and memory of `petdenoise denoise` on a large dynamic DICOM series, for docs/dynamic.md.
+"""Time and memory of `petdenoise denoise` on a large dynamic DICOM series, for docs/speed.md.
 
 The series is a small simulated one without noise, enlarged, with noise added that grows with the uptake.
 """

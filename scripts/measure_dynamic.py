@@ -1,4 +1,4 @@
-"""Joint denoising beside its peers, on simulated dynamic and gated scans: the tables of docs/dynamic.md."""
+"""Joint denoising beside its peers, on simulated dynamic and gated scans: the tables of docs/validation.md."""
 
 import argparse
 from collections import defaultdict

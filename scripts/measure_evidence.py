@@ -1,4 +1,4 @@
-"""How often the intervals of `denoise --report` hold, and how short and complete its list is: docs/evidence.md.
+"""How often the intervals of `denoise --report` hold, and how short and complete its list is: docs/validation.md.
 
     python scripts/measure_evidence.py --faulty MODEL --split test
 

@@ -1,4 +1,4 @@
-"""A model on real scans, and across doses and voxel sizes: the later tables of docs/model.md.
+"""A model on real scans, and across doses and voxel sizes: two tables of docs/validation.md.
 
     python scripts/measure_fidelity.py ../shared/data --split test
 

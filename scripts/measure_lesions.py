@@ -1,4 +1,4 @@
-"""Detection, uptake, PSNR, noise spectra and evidence by dose, on the safety battery's torsos: for docs/model.md.
+"""Detection, uptake, PSNR, noise spectra and evidence by dose, on the safety battery's torsos: for docs/validation.md.
 
     python scripts/measure_lesions.py --split test
 

@@ -1,4 +1,4 @@
-"""The noise map against the truth: the table in docs/noise.md.
+"""The noise map against the truth: the table in docs/validation.md.
 
     python scripts/measure_noise.py --split test
 

@@ -112,7 +112,7 @@ def _add_shipped_models(root: Path) -> dict[str, str]:
         "body": _read(root / "docs" / "model.md"),
         "extras": "",
         "training": "configs/train.yaml",
-        "notes": "[distribution.md](distribution.md) covers MONAI Label and `monai.bundle.load`.",
+        "notes": "[The bundle's page](distribution.md) covers MONAI Label and `monai.bundle.load`.",
     }
 
 

@@ -1,4 +1,4 @@
-"""What the shipped weights must do. docs/model.md has the figures; these are the floors."""
+"""What the shipped weights must do. docs/validation.md has the figures; these are the floors."""
 
 import json
 import shutil

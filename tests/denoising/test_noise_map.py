@@ -1,4 +1,4 @@
-"""The noise map against known noise. docs/noise.md has the figures; these are the floors."""
+"""The noise map against known noise. docs/validation.md has the figures; these are the floors."""
 
 import numpy as np
 import pytest

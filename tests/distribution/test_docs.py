@@ -146,15 +146,5 @@ def test_a_pages_commands_run_in_order(page, examples, tmp_path, monkeypatch):
             shutil.rmtree(name, ignore_errors=True)
 
 
-def test_the_researchers_quick_start_ends_in_a_comparison(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for block in blocks("start-researcher.md", "sh|python"):
-        if "import petdenoise" in block:
-            exec(block, {})
-        for words in commands_in(block):
-            run_small(words)
-    assert "Median" in (tmp_path / "compared" / "comparisons.csv").read_text()
-
-
 def test_the_api_reference_has_every_public_name():
     assert set(re.findall(r"^::: petdenoise\.(\w+)$", PAGES["api.md"].read_text(), re.M)) == set(petdenoise.__all__)

@@ -2,8 +2,10 @@
 
 import importlib.util
 import re
+import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -57,7 +59,8 @@ def test_safety_battery(script, shared_data, monkeypatch):
     assert re.search(r"drawn anatomy: sensitivity \| \d", printed) and "not run" not in printed
     printed = script("--data", shared_data, "--save", "saved.json", "--resume", "--against", "saved.json")
     assert "No target is missed by more" in printed
-    assert script.module.card(BUNDLE_ROOT / "docs") == (BUNDLE_ROOT / "docs" / "model.md").read_text(encoding="utf-8")
+    script("--tables-only", DOCS=shutil.copytree(BUNDLE_ROOT / "docs", Path("docs")))
+    assert Path("docs/validation.md").read_bytes() == (BUNDLE_ROOT / "docs" / "validation.md").read_bytes()
 
 
 def test_measure_lesions(script):

@@ -19,6 +19,8 @@ SMALL = {
 def test_the_tutorial_leads_from_pairs_to_a_table_and_a_bundle(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for program, command, *words in commands(PAGE):
+        if "Median=median/" in words:
+            exec(*blocks(PAGE, "python"), {})
         if command == "train":
             Path("pairs/split.csv").write_text("\n".join(blocks(PAGE, "csv")[0].splitlines()[: 1 + PATIENTS]))
         if program == "petdenoise":
@@ -27,7 +29,8 @@ def test_the_tutorial_leads_from_pairs_to_a_table_and_a_bundle(tmp_path, monkeyp
             assert command == "scripts/pack_bundle.py"
             pack(*words)
 
-    rows = read_table(Path("results/comparisons.csv"), ["measure"])
+    assert "Median" in Path("compared/comparisons.csv").read_text()
+    rows = read_table(Path("tuned/comparisons.csv"), ["measure"])
     (psnr,) = (row for row in rows if (row.text("against"), row.text("measure")) == ("Shipped", "psnr_loft"))
     assert psnr.number("patients") == 3 and psnr.number("low") < psnr.number("high")
     with zipfile.ZipFile(*Path("dist").glob("*.zip")) as archive:

@@ -38,7 +38,7 @@ def test_the_caches_key_changes_with_every_range_and_only_then(kind, monkeypatch
 
 
 def test_the_manual_gives_every_range_with_its_default():
-    manual = (BUNDLE_ROOT / "docs" / "simulation.md").read_text(encoding="utf-8")
+    manual = (BUNDLE_ROOT / "docs" / "ranges.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"`(\w+)` (\[.*?\](?: log)?|\d+(?:\.\d+)?)", manual))
     declared = set()
     for group in (

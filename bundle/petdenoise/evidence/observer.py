@@ -1,7 +1,7 @@
 """The model observer: a fixed rule that finds hot foci and grades them.
 
 It has no trained part and knows nothing of how an image was made. It smooths the image as the eye
-does, and measures how far each peak rises above what surrounds it. docs/evaluation.md gives the rule.
+does, and measures how far each peak rises above what surrounds it. docs/observer.md gives the rule.
 """
 
 import heapq

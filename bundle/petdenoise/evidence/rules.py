@@ -2,7 +2,7 @@
 
 A focus is listed if one image shows it beyond doubt and the other does not bear it out. A region is listed if the
 result holds less of its texture than noise explains. Both need the two images and nothing of the model.
-docs/evidence.md gives the rule and its rate of false listings.
+docs/evidence.md gives the rule, and docs/validation.md its rate of false listings.
 """
 
 import math

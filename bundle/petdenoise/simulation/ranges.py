@@ -1,4 +1,4 @@
-"""Named random ranges that a config can set. docs/simulation.md lists them."""
+"""Named random ranges that a config can set. docs/ranges.md lists them."""
 
 import difflib
 import math
@@ -94,7 +94,7 @@ class Settable:
             raise InputError(name, f"cannot be {given!r}", f"Give its ranges by name, such as {known[0]}")
         for unknown in given.keys() - known:
             guess = difflib.get_close_matches(str(unknown), known, n=1)
-            remedy = f"Write {guess[0]}, if you meant that" if guess else "See docs/simulation.md for the names"
+            remedy = f"Write {guess[0]}, if you meant that" if guess else "See docs/ranges.md for the names"
             raise InputError(f"{name}#{unknown}", "is not a setting", remedy)
         try:
             return replace(self, **given)

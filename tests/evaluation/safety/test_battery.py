@@ -24,7 +24,7 @@ def healthy():
 
 
 def test_the_default_model_misses_no_row_of_the_quick_battery_but_the_known_ones():
-    """docs/model.md names both."""
+    """docs/validation.md names both."""
     known = {"False foci in 11 cm of drawn abdomen, 25% dose": 0.5, "The same: worst": 11.0}
     rows = quick_battery(load_model(device="cpu"))
     missed = [row for row in rows if not row.met]

@@ -1,4 +1,4 @@
-"""The measures of the Ultra-low Dose PET Imaging Challenge (UDPET). docs/evaluation.md gives their source."""
+"""The measures of the Ultra-low Dose PET Imaging Challenge (UDPET). docs/measures.md gives their source."""
 
 import numpy as np
 from skimage.metrics import structural_similarity

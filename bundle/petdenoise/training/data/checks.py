@@ -75,7 +75,7 @@ def checked_cases(
         listed = "".join(f"\n  {line}" for line in lines).removesuffix(".")
         raise InputError(path, f"has {plural(len(lines), 'problem')}:{listed}", "Nothing was trained")
     if not cases:
-        raise InputError(path, "holds no full-dose scan", "See docs/training.md for the layouts")
+        raise InputError(path, "holds no full-dose scan", "See docs/cohorts.md for the layouts")
     fixed_by_patient(cases, "split")
     logger.info("Found %s, with %s", plural(len(group_by_patient(cases)), "patient"), _describe(cases))
     return cases

@@ -67,7 +67,7 @@ class SimulatedScans(Pairs):
         images: PET images with little noise, which are scanned as they are.
         twice: Add `repeat`, a second scan with noise of its own.
 
-    The other arguments are ranges: see `Settable`, and docs/simulation.md.
+    The other arguments are ranges: see `Settable`, and docs/ranges.md.
     """
 
     heads: Sequence[str] = ()
