@@ -98,3 +98,12 @@ def test_slabs_give_nearly_the_map_of_the_whole(monkeypatch):
     monkeypatch.setattr(preprocess, "_MAP_TILING", Tiling(multiple=(8, 8, 8), halo=(16, 0, 0), voxels=70_000))
     ratios = (estimate_noise(scan, AFFINE).sd("voxel", scan) / whole).mean(axis=(1, 2))
     assert np.median(abs(ratios - 1)) < 0.03 and abs(np.diff(ratios)).max() < 0.08  # No step where slabs meet.
+
+
+def test_tiles_that_follow_a_slanted_body_leave_no_place_without_its_noise(monkeypatch):
+    z, y, x = np.indices((90, 120, 120))
+    mean = np.where(np.hypot(y - 25 - 0.7 * z, x - 60) < 22, 30 + z / 2 + x / 2, 0.02).astype(np.float32)
+    monkeypatch.setattr(preprocess, "_MAP_TILING", Tiling(multiple=(8, 8, 8), halo=(16, 16, 16), voxels=300_000))
+    found = estimate_noise(counts(mean, mean.shape), AFFINE).sd("voxel", mean)
+    ratios = (found / np.sqrt(mean))[ndimage.binary_erosion(mean > 1, iterations=5)]
+    assert np.isfinite(found).all() and np.quantile(ratios, 0.01) > 0.8 and np.quantile(ratios, 0.99) < 1.25

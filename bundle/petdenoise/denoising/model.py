@@ -4,7 +4,9 @@ import hashlib
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -197,7 +199,7 @@ def load_model(
     if predict is None:
         predict = _exported(folder, description)
         if description.bfloat16 and has_bfloat16():
-            quick = _exported(folder, description, bfloat16=True)
+            quick = _on_first_use(partial(_exported, folder, description, bfloat16=True))
     weights = hashlib.sha256((folder / "model.pt").read_bytes()).hexdigest()
     return Model(description, weights, predict, folder, quick, bare, seed, samples)
 
@@ -207,6 +209,11 @@ def _require_gpu(device: str) -> None:
 
     if int(device.partition(":")[2]) >= (count := torch.cuda.device_count()):
         raise InputError(device, "is not one of this computer's GPUs", f"Give a number from 0 to {count - 1}")
+
+
+def _on_first_use(make: Callable[[], Predict]) -> Predict:
+    made = cache(make)
+    return lambda *inputs: made()(*inputs)
 
 
 def _exported(folder: Path, description: Description, bfloat16: bool = False) -> Predict:

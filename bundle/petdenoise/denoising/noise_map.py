@@ -6,7 +6,7 @@ with which it grows there. So a small hot lesion has more noise than its block, 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, get_args
 
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from petdenoise.denoising.runtime import Predict, compiled_predictor
 from petdenoise.resources import NOISE_ESTIMATOR
-from petdenoise.scans.geometry.boxes import Box
+from petdenoise.scans.geometry.boxes import Box, enclosing, relative_to
 from petdenoise.scans.scan import Spacing, Volume
 
 Band = Literal["voxel", "millilitre", "wide", "slice step", "pixel step"]
@@ -63,8 +63,8 @@ class NoiseMap:
             ((np.arange(side.start, side.stop, edge) - at) // edge).clip(0, count - 1)
             for side, at, edge, count in sides
         )
-        z, y, x = np.ix_(*indices)
-        return self.blocks[:, z, y, x]
+        z, y, x = indices
+        return self.blocks.take(z, axis=1).take(y, axis=2).take(x, axis=3)
 
     def sd(
         self, band: Band | float, level: Volume, corner: Sequence[int] = (0, 0, 0), factors: Sequence[int] = (1, 1, 1)
@@ -135,3 +135,21 @@ class NoiseMap:
         own = np.maximum(level + np.float32(self.pedestal), 0) / np.float32(self.scale) * np.exp(-around)
         rise = np.log((own + FLOOR_SHARE) / (1 + FLOOR_SHARE))
         return np.asarray(np.float32(self.scale) * np.exp(relative + around + power * rise))
+
+
+def joined(parts: Sequence[NoiseMap], places: Sequence[Box]) -> NoiseMap:
+    """One map from those of overlapping tiles, each of which holds in its place and in the air beside it."""
+
+    def on_faces(box: Box) -> Box:
+        sides = zip(box, parts[0].corner, BLOCK, strict=True)
+        return tuple(slice(s.start - (s.start - at) % edge, s.stop + (at - s.stop) % edge) for s, at, edge in sides)
+
+    if len(parts) == 1:
+        return parts[0]
+    places = [on_faces(place) for place in places]
+    whole = enclosing(*places)
+    blocks, slabs = parts[0].under(whole), [(place[0], *whole[1:]) for place in places]
+    for part, place in zip(2 * [*parts], slabs + places, strict=True):
+        sides = zip(relative_to(place, whole), BLOCK, strict=True)
+        blocks[:, *(slice(side.start // edge, side.stop // edge) for side, edge in sides)] = part.under(place)
+    return replace(parts[0], blocks=blocks, corner=tuple(side.start for side in whole))

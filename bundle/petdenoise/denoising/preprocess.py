@@ -10,9 +10,9 @@ import numpy as np
 
 from petdenoise.denoising.masks import Mask, has_chance_zeros, mirror_into, rim_in_tissue, wide_zeros, without_padding
 from petdenoise.denoising.model_info import Tiling
-from petdenoise.denoising.noise_map import BLOCK, NoiseMap, estimator
+from petdenoise.denoising.noise_map import NoiseMap, estimator, joined
 from petdenoise.denoising.runtime import MEASURED_ZERO, in_turn, release_memory
-from petdenoise.denoising.tiling import Tile, plan_slabs, side_by_side
+from petdenoise.denoising.tiling import Tile, plan_tiles, side_by_side
 from petdenoise.errors import InputError
 from petdenoise.measures.body import Body, positive_mean
 from petdenoise.measures.noise import relative_noise
@@ -24,7 +24,7 @@ from petdenoise.threads import in_threads
 MOST_CONTRAST = 100.0
 """In tissue levels. No network sees more, so an extreme focus cannot disturb its surroundings."""
 
-_MAP_TILING = Tiling(multiple=(8, 8, 8), halo=(16, 0, 0), voxels=6_000_000)
+_MAP_TILING = Tiling(multiple=(8, 8, 8), halo=(16, 16, 16), voxels=6_000_000)
 _SAMPLED_VOXELS = 2**20
 # The share of voxels that may stay negative, so that a few extreme ones do not set the pedestal.
 _LEFT_NEGATIVE = 0.001
@@ -116,27 +116,19 @@ class Source:
     @cached_property
     def noise(self) -> NoiseMap:
         """Its blocks are tied to the hottest voxel, as the tiles of a network that takes them are."""
-        slabs, predict = plan_slabs(self.body, _MAP_TILING, self.hottest), in_turn(estimator())
+        tiles, predict = plan_tiles(self.body, _MAP_TILING, self.hottest), in_turn(estimator())
+        units = self.scales[0], self.pedestal, self.tissue * self.scales[0]
 
-        def blocks_of(slab: Tile) -> Volume:
-            seen, kept = slab
-            first, last = ((end - seen[0].start) // BLOCK[0] for end in (kept[0].start, kept[0].stop))
-            pet = self.network_input(seen, masked=True).channels[:1]
+        def map_of(tile: Tile) -> NoiseMap:
+            pet = self.network_input(tile.seen, masked=True).channels[:1]
             np.minimum(pet, np.float32(MOST_CONTRAST * self.tissue), out=pet)
-            return predict(pet, self.spacing)[:, first:last]
+            corner = tuple(side.start for side in placed_in(tile.seen, self.box))
+            return NoiseMap(predict(pet, self.spacing), corner, self.spacing, *units)
 
-        parts = list(side_by_side(blocks_of, slabs))
-        if len(slabs) > 1:  # The estimator would hold its memory while the denoiser takes its own.
+        parts = list(side_by_side(map_of, tiles))
+        if len(tiles) > 1:  # The estimator would hold its memory while the denoiser takes its own.
             release_memory()
-        corner = tuple(side.start for side in placed_in(slabs[0].seen, self.box))
-        return NoiseMap(
-            np.concatenate(parts, axis=1),
-            corner,
-            self.spacing,
-            self.scales[0],
-            self.pedestal,
-            self.tissue * self.scales[0],
-        )
+        return joined(parts, [placed_in(tile.kept, self.box) for tile in tiles])
 
     @cached_property
     def _has_chance_zeros(self) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from petdenoise.denoising.model_info import Tiling
 from petdenoise.measures.body import Body
 from petdenoise.scans.geometry.boxes import Box, shape_of
-from petdenoise.scans.scan import Volume
+from petdenoise.threads import Result
 
 Cut = list[tuple[slice, slice]]
 """The parts of one axis, each as (seen, kept)."""
@@ -48,19 +48,7 @@ def plan_tiles(body: Body, tiling: Tiling, anchor: Sequence[int] | None = None) 
     return sorted(best, key=voxels_seen, reverse=True)
 
 
-def plan_slabs(body: Body, tiling: Tiling, anchor: Sequence[int]) -> list[Tile]:
-    """In order, the fewest slabs of the body's whole box that are near the size limit. All start on whole multiples."""
-    whole = [
-        _cut(side, 1, *rest)[0][0] for side, *rest in zip(body.box(), tiling.multiple, tiling.halo, anchor, strict=True)
-    ]
-    count = min(
-        math.ceil(math.prod(shape_of(tuple(whole))) / tiling.voxels), shape_of(tuple(whole))[0] // tiling.multiple[0]
-    )
-    cut = _cut(whole[0], count, tiling.multiple[0], tiling.halo[0], anchor[0])
-    return [Tile((seen, *whole[1:]), (kept, *whole[1:])) for seen, kept in cut]
-
-
-def side_by_side(work: Callable[[Tile], Volume], tiles: Sequence[Tile]) -> Iterator[Volume]:
+def side_by_side(work: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:
     """The results in order. While a network has one tile, another is prepared or finished."""
     pool = ThreadPoolExecutor(2)
     try:

@@ -1,5 +1,7 @@
 """Writing uncompressed DICOM files. A scan becomes a folder, with one for each file of its source."""
 
+from collections.abc import Callable
+from operator import call
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,12 +13,13 @@ from petdenoise import __version__
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.dicom.attribute_policy import is_philips_counts
 from petdenoise.scans.dicom.derived import DerivedSeries, new_uid
-from petdenoise.scans.dicom.file import PIXEL_DATA
+from petdenoise.scans.dicom.file import PIXEL_DATA, DicomFile
 from petdenoise.scans.dicom.header import Header, encode_element, new_header
 from petdenoise.scans.dicom.identity import checksums, headers_identity, identity
 from petdenoise.scans.dicom.pixels import choose_slopes, quantise
 from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.scan import Scan, Volume, only_finite
+from petdenoise.threads import in_threads
 
 _IMPLEMENTATION = new_header(
     FileMetaInformationVersion=b"\0\1",
@@ -30,16 +33,16 @@ _UNNAMED = Derivation("Derived", f"Values changed by a program that uses petdeno
 def write_series(scan: Scan, source: DicomSource, folder: Path) -> None:
     """Make `folder` and write the scan's voxels into it, with headers made from the source's."""
     images = scan.voxels.reshape(-1, *source.shape[-2:])
-    extremes = np.array([_extremes(image) for image in images])
+    extremes = np.array(in_threads(_extremes, images))
     if not np.isfinite(extremes).all():
         images = only_finite(images)
-        extremes = np.array([_extremes(image) for image in images])
+        extremes = np.array(in_threads(_extremes, images))
     signed = bool(source.header.number("PixelRepresentation") or extremes.min() < 0)
     series = _derived_series(scan, source, signed)
     slopes = _slopes(source, np.abs(extremes).max(axis=1), series.dtype)
 
-    folder.mkdir()
-    for number, (file, by_index) in enumerate(source.by_file().items(), start=1):
+    def writer(number: int, file: DicomFile, by_index: dict[int, int]) -> Callable[[], None]:
+        """The header is made at once, and the pixels are left to another thread."""
         places = [by_index[index] for index in sorted(by_index)]
         # ITK and dcm2niix apply one slope to all the frames of a file, even if each has its own.
         slope = max(slopes[place] for place in places)
@@ -47,10 +50,17 @@ def write_series(scan: Scan, source: DicomSource, folder: Path) -> None:
             header = file.header.updated(SeriesInstanceUID=series.series_uid, RescaleSlope=slope) | series.pixel_format
         else:
             header = series.header(file, slope)
-        pixels = b"".join(quantise(images[place], slope, series.dtype).data for place in places)
-        header = header.updated(SOPInstanceUID=new_uid(series.series_uid, str(number)), PixelData=pixels)
-        with (folder / f"{number:05d}.dcm").open("xb") as stream:
-            write_file(stream, header, file.syntax == uid.ImplicitVRLittleEndian)
+        header = header.updated(SOPInstanceUID=new_uid(series.series_uid, str(number)))
+
+        def write() -> None:
+            pixels = b"".join(quantise(images[place], slope, series.dtype).data for place in places)
+            with (folder / f"{number:05d}.dcm").open("xb") as stream:
+                write_file(stream, header.updated(PixelData=pixels), file.syntax == uid.ImplicitVRLittleEndian)
+
+        return write
+
+    folder.mkdir()
+    in_threads(call, (writer(number, *each) for number, each in enumerate(source.by_file().items(), start=1)))
 
 
 def write_file(stream: BinaryIO, header: Header, implicit_vr: bool) -> None:
