@@ -38,7 +38,7 @@ model: setup runs/start
 # Training starts from the weights of an earlier commit. That commit's own `make model` says how they were made.
 runs/start:
 	mkdir -p $@
-	git archive a4f3ea7 models/model.json models/model.onnx models/model.pt | tar -x -C $@
+	git archive 2721654 models/model.json models/model.onnx models/model.pt | tar -x -C $@
 
 # highdicom is named for Python 3.14, where it must come without its own requirements.
 .venv/light: pyproject.toml constraints.txt requirements-site.txt

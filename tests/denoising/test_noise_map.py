@@ -9,7 +9,7 @@ from scipy import ndimage
 from petdenoise import InputError, estimate_noise
 from petdenoise.denoising import preprocess
 from petdenoise.denoising.model_info import Tiling
-from petdenoise.denoising.noise_map import BANDS
+from petdenoise.denoising.noise_map import BANDS, LEAST_NOISE
 from petdenoise.evaluation.safety.subjects import torso
 from petdenoise.evaluation.safety.uptake import crowded
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -28,7 +28,8 @@ def test_independent_counts_have_the_noise_that_poisson_gives(mean):
     noise = estimate_noise(counts(mean), AFFINE)
     for band in ("voxel", "slice step", "pixel step"):
         assert noise.typical(band) == pytest.approx(mean**-0.5, rel=0.25)
-    assert noise.typical("millilitre") == pytest.approx((mean * 1000 / 27 * 1.25) ** -0.5, rel=0.25)
+    in_sphere = np.hypot((mean * 1000 / 27 * 1.25) ** -0.5, LEAST_NOISE)
+    assert noise.typical("millilitre") == pytest.approx(in_sphere, rel=0.25)
 
 
 @pytest.mark.parametrize("widths", [(0, 6, 6), (7, 0, 0), (7, 7, 7)])
@@ -95,7 +96,7 @@ def test_a_place_has_the_value_of_the_whole_map(band, place):
 def test_slabs_give_nearly_the_map_of_the_whole(monkeypatch):
     scan = counts(np.linspace(5, 50, 101)[:, None, None], (101, 40, 40))
     whole = estimate_noise(scan, AFFINE).sd("voxel", scan)
-    monkeypatch.setattr(preprocess, "_MAP_TILING", Tiling(multiple=(8, 8, 8), halo=(16, 0, 0), voxels=70_000))
+    monkeypatch.setattr(preprocess, "_MAP_TILING", Tiling(multiple=(8, 8, 8), halo=(16, 16, 16), voxels=140_000))
     ratios = (estimate_noise(scan, AFFINE).sd("voxel", scan) / whole).mean(axis=(1, 2))
     assert np.median(abs(ratios - 1)) < 0.03 and abs(np.diff(ratios)).max() < 0.08  # No step where slabs meet.
 

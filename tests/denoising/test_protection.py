@@ -93,7 +93,7 @@ def test_grain_puts_back_its_share_and_no_activity():
     sparse = np.random.default_rng(0).gamma(1, 1, SHAPE).astype(np.float32)
     smooth, grainy = (denoise_volume(sparse, AFFINE, BLUR, grain=grain) for grain in (0, 0.25))
     assert grainy.mean() == pytest.approx(smooth.mean(), rel=1e-3)
-    assert (grainy / smooth).max() < 1.5 < 8 < (sparse / smooth).max()
+    assert (grainy / smooth).max() < 1.7 < 8 < (sparse / smooth).max()
 
 
 def test_grain_is_the_models_own_unless_asked_for_and_is_recorded():

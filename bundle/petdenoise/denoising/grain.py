@@ -34,9 +34,9 @@ def grain_of(
     fine = np.float32(grain**1.5) * removed / np.sqrt(1 + np.square(removed / (_LIMIT * level)))
     # Over the root of the uptake noise is nearly even, so a hot organ's does not spill onto its neighbours.
     root, low_pass = np.sqrt(level), _low_pass(level.shape, spacing, _PERIOD_MM / grain ** (1 / 3))
+    faded = removed / np.square(np.maximum(noise / _MOST_NOISE, np.float32(1)))
     # Dividing by the filtered root, and not the root itself, keeps the total.
-    coarse = root * low_pass((removed - fine) / np.maximum(low_pass(root), root / 2))
-    return np.asarray(fine + coarse / np.square(np.maximum(noise / _MOST_NOISE, np.float32(1))))
+    return np.asarray(fine + root * low_pass((faded - fine) / np.maximum(low_pass(root), root / 2)))
 
 
 def _low_pass(shape: Sequence[int], spacing: Spacing, period_mm: float) -> Callable[[Volume], Volume]:
