@@ -18,7 +18,7 @@ from petdenoise.scans.scan import ScanSource
 
 # The fingerprint of format 1 leaves out a series' patient, times and pixels, and a file has none.
 FORMAT = 2
-JOINT_METHOD = 3
+JOINT_METHOD = 4
 """Raise it when frames are denoised together in another way. Such results are then redone, and get new UIDs."""
 
 Record = dict[str, Any]

@@ -2,10 +2,14 @@
 
 A difference counts from a limit in standard deviations. A frame that holds much of the scan's signal gains little
 from the others, so its limit is low. A short frame gains much, and is one of many in which chance may strike.
+
+Under the limit, no test can tell a change from noise. A lower limit would pick out specks, which pass for lesions in
+a smooth image. So a frame gets back the same share of all that it differs by, as grain: a faint change then shows
+in part, beside noise to judge it by.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -28,6 +32,8 @@ _NORMAL_TAIL, _FEW_BINS = 0.0058, 1000
 _LEAKING = 0.1
 # A change may be too faint for any one frame, so runs of frames are tested too.
 _RUNS = (1, 2, 4, 8)
+# In a run, no frame's score counts for more, or a single frame would take its neighbours' shared result away.
+_MOST_IN_RUN = 5.0
 # The further tests, of runs, of wide regions and of leaks, have limits that are higher by this much.
 _FURTHER = 0.9
 # The shared result has few foci, and any may be a ghost, so there the limit is lower, and twice so for a run.
@@ -41,10 +47,14 @@ _AIR, _INSIDE = 0.15, 0.25
 _DEEPEST, _REGIONAL_GAIN = 0.2, 2.6
 # The scores' own spread may correct the noise map by these factors. More would be disagreement, and not noise.
 _IN_FRAME, _IN_SLICE = (0.5, 1.5), (1.0, 2.0)
-# Over the limit: where a frame gets the part of its own result that is as wide as a lesion, and where all of it.
-_COARSE, _WHOLE = (-0.4, 0.4), (0.4, 1.2)
-# A step up that this factor makes whole is taken whole.
-_NEARLY = 1.25
+# Over the limit: from where a frame gets some of its own result, to where it gets all.
+_OWN = (-0.2, 1.4)
+# That result may go this many standard deviations further than the frame's counts do.
+_PAST_COUNTS = 1.0
+# From this grain on, the difference comes back whole. Below it, its power is in step with the grain.
+_WHOLE_GRAIN = 0.4
+# In shares of the uptake. More noise than this would hide any faint change, so the grain grows no further.
+_MOST_NOISE = 0.15
 _TINY = np.float32(1e-12)
 
 
@@ -73,22 +83,26 @@ def disagreement(alone: Alone, shared: Volume, signal: np.ndarray, are_gates: bo
     return highest
 
 
-def own_parts(raw: Volume, shared: Volume, own: Volume, excess: Volume) -> tuple[Volume, Volume]:
-    """On bins: the share of its own result that a frame takes, and what is added to it beside that.
+def own_parts(
+    raw: Volume, shared: Volume, own: Volume, excess: Volume, sd: Callable[[Volume], Volume], grain: float
+) -> tuple[Volume, Volume]:
+    """On bins: the share of its own result that a frame takes, and the grain that is added to the rest.
 
-    Most scores just over the limit are specks of noise, which are narrower than lesions. So at first only the coarse
-    part comes back. A lesion may be dimmer yet alone, so no step goes further than the frame's counts do.
+    A lesion may be dimmer yet alone, so the step to that result ends near the frame's counts. The grain is as wide as
+    a lesion, which keeps most of a faint one for the least noise.
 
     Args:
         excess: From `disagreement`.
+        sd: The frame's noise at an uptake.
     """
-    difference = only_finite(own - shared)
-    lacking, offered = smoothed(only_finite(raw - shared)), smoothed(difference)
-    step = np.clip(lacking * np.maximum(offered, _NEARLY * offered) / (offered * offered + _TINY), 0, 1)
+    lacking, offered = only_finite(raw - shared), only_finite(own - shared)
+    level, step = smoothed(smoothed(only_finite(shared))), smoothed(offered)
+    noise = sd(level) + _TINY
     # Widened, so that a focus comes with its flanks.
-    widened = neighbours(np.maximum, excess)
-    coarse, whole = (step * np.minimum(1.5 * smoothed(ramp(widened, *each)), 1) for each in (_COARSE, _WHOLE))
-    return whole, (coarse - whole) * (2 * offered - smoothed(offered))
+    shares = np.minimum(1.5 * smoothed(ramp(neighbours(np.maximum, excess), *_OWN)), 1)
+    shares *= np.clip((smoothed(lacking) * np.sign(step) + _PAST_COUNTS * noise) / (np.abs(step) + _TINY), 0, 1)
+    gain = min(grain / _WHOLE_GRAIN, 1) ** 0.5 * np.minimum(_MOST_NOISE * np.abs(level) / noise, 1)
+    return shares, (1 - shares) * gain * smoothed(smoothed(lacking - shares * offered))
 
 
 def _scores(alone: Alone, number: int, shared: Volume) -> tuple[Volume, tuple[float, float]]:
@@ -138,11 +152,12 @@ def _sizes_of_runs(recent: deque[Volume], count: int) -> Iterator[tuple[int, Vol
     """For the runs that end with the latest of `count` frames."""
     total = np.zeros_like(recent[0])
     for length, scores in enumerate(recent, start=1):
-        total += scores
+        total += np.clip(scores, -_MOST_IN_RUN, _MOST_IN_RUN)
         if length in _RUNS:
             # The shared result follows a long run's noise in part, so less of that is left in their difference.
-            near, wide = total[:2] / np.float32((length * max((count - length) / (count - 1), 0.5)) ** 0.5)
+            spread = np.float32((length * max((count - length) / (count - 1), 0.5)) ** 0.5)
             is_focus, is_run = total[2] / length, length > 1
+            near, wide = (total if is_run else scores)[:2] / spread
             near = np.maximum(near, -near - _PLAIN_DIP * (1 - is_focus))
             near += _AT_FOCUS * (1 + is_run) * is_focus
             yield length, np.maximum(near, np.abs(wide) - _FURTHER) - _FURTHER * is_run

@@ -4,7 +4,8 @@
 2. `motion`, or `flow` for gates: the frames are aligned, for sharing only.
 3. `shared`: a few curves (`components`) are fitted (`fitting`) to a few denoised sums of frames (`guides`).
 4. `agreement`: a frame takes the shared result where its own counts agree with it, and its own result elsewhere.
-   `first_pass` treats the brightest and the emptiest places of the earliest frames.
+   Its grain keeps part of what is too faint to test.
+5. `first_pass` treats the brightest and the emptiest places of the earliest frames.
 """
 
 from collections.abc import Callable, Sequence
@@ -72,11 +73,13 @@ def denoise_frames(
     shared = Shared(aligned, over_time, guides, motion, region.bin)
     excess = disagreement(alone, shared.bins, over_time.curves[:, 0] ** 2, are_gates)
     total = binned(guides.images[0], region.bin)
+    # Nothing comes or goes between gates, so the grain of their sum is enough.
+    grain = 0 if are_gates else grain
     report(_SHARED_DONE)
 
     for number in range(len(frames)):
         if (change := alone.change(number)).any():
-            maps = _blend(number, alone, shared.bins, binned(change, region.bin), excess[number], total)
+            maps = _blend(number, alone, shared.bins, binned(change, region.bin), excess[number], total, grain)
             _apply(region, number, shared.voxels(number), change, maps, strength)
         report(_SHARED_DONE + (1 - _SHARED_DONE) * number / len(frames))
     report(1.0)
@@ -92,10 +95,12 @@ def _motion(bins: Volume, region: Region) -> Motion:
     return Motion.of(bins, region.bin, region.spacing)
 
 
-def _blend(number: int, alone: Alone, shared: Volume, change: Volume, excess: Volume, total: Volume) -> Volume:
+def _blend(
+    number: int, alone: Alone, shared: Volume, change: Volume, excess: Volume, total: Volume, grain: float
+) -> Volume:
     """On bins, as `_apply` takes them: what `own_parts`, `raw_shares` and `empty_tissue` give for a frame."""
     raw, result, sd = alone.raw[number], shared[number], partial(alone.sd, number)
-    own, added = own_parts(raw, result, raw + change, excess)
+    own, added = own_parts(raw, result, raw + change, excess, sd, grain)
     result = result + own * only_finite(raw + change - result) + added
     result = only_finite(np.where(np.isnan(result), raw + change, result))
     kept = np.zeros_like(own)
