@@ -4,6 +4,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from scipy import ndimage
 
 from petdenoise.denoising.joint.components import Components
 from petdenoise.denoising.model import Model, load_model
+from petdenoise.denoising.noise_map import MILLILITRE_MM
+from petdenoise.denoising.preprocess import estimate_noise
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.denoising.volume import denoise_volume
 from petdenoise.evaluation.dynamic.graphical import Input, logan_slope, patlak_slope
@@ -22,6 +25,7 @@ from petdenoise.evaluation.safety.false_positives import LENGTH_MM, count_false_
 from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import Mask
 from petdenoise.scans import Scan, read_scan
+from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
@@ -31,6 +35,7 @@ from petdenoise.simulation.dynamic.kinetics import BLOOD, Kinetics
 from petdenoise.simulation.dynamic.motion import moved, single_move
 from petdenoise.simulation.dynamic.subjects import Subject
 from petdenoise.simulation.dynamic.trials import Trial
+from petdenoise.simulation.fields import coordinates
 from petdenoise.simulation.scanner import Scanner
 
 SEEDS = {"validation": 100, "test": 900}
@@ -60,6 +65,8 @@ _FRAME_COUNTS = (2, 3, 6, 12, 30)
 _EARLY_S, _LATE_S, _FIT_FROM_MIN, _FIRST_PASS_S = 180, 1800, 10, 60
 # The regions that trap the tracer. Elsewhere the slope is near zero, and its relative error means little.
 _TRAPPING = ("soft tissue", "myocardium", "bone", "cortex", "deep grey matter", "white matter", "cerebellum")
+# Lesions that show in one frame: their size and blur, their heights, and so few in a frame that they make no crowd.
+_SINGLE_MM, _SINGLE_BLUR_MM, _HEIGHTS, _IN_A_FRAME = 14.0, 7.0, (2, 3, 5, 7, 10), 2
 _HYPR_MM, _RANKS, _MOVING_MM = (6, 10, 16, 24), (2, 3, 4, 6, 8), 4.0
 
 
@@ -220,13 +227,45 @@ def false_foci(case: Case, frames: Volume, is_dynamic: bool) -> Iterator[Value]:
             yield Value(f"False foci in 11 cm of a frame{when}", count / length)
 
 
+def single_lesions(case: Case, rng: np.random.Generator) -> tuple[Volume, list[tuple[int, Box, int]]]:
+    """Lesions that each show in one frame after the first minute; and the frame, place and height of each.
+
+    The height is the rise of a lesion's central millilitre, in standard deviations of that frame's noise.
+    """
+    added, lesions, reach = np.zeros_like(case.raw), [], np.ceil(np.divide(_SINGLE_MM, case.spacing)).astype(int)
+    distances = np.sqrt(sum(np.square(axis) for axis in coordinates(tuple(2 * reach + 1), case.spacing)))
+    ball = np.clip(0.5 + (_SINGLE_MM / 2 - distances) / np.mean(case.spacing), 0, 1).astype(np.float32)
+    shape = blur(ball, case.spacing, _SINGLE_BLUR_MM)
+    shape /= shape[distances < MILLILITRE_MM / 2].mean()
+    inside = np.argwhere(ndimage.binary_erosion(case.subject.frames[0].regions > 0, iterations=reach.max()))
+    heights = cycle(_HEIGHTS)
+    for number in np.flatnonzero(np.cumsum(case.subject.durations) > _FIRST_PASS_S):
+        noise = estimate_noise(case.raw[number], axial_affine(case.spacing))
+        for voxel, height in zip(rng.choice(inside, _IN_A_FRAME), heights, strict=False):
+            box = tuple(map(slice, voxel - reach, voxel + reach + 1))
+            added[number][box] += height * noise.sd_at("millilitre", case.truth[number][*voxel], voxel) * shape
+            lesions.append((number, box, height))
+    return added, lesions
+
+
+def single_values(rise: Volume, added: Volume, lesions: list[tuple[int, Box, int]]) -> Iterator[Value]:
+    for number, box, height in sorted(lesions, key=lambda lesion: lesion[2]):
+        found, true = rise[number][box], added[number][box]
+        core = true > true.max() / 4
+        yield Value(f"Rise of a lesion of {height} SD in one frame, %", 100 * found[core].sum() / true[core].sum())
+
+
+def denoised(raw: Volume, case: Case, model: Model) -> dict[str, Volume]:
+    joint = denoise_scan(Scan(raw, axial_affine(case.spacing)), model).scan.voxels
+    return {"Raw": raw, "Frame by frame": frame_by_frame(raw, case, model), "Joint": joint}
+
+
 def measure(scene: str, case: Case, model: Model, peers: bool) -> Iterator[tuple[str, Value]]:
     series = SCENES[scene]
-    images = {"Raw": case.raw, "Frame by frame": frame_by_frame(case.raw, case, model)}
+    images = denoised(case.raw, case, model)
     if peers and series.phantoms.lesions:
         images |= {"HYPR-LR": best_hypr(case), "PCA": (pca := best_pca(case))}
         images["PCA, then frame by frame"] = frame_by_frame(pca, case, model)
-    images["Joint"] = denoise_scan(Scan(case.raw, axial_affine(case.spacing)), model).scan.voxels
     base = case.psnr(images["Frame by frame"])
     for method, frames in images.items():
         values = [Value("PSNR over frame by frame, dB", case.psnr(frames) - base)]
@@ -237,6 +276,10 @@ def measure(scene: str, case: Case, model: Model, peers: bool) -> Iterator[tuple
         else:
             values += gated_values(case, frames)
         yield from ((method, value) for value in values)
+    if not series.phantoms.lesions and series.kind == "dynamic":
+        added, lesions = single_lesions(case, np.random.default_rng(case.raw.view(np.uint32).sum()))
+        for method, frames in denoised(case.raw + added, case, model).items():
+            yield from ((method, value) for value in single_values(frames - images[method], added, lesions))
 
 
 def print_trials(anatomies: list[tuple[Volume, Spacing]], repeats: int, seed: int, model: Model) -> None:
@@ -283,10 +326,12 @@ def main() -> None:
     parser.add_argument("--subjects", type=int, default=4, help="in each scene")
     parser.add_argument("--scenes", nargs="+", choices=SCENES, default=list(SCENES), metavar="NAME")
     parser.add_argument("--model", default="default")
+    parser.add_argument("--grain", type=float, help="in place of the model's own, for frames alone too")
     parser.add_argument("--peers", action="store_true", help="also HYPR-LR and temporal PCA")
     parser.add_argument("--trials", nargs="+", type=Path, metavar="SCAN", help="random series of these, and no scenes")
     arguments = parser.parse_args()
     model = load_model(arguments.model)
+    model = replace(model, description=replace(model.description, grain=model.grain(arguments.grain)))
     if arguments.trials:
         print_trials(list(map(real_anatomy, arguments.trials)), arguments.subjects, SEEDS[arguments.split], model)
         return

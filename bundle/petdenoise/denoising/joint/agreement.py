@@ -48,11 +48,11 @@ _DEEPEST, _REGIONAL_GAIN = 0.2, 2.6
 # The scores' own spread may correct the noise map by these factors. More would be disagreement, and not noise.
 _IN_FRAME, _IN_SLICE = (0.5, 1.5), (1.0, 2.0)
 # Over the limit: from where a frame gets some of its own result, to where it gets all.
-_OWN = (-0.2, 1.4)
+_OWN = (-0.1, 1.4)
 # That result may go this many standard deviations further than the frame's counts do.
 _PAST_COUNTS = 1.0
 # From this grain on, the difference comes back whole. Below it, its power is in step with the grain.
-_WHOLE_GRAIN = 0.4
+_WHOLE_GRAIN = 0.3
 # In shares of the uptake. More noise than this would hide any faint change, so the grain grows no further.
 _MOST_NOISE = 0.15
 _TINY = np.float32(1e-12)
@@ -102,7 +102,7 @@ def own_parts(
     shares = np.minimum(1.5 * smoothed(ramp(neighbours(np.maximum, excess), *_OWN)), 1)
     shares *= np.clip((smoothed(lacking) * np.sign(step) + _PAST_COUNTS * noise) / (np.abs(step) + _TINY), 0, 1)
     gain = min(grain / _WHOLE_GRAIN, 1) ** 0.5 * np.minimum(_MOST_NOISE * np.abs(level) / noise, 1)
-    return shares, (1 - shares) * gain * smoothed(smoothed(lacking - shares * offered))
+    return shares, (1 - shares) * gain * smoothed(smoothed(smoothed(lacking - shares * offered)))
 
 
 def _scores(alone: Alone, number: int, shared: Volume) -> tuple[Volume, tuple[float, float]]:
