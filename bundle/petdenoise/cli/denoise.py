@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frames",
         choices=("together", "alone"),
         default="together",
-        help="whether the frames or gates of a scan help each other (default: together)",
+        help="whether the frames or gates of a scan help each other (default: together); "
+        "alone keeps more of a faint change in a single frame",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="which sample a diffusion model gives")
     parser.add_argument(

@@ -7,8 +7,11 @@ import pytest
 from scipy.ndimage import gaussian_filter, rotate, shift
 
 from petdenoise.denoising.joint import grids
+from petdenoise.denoising.joint.agreement import disagreement
+from petdenoise.denoising.joint.alone import Alone
 from petdenoise.denoising.joint.components import Components
 from petdenoise.denoising.joint.flow import Flow
+from petdenoise.denoising.joint.region import Region
 from petdenoise.denoising.model import IDENTITY, load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.denoising.volume import denoise_volume
@@ -170,6 +173,25 @@ def test_many_faint_foci_in_one_frame_are_kept_as_they_are_alone(model):
     joint, alone = (run(raw, model, frames=how)[7] - expected(steady(1))[0] for how in ("together", "alone"))
     rise = curve(expected(truth[7:8] - steady(1)), foci > 0.5)[0]
     assert curve(joint, foci > 0.5) > curve(alone, foci > 0.5) - 0.05 * rise
+
+
+@pytest.mark.parametrize(("grain", "least", "most"), [(0, 0, 0.2), (None, 0.25, 0.5), (0.4, 0.5, 0.75)])
+def test_the_grain_keeps_part_of_foci_that_are_too_faint_to_test(model, grain, least, most):
+    raw, added = counted(steady(18)), np.zeros((18, *SHAPE))
+    added[::2] = [0.2 * blob(z, y, x) for z in (5, 12, 19) for y, x in ((12, 28), (36, 28), (30, 36))]
+    rise, cores = run(raw + added, model, grain=grain) - run(raw, model, grain=grain), added > 0.05
+    assert least < rise[cores].mean() / added[cores].mean() < most
+    assert rise[np.roll(cores, 1, axis=0)].mean() / added[cores].mean() < 0.1
+
+
+def test_an_extreme_score_in_one_frame_does_not_decide_its_runs(model):
+    region = Region.of(counted(steady(12)), AFFINE)
+    alone = Alone(region, model, [], 0, lambda share: None)
+    shared = alone.raw.mean(axis=0, keepdims=True).repeat(12, axis=0)
+    place = tuple(at - side.start for at, side in zip((17, 32, 22), region.box, strict=True))
+    shared[5][place] -= 1000
+    excess = disagreement(alone, shared, np.full(12, 0.01), are_gates=False)[:, *place]
+    assert np.flatnonzero(excess > 2).tolist() == [5]
 
 
 @pytest.mark.parametrize("moved_from", [7, 11])

@@ -1,4 +1,4 @@
-"""In no frame is a lesion worse off than if that frame had been denoised alone."""
+"""Lesions that come and go in random series keep as much as if each frame had been denoised alone."""
 
 import json
 

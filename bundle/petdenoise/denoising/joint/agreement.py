@@ -52,7 +52,7 @@ _OWN = (-0.1, 1.4)
 # That result may go this many standard deviations further than the frame's counts do.
 _PAST_COUNTS = 1.0
 # From this grain on, the difference comes back whole. Below it, its power is in step with the grain.
-_WHOLE_GRAIN = 0.3
+_WHOLE_GRAIN = 1 / 3
 # In shares of the uptake. More noise than this would hide any faint change, so the grain grows no further.
 _MOST_NOISE = 0.15
 _TINY = np.float32(1e-12)
