@@ -63,6 +63,14 @@ def test_safety_battery(script, shared_data, monkeypatch):
     assert Path("docs/validation.md").read_bytes() == (BUNDLE_ROOT / "docs" / "validation.md").read_bytes()
 
 
+def test_make_pictures(script, program, tmp_path):
+    docs = BUNDLE_ROOT / "docs"
+    assert {docs / path for path in script.module.PICTURES} == {*docs.rglob("*.png"), *docs.rglob("*.webp")}
+    program("chromium")
+    script("reader-study", "--out", tmp_path, STUDY_PATIENTS=4)
+    assert (tmp_path / "pictures" / "reader-study.webp").stat().st_size > 10_000
+
+
 def test_measure_lesions(script):
     printed = script("--doses", 1, LENGTH_MM=80.0, LESIONS_A_SCAN=5)
     assert re.search(r"\| 100% \| default \| \d+%", printed) and "well supported" in printed
