@@ -45,6 +45,7 @@ PAGE_WIDTH, VIEWER_WIDTH = 1060, 1200
 # Where the sarcoma lies in the projection, as shares of its width and height.
 SARCOMA = (0.64, 0.87)
 PATIENTS, STUDY_PATIENTS = 20, 40
+_OFFLINE = ["--disable-background-networking", "--disable-component-update"]
 _PATIENCE_S, _LEGEND_LINE = 120, 24
 
 
@@ -262,7 +263,7 @@ def main() -> None:
         parser.error(f"{min(unknown)} is no picture: give {', '.join(names)}")
     (arguments.out / "pictures").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
         studio = Studio(browser, Path(folder), arguments.data)
         for name in dict.fromkeys(arguments.names or names):
             picture = PICTURES[names[name]](studio).convert("RGB")
