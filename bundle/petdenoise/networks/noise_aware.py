@@ -130,7 +130,8 @@ class NoiseAwareUNet(Generator):
         smooth = precise_conv(level, self.trilinear).flatten(2) + step.flatten(2) * detail
         estimate, kept = _voxels(smooth * smooth.abs(), cubes), torch.sigmoid(_voxels(opening, cubes) / 2 - 1)
         result = ((estimate + kept * (flat - estimate)) * measured).reshape(pet.shape)
-        return result if self.training else balanced(result, pet)
+        # Where the noise is larger than the uptake, the layers alone lose up to a fifth of it.
+        return result if self.training else balanced(result, pet, most_gain=1.3)
 
     def _read(self, noise: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]:
         """At half the resolution: the traits of the grid and the noise, and its size on the root of the image."""

@@ -129,9 +129,9 @@ def trilinear_kernels() -> Tensor:
     return torch.einsum("az,by,cx->abczyx", halves, halves, halves).reshape(8, 1, 3, 3, 3)
 
 
-def balanced(estimate: Tensor, pet: Tensor) -> Tensor:
+def balanced(estimate: Tensor, pet: Tensor, most_gain: float = 1.1) -> Tensor:
     """The estimate with each region's activity restored. It errs low, as training minds a peak more than a dip."""
-    gains = torch.clamp(_regional_mean(pet) / (_regional_mean(estimate).abs() + 1e-20), 0.9, 1.1)
+    gains = torch.clamp(_regional_mean(pet) / (_regional_mean(estimate).abs() + 1e-20), 0.9, most_gain)
     gains = functional.interpolate(gains, scale_factor=4.0, mode="trilinear")
     return (estimate.flatten(1) * functional.interpolate(gains, scale_factor=2.0).flatten(1)).reshape(pet.shape)
 

@@ -23,9 +23,9 @@ def healthy():
     return torso(Group(9, 80.0, 0, (0.25,)), 1)
 
 
-def test_the_default_model_misses_no_row_of_the_quick_battery_but_the_known_ones():
-    """docs/validation.md names both."""
-    known = {"False foci in 11 cm of drawn abdomen, 25% dose": 0.5, "The same: worst": 11.0}
+def test_the_default_model_misses_no_row_of_the_quick_battery_but_the_known_one():
+    """docs/validation.md names it."""
+    known = {"False foci in 11 cm of drawn abdomen, 25% dose": 1.0}
     rows = quick_battery(load_model(device="cpu"))
     missed = [row for row in rows if not row.met]
     assert all(not row.is_worse_than(replace(row, value=known.get(row.name), faults="")) for row in missed), table(rows)

@@ -211,7 +211,7 @@ def test_two_processes_average_their_gradients_and_write_one_model(toy_cohort, t
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--method", "ouyan"], "Choose from classifier, classifier/shipped, ouyang"),
+        (["--method", "ouyan"], "Choose from classifier, classifier/shipped, diffusion"),
         (["--device", "cuda:99"], "cannot be used here"),
         (["--folds", "3"], "Add --cross-validate"),
         (["--set", "patch_size=[30, 48, 48]"], "multiples of (8, 8, 8)"),
