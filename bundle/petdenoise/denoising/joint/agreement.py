@@ -9,7 +9,7 @@ in part, beside noise to judge it by.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -18,6 +18,7 @@ from petdenoise.denoising.joint.alone import Alone
 from petdenoise.denoising.joint.grids import new_array, regional, smoothed
 from petdenoise.measures.blocks import SD_PER_MEAN_DEVIATION, neighbours, ramp
 from petdenoise.measures.noise import MEDIAN_ABS_NORMAL
+from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Volume, only_finite
 
 # A frame's share of the scan's signal, and its limit. In between, the limit follows the share's logarithm.
@@ -53,6 +54,8 @@ _OWN = (-0.1, 1.4)
 _PAST_COUNTS = 1.0
 # From this grain on, the difference comes back whole. Below it, its power is in step with the grain.
 _WHOLE_GRAIN = 1 / 3
+# Its filter's width at half maximum, about that of a small lesion.
+_GRAIN_MM = 11.5
 # In shares of the uptake. More noise than this would hide any faint change, so the grain grows no further.
 _MOST_NOISE = 0.15
 _TINY = np.float32(1e-12)
@@ -84,7 +87,7 @@ def disagreement(alone: Alone, shared: Volume, signal: np.ndarray, are_gates: bo
 
 
 def own_parts(
-    raw: Volume, shared: Volume, own: Volume, excess: Volume, sd: Callable[[Volume], Volume], grain: float
+    alone: Alone, number: int, shared: Volume, own: Volume, excess: Volume, grain: float
 ) -> tuple[Volume, Volume]:
     """On bins: the share of its own result that a frame takes, and the grain that is added to the rest.
 
@@ -93,16 +96,15 @@ def own_parts(
 
     Args:
         excess: From `disagreement`.
-        sd: The frame's noise at an uptake.
     """
-    lacking, offered = only_finite(raw - shared), only_finite(own - shared)
+    lacking, offered = only_finite(alone.raw[number] - shared), only_finite(own - shared)
     level, step = smoothed(smoothed(only_finite(shared))), smoothed(offered)
-    noise = sd(level) + _TINY
+    noise = alone.sd(number, level) + _TINY
     # Widened, so that a focus comes with its flanks.
     shares = np.minimum(1.5 * smoothed(ramp(neighbours(np.maximum, excess), *_OWN)), 1)
     shares *= np.clip((smoothed(lacking) * np.sign(step) + _PAST_COUNTS * noise) / (np.abs(step) + _TINY), 0, 1)
     gain = min(grain / _WHOLE_GRAIN, 1) ** 0.5 * np.minimum(_MOST_NOISE * np.abs(level) / noise, 1)
-    return shares, (1 - shares) * gain * smoothed(smoothed(smoothed(lacking - shares * offered)))
+    return shares, (1 - shares) * gain * blur(lacking - shares * offered, alone.spacing, _GRAIN_MM)
 
 
 def _scores(alone: Alone, number: int, shared: Volume) -> tuple[Volume, tuple[float, float]]:

@@ -11,7 +11,7 @@ from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.preprocess import Source
 from petdenoise.denoising.volume import denoise_source
 from petdenoise.measures.blocks import binned
-from petdenoise.scans.scan import Volume, only_finite
+from petdenoise.scans.scan import Spacing, Volume, only_finite
 
 # Smoothing twice has a standard deviation of one bin.
 _FWHM_IN_BINS = 2.355
@@ -22,6 +22,7 @@ class Alone:
 
     Attributes:
         raw: On bins. NaN where a frame lacks data.
+        spacing: Of the bins.
         maps: Each frame's noise; None if it is empty.
     """
 
@@ -31,7 +32,7 @@ class Alone:
         (factors, affine), count = frame_grid(region.spacing), len(region.frames)
         extras = [binned(each, factors) for each in extras]
         self._to_voxels, self._per_bin = Interpolation(factors, region.weights.shape), np.divide(region.bin, factors)
-        self._width_mm = _FWHM_IN_BINS * float(np.mean(np.multiply(region.bin, region.spacing)))
+        self.spacing: Spacing = tuple(np.multiply(region.bin, region.spacing).tolist())
         self._changes = new_array((count, *binned(region.weights, factors).shape))
         self.raw = new_array((count, *binned(region.weights, region.bin).shape))
         self.maps: list[NoiseMap | None] = []
@@ -51,4 +52,4 @@ class Alone:
         """A frame's noise on bins, once they are smoothed twice, where its uptake is `level`."""
         if (noise := self.maps[number]) is None:
             return np.full_like(level, np.inf)
-        return noise.sd(self._width_mm, level, factors=self._per_bin.tolist())
+        return noise.sd(_FWHM_IN_BINS * float(np.mean(self.spacing)), level, factors=self._per_bin.tolist())

@@ -100,7 +100,7 @@ def _blend(
 ) -> Volume:
     """On bins, as `_apply` takes them: what `own_parts`, `raw_shares` and `empty_tissue` give for a frame."""
     raw, result, sd = alone.raw[number], shared[number], partial(alone.sd, number)
-    own, added = own_parts(raw, result, raw + change, excess, sd, grain)
+    own, added = own_parts(alone, number, result, raw + change, excess, grain)
     result = result + own * only_finite(raw + change - result) + added
     result = only_finite(np.where(np.isnan(result), raw + change, result))
     kept = np.zeros_like(own)
