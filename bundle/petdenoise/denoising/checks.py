@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from petdenoise.denoising.hot_spots import IntenseFocus, intense_foci
 from petdenoise.measures.blocks import binned, by_block
 from petdenoise.measures.noise import relative_noise
-from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume, only_finite
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, Volume, only_finite, spacing_of
 
 MAX_TOTAL_CHANGE = 0.05
 MAX_REGIONAL_CHANGE = 0.20
@@ -81,7 +81,7 @@ class Checks(NamedTuple):
 
 def measure(frame: Volume, affine: Affine, *, foci: bool = True, in_series: bool = False) -> Measures:
     """A result needs no search for `foci`, as it is judged at those of its source."""
-    edges = np.maximum(np.rint(REGION_MM / np.linalg.norm(affine[:3, :3], axis=0)), 1).astype(int).tolist()
+    edges = np.maximum(np.rint(REGION_MM / spacing_of(affine)), 1).astype(int).tolist()
     regions, not_finite = by_block(np.add, frame, edges), 0
     if not np.isfinite(regions).all():
         not_finite = frame.size - int(np.count_nonzero(np.isfinite(frame)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from petdenoise.scans.scan import Affine, Volume
+from petdenoise.scans.scan import Affine, Volume, spacing_of
 
 # A focus is this many times the peaks of the cubes around it, which noise's long tail reaches too.
 _OVER_PEAKS = 3.0
@@ -33,7 +33,7 @@ def intense_foci(
     """The foci, given the highest value in each cube with these edges, and which cubes lie in the body."""
     typical = float(np.median(peaks[body])) if body.any() else 0.0
     around = np.median(sliding_window_view(np.pad(peaks, 1, "symmetric"), (3, 3, 3)), axis=(3, 4, 5))
-    steps = np.diag(np.maximum(np.rint(_RING_MM / np.linalg.norm(affine[:3, :3], axis=0)), 2)).astype(int)
+    steps = np.diag(np.maximum(np.rint(_RING_MM / spacing_of(affine)), 2)).astype(int)
     foci = []
     for cube in np.argwhere(peaks > _OVER_PEAKS * np.maximum(around, max(typical, 0.0))):
         block = frame[tuple(map(slice, cube * edges, (cube + 1) * edges))]

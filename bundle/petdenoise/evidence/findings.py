@@ -18,7 +18,7 @@ from petdenoise.evidence.measurements import NOTABLE, Change, Uptakes, Values, m
 from petdenoise.evidence.outlines import HOT_SPOTS, Outline, focus_outline, hot_spots, references
 from petdenoise.evidence.own_outlines import OwnOutlines
 from petdenoise.evidence.rules import Comparison, Listed
-from petdenoise.measures.blocks import repeated
+from petdenoise.measures.blocks import finite, repeated
 from petdenoise.measures.body import body_box
 from petdenoise.measures.roi import sphere_diameter_mm
 from petdenoise.scans import DicomSource, Mark, Scan
@@ -34,7 +34,7 @@ from petdenoise.scans.geometry.orientation import (
 )
 from petdenoise.scans.limits import require_geometry
 from petdenoise.scans.notes import location
-from petdenoise.scans.scan import Spacing, Volume, only_finite
+from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.scans.suv.units import axial_suv_factor
 from petdenoise.threads import in_threads
 
@@ -238,12 +238,12 @@ def find_evidence(
     result, own = _mean_frame(denoised, factors, box), own.within(box)
     affine = affine_of(box, axial_geometry(source.frames.shape[1:], source.affine)[1])
     comparison = Comparison(raw, result, spacing, _noise_within(source, box) if factors is None else None)
-    is_raw = not (source.derivation and source.derivation.denoised)
+    is_raw, numbers = not (source.derivation and source.derivation.denoised), _slice_numbers(source)
 
     def measured(outline: Outline, voxel: tuple[int, ...] | None = None) -> Measurement:
         uptakes = vars(measure_outline(outline, comparison, factor, is_raw))
         voxel = uptakes["voxel"] = voxel or uptakes["voxel"]
-        number = _slice_number(source, round(np.linalg.solve(source.affine, affine @ (*voxel, 1))[0]))
+        number = numbers[round(np.linalg.solve(source.affine, affine @ (*voxel, 1))[0])]
         return Measurement(**uptakes, outline=outline, slice=number, position_mm=patient_position(affine, voxel))
 
     def foci() -> Iterator[Finding]:
@@ -281,7 +281,7 @@ def _named(spots: list[Measurement], spacing: Spacing) -> Iterator[Measurement]:
     masses = [each for each in spots[HOT_SPOTS:] if each.outline.volume_ml(spacing) > _MASS_ML]
     largest = sorted(masses, key=lambda each: -each.original.mean * each.outline.mask.sum())[:1]
     for number, each in enumerate([*spots[:HOT_SPOTS], *largest], start=1):
-        yield replace(each, outline=replace(each.outline, name=f"hot spot {number}"))
+        yield replace(each, outline=replace(each.outline, name=f"hot spot {number}", number=number))
 
 
 def _one_or_many(factors: Volume | None) -> tuple[float, Volume | None]:
@@ -292,27 +292,24 @@ def _one_or_many(factors: Volume | None) -> tuple[float, Volume | None]:
     return (float(distinct.flat[0]), None) if distinct.min() == distinct.max() else (1.0, factors)
 
 
-def _finite(voxels: Volume) -> Volume:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return voxels if np.isfinite(voxels.sum()) else only_finite(voxels)
-
-
 def _mean_frame(scan: Scan, factors: Volume | None = None, box: Box = ()) -> Volume:
     """A frame at a time, as a series may not fit in memory."""
     frames = as_axial(scan.frames, scan.affine)[0]
     parts: Iterable[Volume] = frames[:, *box]
     if factors is not None:
         parts = map(np.multiply, parts, np.broadcast_to(factors, frames.shape)[:, *box])
-    total = reduce(np.add, map(_finite, parts))
+    total = reduce(np.add, map(finite, parts))
     return total / np.float32(len(frames)) if len(frames) > 1 else total
 
 
-def _slice_number(source: Scan, index: int) -> int:
+def _slice_numbers(source: Scan) -> list[int]:
+    """Those that a viewer shows."""
+    places = list(range(1, source.frames.shape[1] + 1))
     if not isinstance(source.source, DicomSource):
-        return index + 1
-    plane = source.source.frames[-1][index]
-    if plane.file.shape[0] > 1:
-        return int(plane.header.number("ConcatenationFrameOffsetNumber") or 0) + plane.index + 1
-    numbers = [each.header.number("InstanceNumber") for each in source.source.frames[-1]]
+        return places
+    planes = source.source.frames[-1]
+    if planes[0].file.shape[0] > 1:
+        return [int(each.header.number("ConcatenationFrameOffsetNumber") or 0) + each.index + 1 for each in planes]
+    numbers = [each.header.number("InstanceNumber") for each in planes]
     # Some scanners give every image the same number, or none.
-    return int(numbers[index] or 0) if len(set(numbers) - {None}) == len(numbers) else index + 1
+    return [int(number or 0) for number in numbers] if len(set(numbers) - {None}) == len(numbers) else places

@@ -118,10 +118,10 @@ class Observation:
     ) -> None:
         self.stride = np.maximum(1, sample_mm // np.asarray(spacing)).astype(int)
         self.spacing, self._shape = np.asarray(spacing) * self.stride, voxels.shape
-        image = smoothed(voxels, spacing, smoothing_mm, self.stride.tolist())
+        self._padded = np.full(-(-np.array(voxels.shape) // self.stride) + 2, -np.inf, np.float32)
+        image = smoothed(voxels, spacing, smoothing_mm, self.stride.tolist(), self._padded[1:-1, 1:-1, 1:-1])
         self.tissue: float = (reference and _level_like(reference, image)) or tissue_level(image[::2, ::2, ::2]) or 1.0
-        self._padded = np.full(np.add(image.shape, 2), -np.inf, np.float32)
-        self.image = np.divide(image, np.float32(self.tissue), out=self._padded[1:-1, 1:-1, 1:-1])
+        self.image = np.divide(image, np.float32(self.tissue), out=image)
         self._measured: dict[int, Focus] = {}
         self.noise: Volume = (
             reference.noise
@@ -263,9 +263,14 @@ class Observation:
     @cached_property
     def local_maxima(self) -> NDArray[np.int_]:
         """The index of each voxel of `image` in the body that no neighbour exceeds. Of equal ones the first counts."""
-        values, places = self._padded.ravel(), np.flatnonzero(self._padded > DIMMEST)
+        values, is_top = self._padded.ravel(), self._padded.ravel() > DIMMEST
         steps = (np.argwhere(np.ones((3, 3, 3))) - 1) @ self._padded.strides // self._padded.itemsize
-        for step in sorted(steps[steps > 0].tolist()):
+        # Whole rows are quicker to compare than scattered voxels, until few of those are left.
+        for step in np.floor_divide(self._padded.strides[1:], self._padded.itemsize).tolist():
+            is_top[step:] &= values[step:] > values[:-step]
+            is_top[:-step] &= values[:-step] >= values[step:]
+        places = np.flatnonzero(is_top)
+        for step in steps[steps > 0].tolist():
             tops = values[places]
             places = places[(tops > values[places - step]) & (tops >= values[places + step])]
         return np.column_stack(np.unravel_index(places, self._padded.shape)) - 1
@@ -351,17 +356,21 @@ def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[
     # Most of the observer's time is spent in this loop, so its calls are looked up once.
     pop, push, see, take = heapq.heappop, heapq.heappush, seen.add, region.append
     for _ in range(most + 1):
+        if not frontier:
+            level = floor
+            break
         depth, index = entry = pop(frontier)
         if entry < summit:
             break
-        if -depth < level and (level := -depth) < floor:
-            break
+        if -depth < level:
+            level = -depth
         take(index)
         for step in steps:
             if (neighbour := index + step) not in seen:
                 see(neighbour)
-                push(frontier, (-values[neighbour], neighbour))
-    return np.array(region), max(level, floor)
+                if (value := values[neighbour]) >= floor:
+                    push(frontier, (-value, neighbour))
+    return np.array(region), level
 
 
 def _even_directions(count: int) -> NDArray[np.float64]:

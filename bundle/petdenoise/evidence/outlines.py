@@ -42,12 +42,13 @@ _OUTLINE_MM = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """A mask, in its own box of a volume. It is never empty."""
+    """A mask, in its own box of a volume. It is never empty. `number` is that in a lesion's name."""
 
     name: str
     kind: Kind
     box: Box
     mask: Mask
+    number: int = 0
 
     @classmethod
     def of(cls, name: str, kind: Kind, box: Box, mask: Mask) -> Self:
@@ -133,16 +134,17 @@ def _distinct(
 
     If it is only a ripple on a large, warm mass, that mass is the spot, and the second value is true.
     """
-    top, mass, least = float(guide[peak]), None, 0.0
+    top, mass, least, box = float(guide[peak]), None, 0.0, tuple(slice(0, size) for size in guide.shape)
     for level in top * np.arange(ISOCONTOUR, _HIGHEST, _STEP):
         # The level is about halfway to the background, so this asks for a rise that is beyond doubt.
         if level > top - BEYOND_DOUBT / 2 * sd:
             break
         if level < least:
             continue
-        parts, _ = ndimage.label(guide >= level)
-        part = np.asarray(parts == parts[peak])
-        if taken[part].any():
+        parts, part = ndimage.label(guide[box] >= level)[0], np.zeros(guide.shape, bool)
+        part[box] = parts == parts[*np.subtract(peak, [side.start for side in box])]
+        box = bounding_box(part)  # At the next level it can only be smaller.
+        if (taken[box] & part[box]).any():
             continue
         if level >= _NORMAL or np.count_nonzero(part) * voxel_ml <= _LEAKED_ML:
             return part, False

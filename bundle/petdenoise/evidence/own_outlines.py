@@ -1,6 +1,7 @@
 """The lesions and regions that a user has outlined."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from petdenoise.errors import InputError
-from petdenoise.evidence.outlines import Kind, Outline
+from petdenoise.evidence.outlines import Outline
 from petdenoise.measures.regions import Regions, region_names_for
 from petdenoise.measures.roi import Labels
 from petdenoise.scans import Scan, ScanFiles, find_scans, read_labels
@@ -40,10 +41,13 @@ class OwnOutlines:
             labels = _labels_on(scan, Path(lesions))
             if labels.max() == labels[labels > 0].min():
                 labels = ndimage.label(labels, np.ones((3, 3, 3)))[0]
-            own.lesions.extend(_outlines(Regions(labels, {}), "lesion", Path(lesions)))
+            own.lesions.extend(_listed(_lesions(labels), Path(lesions)))
         if regions:
             names = region_names_for(Path(regions), Path(region_names) if region_names else None)
-            own.regions.extend(_outlines(Regions(_labels_on(scan, Path(regions)), names), "region", Path(regions)))
+            named = Regions(_labels_on(scan, Path(regions)), names)
+            own.regions.extend(
+                _listed((Outline(name, "region", box, mask) for name, box, mask in named), Path(regions))
+            )
         return own
 
     @property
@@ -53,7 +57,7 @@ class OwnOutlines:
     def within(self, box: Box) -> "OwnOutlines":
         """For the part of the scan that `box` cuts, which must hold them."""
         moved = (
-            [Outline(each.name, each.kind, relative_to(each.box, box), each.mask) for each in outlines]
+            [replace(each, box=relative_to(each.box, box)) for each in outlines]
             for outlines in (self.lesions, self.regions)
         )
         return OwnOutlines(*moved)
@@ -73,11 +77,14 @@ def _labels_on(scan: Scan | ScanFiles, path: Path) -> Labels:
     return np.maximum(labels, 0, out=labels)
 
 
-def _outlines(regions: Regions, kind: Kind, path: Path) -> list[Outline]:
-    found = [
-        Outline(name.replace("label", "lesion") if kind == "lesion" else name, kind, box, mask)
-        for name, box, mask in islice(regions, MOST_OUTLINES + 1)
-    ]
+def _lesions(labels: Labels) -> Iterator[Outline]:
+    for label, box in enumerate(ndimage.find_objects(labels), start=1):
+        if box:
+            yield Outline(f"lesion {label}", "lesion", box, labels[box] == label, label)
+
+
+def _listed(outlines: Iterator[Outline], path: Path) -> list[Outline]:
+    found = list(islice(outlines, MOST_OUTLINES + 1))
     if len(found) > MOST_OUTLINES:
         raise InputError(path, f"has over {MOST_OUTLINES:,} outlines", "Give a mask or a label map with fewer")
     if not found:

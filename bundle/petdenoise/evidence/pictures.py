@@ -82,10 +82,9 @@ def close_up(findings: Findings, measurement: Measurement) -> Image.Image:
 
 
 def ring_label(measurement: Measurement) -> str:
-    last_word = measurement.name.rpartition(" ")[2]
     if isinstance(measurement, Finding):
-        return f"P{last_word}"
-    return last_word if measurement.outline.is_lesion else measurement.outline.kind
+        return f"P{measurement.number}"
+    return str(measurement.outline.number) if measurement.outline.is_lesion else measurement.outline.kind
 
 
 def _ring(draw: ImageDraw.ImageDraw, measurement: Measurement, x: float, y: float) -> None:

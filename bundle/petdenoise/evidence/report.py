@@ -67,11 +67,12 @@ def write_report(
         if over_time:
             over_time.write(folder, series)
 
+    # The first and the last hold Python's lock, so they should not meet.
     parts: list[Callable[[], None]] = [
         write_objects,
-        lambda: _write_page(findings, describe_series(source), folder, over_time),
-        lambda: _images(findings, source, ct).write(folder / _IMAGES),
         lambda: _write_maps(findings, folder),
+        lambda: _images(findings, source, ct).write(folder / _IMAGES),
+        lambda: _write_page(findings, describe_series(source), folder, over_time),
     ]
     in_threads(call, parts)
 

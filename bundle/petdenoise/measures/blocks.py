@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.scans.scan import Spacing, Volume, only_finite
 from petdenoise.threads import in_threads
 
 SD_PER_MEAN_DEVIATION = 1.2533
@@ -15,6 +15,12 @@ SLAB = 16
 """So many slices stay in the processor's cache, where a chain of array operations is several times as quick."""
 # In widths at half maximum: three standard deviations, where `blur` ends too.
 _REACH = 1.27398
+
+
+def finite(voxels: Volume) -> Volume:
+    """As `only_finite`, with no copy of voxels that need none."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return voxels if np.isfinite(voxels.sum()) else only_finite(voxels)
 
 
 def voxels_across(length_mm: float, spacing: Spacing, least: int = 1) -> list[int]:
@@ -49,10 +55,12 @@ def by_block(combine: np.ufunc, voxels: Volume, edges: Sequence[int]) -> NDArray
     return np.array(in_threads(layer, range(0, len(voxels), edges[0])))
 
 
-def smoothed(voxels: Volume, spacing: Spacing, fwhm_mm: float, factors: Sequence[int] = (1, 1, 1)) -> Volume:
+def smoothed(
+    voxels: Volume, spacing: Spacing, fwhm_mm: float, factors: Sequence[int] = (1, 1, 1), out: Volume | None = None
+) -> Volume:
     """A Gaussian filter, at the centres of blocks. As products of matrices it is several times as quick as `blur`."""
     z, y, x = map(gaussian_weights, voxels.shape, np.divide(fwhm_mm, spacing), factors)
-    result = np.empty((len(z), len(y), len(x)), np.float32)
+    result = np.empty((len(z), len(y), len(x)), np.float32) if out is None else out
     for start in range(0, len(z), SLAB):
         result[start : start + SLAB] = _filtered(_filtered(_filtered(voxels, z[start : start + SLAB], 0), y, 1), x, 2)
     return result

@@ -12,6 +12,7 @@ from petdenoise.measures.body import block_means, tissue_level
 from petdenoise.measures.roi import Mask, body_mask
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA, blur
 from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.threads import in_threads
 
 _CUBE_MM = 16.0
 """The noise of cubes this large is nearly normal, and nearly independent of the next cube's."""
@@ -130,7 +131,7 @@ class NoisyPair:
     @cached_property
     def _details(self) -> tuple[Volume, Volume]:
         """Second differences along all axes, in the body, over the local noise so that no hot organ rules them."""
-        one, other = _finest(self.image), _finest(self.partner)
+        one, other = in_threads(_finest, (self.image, self.partner))
         power = ndimage.uniform_filter(np.square(one - other), _NOISE_REACH)
         usable = self.body & (power > 0)
         noise = np.sqrt(power[usable], dtype=np.float64)

@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from petdenoise.measures.blocks import smoothed
 from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.boxes import Box
-from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
+from petdenoise.threads import in_threads
 
 Mask = NDArray[np.bool_]
 Labels = NDArray[np.integer]
@@ -15,15 +16,22 @@ Labels = NDArray[np.integer]
 
 def body_mask(voxels: Volume, spacing: Spacing) -> Mask:
     """The outline of each axial slice's uptake, with its holes filled."""
-    smoothed = blur(voxels, spacing, 8.0)
-    inside = smoothed > 0.2 * tissue_level(smoothed[::2, ::2, ::2])
-    return np.stack([ndimage.binary_fill_holes(plane) for plane in inside])
+    smooth = smoothed(voxels, spacing, 8.0)
+    return np.stack(in_threads(ndimage.binary_fill_holes, smooth > 0.2 * tissue_level(smooth[::2, ::2, ::2])))
+
+
+def indices_of(mask: Mask | Labels) -> NDArray[np.intp]:
+    """As `np.argwhere`, and for a few voxels of a large volume ten times as quick."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask.astype(bool, copy=False)), mask.shape))
 
 
 def bounding_box(mask: Mask) -> Box:
     """The smallest box that holds the mask; the whole array if the mask is empty."""
-    boxes = ndimage.find_objects(mask.view(np.uint8))
-    return boxes[0] if boxes else tuple(slice(0, size) for size in mask.shape)
+    box: Box = ()
+    for axis, size in enumerate(mask.shape):
+        found = np.flatnonzero(mask[box].any(axis=tuple(other for other in range(mask.ndim) if other != axis))).tolist()
+        box += (slice(found[0], found[-1] + 1) if found else slice(0, size),)
+    return box
 
 
 def ball(

@@ -39,26 +39,42 @@ class Uptake:
     background: float
 
 
+class UptakeMeter:
+    """Measures any image of a grid inside one outline, which must not be empty.
+
+    Attributes:
+        box: The outline's, with room for its surround. The masks lie in it.
+        surround: Where the background is taken.
+    """
+
+    def __init__(self, outline: Mask, spacing: Spacing) -> None:
+        self.box, self._spacing = grow_box(bounding_box(outline), spacing, SURROUND_MM[1]), spacing
+        self.outline = outline[self.box]
+        outside_mm = ndimage.distance_transform_edt(~self.outline, sampling=spacing)
+        self._near = outside_mm <= SURROUND_MM[0]
+        self.surround = ~self._near & (outside_mm <= SURROUND_MM[1])
+        self._spheres = grow_box(bounding_box(self.outline), spacing, PEAK_SPHERE_MM / 2)
+
+    def __call__(self, voxels: Volume) -> Uptake:
+        voxels, outline = voxels[self.box], self.outline
+        background = float(np.median(voxels[self.surround])) if self.surround.any() else 0.0
+        hottest = ndimage.maximum_position(voxels, outline)
+        level = min(float(voxels[hottest]), (float(voxels[hottest]) + background) / 2)
+        parts, _ = ndimage.label((voxels >= level) & self._near)
+        metabolic, voxel_ml = voxels[parts == parts[hottest]], float(np.prod(self._spacing)) / 1000
+        return Uptake(
+            max=float(voxels[hottest]),
+            peak=float(sphere_means(voxels[self._spheres], self._spacing)[outline[self._spheres]].max()),
+            mean=float(voxels[outline].mean(dtype=np.float64)),
+            volume_ml=metabolic.size * voxel_ml,
+            total=float(metabolic.sum(dtype=np.float64)) * voxel_ml,
+            background=background,
+        )
+
+
 def measure_uptake(voxels: Volume, outline: Mask, spacing: Spacing) -> Uptake:
     """Measure inside an outline, which must not be empty."""
-    box = grow_box(bounding_box(outline), spacing, SURROUND_MM[1])
-    voxels, outline = voxels[box], outline[box]
-    outside_mm = ndimage.distance_transform_edt(~outline, sampling=spacing)
-    surround = voxels[(outside_mm > SURROUND_MM[0]) & (outside_mm <= SURROUND_MM[1])]
-    background = float(np.median(surround)) if surround.size else 0.0
-    hottest = ndimage.maximum_position(voxels, outline)
-    level = min(float(voxels[hottest]), (float(voxels[hottest]) + background) / 2)
-    parts, _ = ndimage.label((voxels >= level) & (outside_mm <= SURROUND_MM[0]))
-    metabolic = voxels[parts == parts[hottest]]
-    voxel_ml = float(np.prod(spacing)) / 1000
-    return Uptake(
-        max=float(voxels[hottest]),
-        peak=float(sphere_means(voxels, spacing)[outline].max()),
-        mean=float(voxels[outline].mean(dtype=np.float64)),
-        volume_ml=metabolic.size * voxel_ml,
-        total=float(metabolic.sum(dtype=np.float64)) * voxel_ml,
-        background=background,
-    )
+    return UptakeMeter(outline, spacing)(voxels)
 
 
 def lesion_uptakes(voxels: Volume, lesions: Labels, spacing: Spacing) -> dict[int, Uptake]:
@@ -94,10 +110,10 @@ def sphere_means(voxels: Volume, spacing: Spacing) -> NDArray[np.float64]:
     middle = tuple(
         slice(width // 2, width // 2 + length) for length, width in zip(voxels.shape, kernel.shape, strict=True)
     )
-    spectrum = fft.rfftn(kernel, size)
-    sums, shares = (
-        fft.irfftn(fft.rfftn(each, size) * spectrum, size)[middle] for each in (voxels, np.ones_like(voxels))
-    )
+    sums, shares = fft.irfftn(fft.rfftn(voxels, size) * fft.rfftn(kernel, size), size)[middle], kernel
+    for length, width in zip(voxels.shape, kernel.shape, strict=True):
+        reached = np.add.outer(np.arange(width) - width // 2, np.arange(length))
+        shares = np.tensordot(shares, (reached >= 0) & (reached < length), (0, 0))
     return np.asarray(sums / shares)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -67,6 +68,12 @@ def write_page(template: str, path: Path, **context: object) -> None:
 
 def filled(template: str, **context: object) -> jinja2.environment.TemplateStream:
     """A file of `templates`, piece by piece. All text is escaped."""
+    return _environment().get_template(template).stream(version=__version__, **context)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    """It keeps the compiled templates for a batch's next report."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -75,4 +82,4 @@ def filled(template: str, **context: object) -> jinja2.environment.TemplateStrea
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    return environment.get_template(template).stream(version=__version__, **context)
+    return environment

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, WebPImagePlugin
 from scipy import ndimage
 
 from petdenoise.measures.body import tissue_level
@@ -37,5 +37,6 @@ def tiles(images: Sequence[Volume], spacing: Spacing, position: Position, width_
 
 def image_uri(image: Image.Image) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "webp", quality=88, method=2)
+    # With this one imported, Pillow does not load all its other formats.
+    image.save(buffer, WebPImagePlugin.WebPImageFile.format, quality=88, method=2)
     return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -8,7 +8,7 @@ nearly has. Streaks, which have a direction, are not imitated.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from scipy import fft, ndimage, optimize, special
 from petdenoise.denoising.noise_map import BANDS, LEAST_NOISE, MILLILITRE_MM, WIDE_MM, NoiseMap
 from petdenoise.denoising.preprocess import estimate_noise
 from petdenoise.errors import InputError
+from petdenoise.measures.blocks import SLAB
 from petdenoise.measures.body import body_box
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
@@ -53,13 +54,24 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
         raise InputError("the scan", "shows no noise to scale", "Give a reconstructed PET scan")
     level, pedestal = blur(voxels[body], spacing, _LEVEL_MM), np.float32(noise.pedestal)
     lifted = np.where(voxels[body] == 0, 0, np.maximum(voxels[body] + pedestal, 0))
-    variance = np.square(noise.sd("voxel", level, [side.start for side in body]) / np.float32(noise.scale))
-    relative = variance / (np.square((level + pedestal) / np.float32(noise.scale)) + variance + np.float32(1e-20))
-    columns = (_like(noise, level.shape, spacing, rng) - _DEVIATES[0]) / (_DEVIATES[1] - _DEVIATES[0])
+    field, relative = _like(noise, level.shape, spacing, rng), np.empty_like(level)
+    slabs = [slice(start, start + SLAB) for start in range(0, len(level), SLAB)]
+
+    def map_slab(slab: slice) -> None:
+        corner, scale = (body[0].start + slab.start, body[1].start, body[2].start), np.float32(noise.scale)
+        variance = np.square(noise.sd("voxel", level[slab], corner) / scale)
+        relative[slab] = variance / (np.square((level[slab] + pedestal) / scale) + variance + np.float32(1e-20))
+
+    in_threads(map_slab, slabs)
+    factors, changed = _factors(), np.empty_like(lifted)
+
+    def change_slab(dose: float, slab: slice) -> None:
+        rows = np.sqrt(np.sqrt(relative[slab] * (1 / dose - 1))) / _ROOTS[1]
+        columns = (field[slab] - _DEVIATES[0]) / (_DEVIATES[1] - _DEVIATES[0])
+        changed[slab] = lifted[slab] * ndimage.map_coordinates(factors, (rows, columns), np.float32, 1, "nearest")
 
     def at(dose: float) -> Volume:
-        rows = np.sqrt(np.sqrt(relative * (1 / dose - 1))) / _ROOTS[1]
-        changed = lifted * ndimage.map_coordinates(_factors(), (rows, columns), np.float32, order=1, mode="nearest")
+        in_threads(partial(change_slab, dose), slabs)
         result = voxels.copy()
         result[body] += changed * np.float32(lifted.sum(dtype=np.float64) / changed.sum(dtype=np.float64)) - lifted
         return result
@@ -72,7 +84,7 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
             f"has noise that cannot be imitated: at {probe:.0%} dose it rose {rise:.2f} times, not {probe**-0.5:.2f}"
         )
         raise InputError("the scan", cause, "Give an unprocessed PET scan, or reconstruct it from fewer events")
-    return in_threads(at, doses)
+    return list(map(at, doses))
 
 
 def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: str, also: str = "") -> Scan:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, stats
 from scipy.spatial import KDTree
 
-from petdenoise.measures.roi import Labels, Mask, sphere_diameter_mm
+from petdenoise.measures.roi import Labels, Mask, indices_of, sphere_diameter_mm
 from petdenoise.measures.statistics import NAN, Estimate, bootstrap
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA
@@ -43,7 +43,7 @@ class Samples:
 
 def choose_sites(reference: Volume, lesions: Labels, body: Mask, spacing: Spacing) -> Samples:
     """The small lesions' centres, and for each a few lesion-free places 30 to 60 mm away at a similar level."""
-    rng, marked = np.random.default_rng(0), np.argwhere(lesions)
+    rng, marked = np.random.default_rng(0), indices_of(lesions)
     labels, tree = lesions[tuple(marked.T)], KDTree(marked * spacing)
     present, absent = [], []
     for label in np.unique(labels):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from petdenoise.evaluation.detection.froc import Marks, mark
@@ -21,8 +22,8 @@ from petdenoise.evaluation.detection.tallies import Finding
 from petdenoise.evidence.observer import CHANGE, GRADES, LEAST_BACKGROUND, Certainty, Focus, Observation
 from petdenoise.measures.regions import Regions
 from petdenoise.measures.roi import Labels, Mask, ball, sphere_diameter_mm
-from petdenoise.measures.uptake import SURROUND_MM, Uptake, measure_uptake
-from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to
+from petdenoise.measures.uptake import SURROUND_MM, Uptake, UptakeMeter
+from petdenoise.scans.geometry.boxes import Box, grow_box, placed_in, relative_to
 from petdenoise.scans.geometry.orientation import Position, as_axial, patient_position
 from petdenoise.scans.scan import Scan, Spacing, Volume
 from petdenoise.threads import in_threads
@@ -74,6 +75,22 @@ class ScoredImage(NamedTuple):
     marks: Marks
 
 
+class _Site:
+    """An outline in a box with room for its background, and the reference's uptake there."""
+
+    def __init__(self, box: Box, outline: Mask, reference: Volume, spacing: Spacing) -> None:
+        self.meter, self._given = UptakeMeter(outline, spacing), box
+        self.box, self.outline = placed_in(self.meter.box, box), self.meter.outline
+        self.reference = self.uptake(reference)
+
+    def uptake(self, voxels: Volume) -> Uptake:
+        return self.meter(voxels[self._given])
+
+    def indices(self, part: Mask) -> NDArray[np.intp]:
+        """Those of a mask in its box, in the whole volume."""
+        return np.argwhere(part) + [side.start for side in self.box]
+
+
 class LesionScorer:
     """Holds the observer's view of a reference, to compare each other image with. Volumes are in axial order.
 
@@ -104,8 +121,10 @@ class LesionScorer:
         self.tissue = self._reference.tissue
         self.foci = self._reference.foci(strongest=0)
         self.truth = self._spheres(self.foci) if masks is None else masks
-        self._outlines = {} if masks is None else _outlines(masks, self._spacing)
-        self._uptakes = {label: self._uptake(reference.voxels, *each) for label, each in self._outlines.items()}
+        tight = enumerate([] if masks is None else ndimage.find_objects(masks), start=1)
+        boxes = {label: grow_box(box, self._spacing, SURROUND_MM[1]) for label, box in tight if box}
+        self._outlines = {label: self._site(box, self.truth[box] == label) for label, box in boxes.items()}
+        self._sites = {focus: self._site(*self._sphere(focus)) for focus in self.foci}
         self._shown = self._grade_outlines() | self._grades(self.foci) if self._outlines else {}
         # With masks, a noisy reference's faint peaks are false as any image's are. Otherwise they are real uptake.
         self._normal = self._ranked(self._reference) if masks is None or yardstick else _by_clarity(self.foci)
@@ -138,25 +157,24 @@ class LesionScorer:
         return _by_clarity(image.foci(count, "snr", self._searched))
 
     def _found(self, voxels: Volume, match: Match) -> Lesion:
-        box, outline = self._sphere(match.focus)
+        site = self._sites.get(match.focus) or self._site(*self._sphere(match.focus))
         own: Certainty = match.focus.certainty or "suspicious"
         grades = (None, own) if match.outcome == "FP" else (own, match.partner.certainty if match.partner else None)
-        uptakes = [self._uptake(each, box, outline) for each in (self._scan.voxels, voxels)]
-        return self._lesion(match.outcome, box, outline, uptakes, grades)
+        return self._lesion(match.outcome, site, site.uptake(voxels), grades)
 
     def _masked(self, voxels: Volume, test: Observation) -> Iterator[Lesion]:
-        grades = self._grades(test.foci(strongest=0))
-        for label, (box, outline) in self._outlines.items():
-            uptakes = self._uptakes[label], self._uptake(voxels, box, outline)
+        grades = self._grades(test.foci(strongest=0)) if self._outlines else {}
+        for label, site in self._outlines.items():
+            uptakes = site.reference, site.uptake(voxels)
             before, after = (
                 (uptake.mean - uptake.background) / max(uptake.background, tissue * LEAST_BACKGROUND)
                 for uptake, tissue in zip(uptakes, (self.tissue, test.tissue), strict=True)
             )
             shown, graded = self._shown.get(label) if before > 0 else None, grades.get(label)
             if (graded and after >= VISIBLE_CONTRAST) or (shown and after >= KEPT_SHARE * before):
-                yield self._lesion("TP", box, outline, uptakes, (shown, graded))
+                yield self._lesion("TP", site, uptakes[1], (shown, graded))
             else:
-                yield self._lesion("FN", box, outline, uptakes, (shown, None))
+                yield self._lesion("FN", site, uptakes[1], (shown, None))
 
     def _grades(self, foci: Sequence[Focus]) -> dict[int, Certainty | None]:
         """The highest grade of the foci on each lesion."""
@@ -171,12 +189,8 @@ class LesionScorer:
         """
         seen, limits = self._reference, (GRADES["suspicious"], CHANGE)
         grades: dict[int, Certainty | None] = {}
-        for label, (box, outline) in self._outlines.items():
-            outside_mm = ndimage.distance_transform_edt(~outline, sampling=self._spacing)
-            inside, around = (
-                (np.argwhere(part) + [side.start for side in box]) // seen.stride
-                for part in (outline, (outside_mm > SURROUND_MM[0]) & (outside_mm <= SURROUND_MM[1]))
-            )
+        for label, site in self._outlines.items():
+            inside, around = (site.indices(part) // seen.stride for part in (site.outline, site.meter.surround))
             surround = float(np.median(seen.image[tuple(around.T)])) if len(around) else 0.0
             height, background = float(seen.image[tuple(inside.T)].mean()) - surround, max(surround, LEAST_BACKGROUND)
             snr = height / background**0.5 / seen.noise[*inside[len(inside) // 2]]
@@ -184,24 +198,22 @@ class LesionScorer:
                 grades[label] = "suspicious"
         return grades
 
-    def _uptake(self, voxels: Volume, box: Box, outline: Mask) -> Uptake:
-        return measure_uptake(voxels[box], outline, self._spacing)
+    def _site(self, box: Box, outline: Mask) -> _Site:
+        return _Site(box, outline, self._scan.voxels, self._spacing)
 
-    def _lesion(
-        self, outcome: Outcome, box: Box, outline: Mask, uptakes: Sequence[Uptake], grades: Sequence[Certainty | None]
-    ) -> Lesion:
-        centre = np.argwhere(outline).mean(axis=0) + [side.start for side in box]
+    def _lesion(self, outcome: Outcome, site: _Site, test: Uptake, grades: Sequence[Certainty | None]) -> Lesion:
+        centre = site.indices(site.outline).mean(axis=0)
         return Lesion(
             case=self._case,
             outcome=outcome,
-            organ=self._regions.under(box, outline) if self._regions else "",
+            organ=self._regions.under(site.box, site.outline) if self._regions else "",
             certainty_reference=grades[0],
             certainty_test=grades[1],
             position=tuple(centre.tolist()),
             position_mm=patient_position(self._scan.affine, centre),
-            volume_ml=float(outline.sum() * np.prod(self._spacing)) / 1000,
-            reference=uptakes[0],
-            test=uptakes[1],
+            volume_ml=float(site.outline.sum() * np.prod(self._spacing)) / 1000,
+            reference=site.reference,
+            test=test,
         )
 
     def _sphere(self, focus: Focus) -> tuple[Box, Mask]:
@@ -219,13 +231,6 @@ class LesionScorer:
             box, outline = self._sphere(focus)
             labels[box][outline] = label
         return labels
-
-
-def _outlines(masks: Labels, spacing: Spacing) -> dict[int, tuple[Box, Mask]]:
-    """Each label's outline, in a box with room for its background."""
-    tight = enumerate(ndimage.find_objects(masks), start=1)
-    boxes = {label: grow_box(box, spacing, SURROUND_MM[1]) for label, box in tight if box}
-    return {label: (box, masks[box] == label) for label, box in boxes.items()}
 
 
 def _by_clarity(foci: Sequence[Focus]) -> list[Focus]:

@@ -37,10 +37,11 @@ def with_masses(matches: Sequence[Match], reference: Observation, test: Observat
 
 def _masses(home: Observation, other: Observation, noise: Callable[[], Volume]) -> Iterator[tuple[Focus, Box, Mask]]:
     """The large regions where `home` is twice `other`, beyond noise: each as a focus, with its box and extent."""
-    gain, voxel_ml = home.image - other.image, float(np.prod(home.spacing)) / 1000
-    raised = (gain > other.image) & (gain > 0.5)
+    voxel_ml = float(np.prod(home.spacing)) / 1000
+    raised = np.array([own - rest > np.maximum(rest, 0.5) for own, rest in zip(home.image, other.image, strict=True)])
     if np.count_nonzero(raised) * voxel_ml <= SMALLEST_ML:
         return
+    gain = home.image - other.image
     raised &= gain > CHANGE[1] * noise() * np.sqrt(np.maximum(other.image, LEAST_BACKGROUND))
     regions, _ = ndimage.label(raised)
     large, boxes = np.bincount(regions[raised])[1:] * voxel_ml > SMALLEST_ML, ndimage.find_objects(regions)

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from petdenoise.evidence.observer import Focus, Observation
-from petdenoise.measures.roi import Labels
+from petdenoise.measures.roi import Labels, indices_of
 from petdenoise.scans.scan import Spacing
 
 Outcome = Literal["TP", "FP", "FN"]
@@ -127,7 +127,7 @@ def overlap(first: Focus, second: Focus, spacing: Spacing) -> bool:
 
 def lesions_hit(foci: Sequence[Focus], lesions: Labels, spacing: Spacing) -> list[int]:
     """For each focus, the label of the nearest lesion within 5 mm of its centre, or 0."""
-    voxels = np.argwhere(lesions)
+    voxels = indices_of(lesions)
     if not len(voxels) or not foci:
         return [0] * len(foci)
     distances, nearest = KDTree(voxels * spacing).query(np.multiply([focus.position for focus in foci], spacing))

@@ -26,6 +26,7 @@ from petdenoise.scans.geometry.resampling import anatomy_on_grid, require_same_g
 from petdenoise.scans.protocol import protocol_of, traits_of
 from petdenoise.scans.scan import Affine, Spacing, Volume, only_finite
 from petdenoise.scans.suv.units import SharedUnits
+from petdenoise.threads import in_threads
 from petdenoise.training.data.independent import other_events
 
 BODY_HU = -900
@@ -164,24 +165,18 @@ def read_images(
     Args:
         only: The one image to read beside the reference.
     """
-    notes: list[str] = []
-
-    def read(name: str, scan: ScanFiles) -> Scan:
-        found, was_finite = read_activity(scan)
-        if not was_finite:
-            notes.append(f"{name} held NaN or infinite values, which were taken as 0.")
-        return found
-
-    units = SharedUnits(read(REFERENCE, files.full))
+    others = {name: each for name, each in compared_files(files).items() if only in (None, name)}
+    chosen = {REFERENCE: files.full} | others
+    scans = dict(zip(chosen, in_threads(read_activity, chosen.values()), strict=True))
+    notes = [f"{name} held NaN or infinite values, which were taken as 0." for name in scans if not scans[name][1]]
+    units = SharedUnits(scans.pop(REFERENCE)[0])
     images = {REFERENCE: units.reference}
-    for name, other in compared_files(files).items():
-        if only in (None, name):
-            scan = read(name, other)
-            excess = units.excess(scan, low_dose=name == LOW, match_scale=match_scale)
-            images[name] = units.convert(scan)
-            if excess != 1 or match_scale:
-                images[name] /= np.float32(excess)
-                notes.append(f"{name} was scaled to the reference's total, so a bias of the whole image cannot show.")
+    for name in others:
+        excess = units.excess(scans[name][0], low_dose=name == LOW, match_scale=match_scale)
+        images[name] = units.convert(scans.pop(name)[0])
+        if excess != 1 or match_scale:
+            images[name] /= np.float32(excess)
+            notes.append(f"{name} was scaled to the reference's total, so a bias of the whole image cannot show.")
     return images, units.name, notes
 
 

@@ -1,15 +1,17 @@
 """How close two images are, voxel by voxel, in each paper's convention. Volumes are in axial order."""
 
+import itertools
 import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage, optimize
+from scipy import fft, optimize
 from skimage.feature import canny
 
 from petdenoise.measures.blocks import neighbours, smoothed
 from petdenoise.measures.body import positive_mean
 from petdenoise.measures.roi import Mask, bounding_box
+from petdenoise.measures.statistics import NAN
 from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -18,6 +20,12 @@ _SSIM_VOXELS = 2**18
 """At a time, so that the work stays in the processor's cache."""
 WIDEST_GAUSSIAN_MM = 30.0
 EDGE_REACH_PIXELS = 8
+# The steps to the pixels within that reach, nearest first. Searching them is quicker than a distance transform.
+_BY_DISTANCE = sorted(
+    (math.hypot(*step), *step)
+    for step in itertools.product(range(-EDGE_REACH_PIXELS, EDGE_REACH_PIXELS + 1), repeat=2)
+    if 0 < math.hypot(*step) <= EDGE_REACH_PIXELS
+)
 OUYANG_TRIM = 20 / 89
 MOST_SLICES = 64
 _VOXELS_TO_JUDGE = 8_000_000
@@ -130,10 +138,17 @@ def frequency_sharpness(plane: Volume) -> float:
 def edge_sharpness(plane: Volume) -> float:
     """EBM: the mean slope from a Canny edge pixel to the nearest extremum within 8 pixels; NaN without edges."""
     highest, lowest = (neighbours(each, plane, (0, 1)) for each in (np.maximum, np.minimum))
-    extreme, edges = (plane == highest) | (plane == lowest), canny(plane, mode="nearest")
-    distance, nearest = ndimage.distance_transform_edt(~extreme, return_indices=True)
-    edges &= (distance > 0) & (distance <= EDGE_REACH_PIXELS)
-    return _finite_mean(np.abs(plane[edges] - plane[tuple(nearest[:, edges])]) / distance[edges])
+    extreme = (plane == highest) | (plane == lowest)
+    images = plane, extreme, canny(plane, mode="nearest") & ~extreme
+    values, extreme, edges = (np.pad(each, EDGE_REACH_PIXELS).ravel() for each in images)
+    places, slopes, width = np.flatnonzero(edges), [], plane.shape[1] + 2 * EDGE_REACH_PIXELS
+    for distance, across, down in _BY_DISTANCE:
+        others = places + (down * width + across)
+        found = extreme[others]
+        slopes.append(np.abs(values[places[found]] - values[others[found]]) / np.float64(distance))
+        if not (places := places[~found]).size:
+            break
+    return _finite_mean(np.concatenate(slopes))
 
 
 def joint_histogram(reference: Volume, test: Volume, top: float, bins: int = 96) -> NDArray[np.int_]:
@@ -170,4 +185,4 @@ def best_gaussian(low: Volume, reference: Volume, spacing: Spacing, mask: Mask |
 def _finite_mean(values: NDArray[np.floating]) -> float:
     """The mean of the finite values. If there are none, infinity (identical images) or NaN."""
     finite = values[np.isfinite(values)]
-    return float(finite.mean()) if finite.size else float(values[0]) if values.size else float("nan")
+    return float(finite.mean()) if finite.size else float(values[0]) if values.size else NAN

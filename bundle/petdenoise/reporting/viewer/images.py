@@ -12,11 +12,11 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from petdenoise.measures.blocks import binned
+from petdenoise.measures.blocks import binned, finite
 from petdenoise.measures.body import Body, block_means
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
 from petdenoise.scans.geometry.resampling import anatomy_on_grid
-from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, only_finite
+from petdenoise.scans.scan import LPS_TO_RAS, Affine, Scan, Volume, spacing_of
 from petdenoise.threads import in_threads
 
 MOST_VOXELS_IN_A_FILE = 32_000_000
@@ -65,8 +65,8 @@ class Images:
 
     def _parts(self, most_voxels: int) -> list[memoryview]:
         shape, affine = axial_geometry(next(iter(self.volumes.values())).shape, self.affine)
-        factors = _binning(shape, _spacing(affine), most_voxels)
-        volumes = [binned(only_finite(as_axial(each, self.affine)[0]), factors) for each in self.volumes.values()]
+        factors = _binning(shape, spacing_of(affine), most_voxels)
+        volumes = [binned(finite(as_axial(each, self.affine)[0]), factors) for each in self.volumes.values()]
         shape, affine = volumes[-1].shape, _with_voxels_of(affine, factors)
         body = Body(volumes[-1])
         top = self._window(body.tissue * self.factor, float(block_means(volumes[-1]).max()) * self.factor)
@@ -77,7 +77,7 @@ class Images:
             "names": list(self.volumes),
             "units": self.units,
             "shape": shape,
-            "spacing": _spacing(affine).tolist(),
+            "spacing": spacing_of(affine).tolist(),
             "toPatient": (LPS_TO_RAS @ affine)[:3].tolist(),
             "toVoxel": np.linalg.inv(LPS_TO_RAS @ affine)[:3].tolist(),
             "step": step,
@@ -100,10 +100,6 @@ class Images:
         return top if top > 0 else 1.0
 
 
-def _spacing(affine: Affine) -> NDArray[np.float64]:
-    return np.asarray(np.linalg.norm(affine[:3, :3], axis=0))
-
-
 def _binning(shape: Sequence[int], spacing: NDArray[np.float64], most_voxels: int) -> list[int]:
     """How many voxels to join along each axis. The finest axis goes first, and those of a slice go together."""
     along = across = 1
@@ -124,7 +120,7 @@ def _with_voxels_of(affine: Affine, sizes: Sequence[float]) -> Affine:
 
 def _ct_within(ct: Scan, shape: Sequence[int], affine: Affine, most_voxels: int) -> Volume:
     """It fills the PET's box and has its slices, but finer pixels as far as there is room."""
-    wanted = round(_spacing(affine)[1:].min() / max(ct.spacing.min(), _FINEST_CT_MM))
+    wanted = round(spacing_of(affine)[1:].min() / max(ct.spacing.min(), _FINEST_CT_MM))
     finer = max(1, min(wanted, math.isqrt(2 * most_voxels // math.prod(shape))))
     grid = np.broadcast_to(np.float32(0), (shape[0], shape[1] * finer, shape[2] * finer))
     return anatomy_on_grid("ct", ct, Scan(grid, _with_voxels_of(affine, (1, 1 / finer, 1 / finer))))
