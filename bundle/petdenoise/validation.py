@@ -4,7 +4,8 @@ A type says in its `Meta(description=...)` what it takes, in words that follow "
 """
 
 import difflib
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -46,11 +47,16 @@ class _Numbered(msgspec.Struct):
     format: int
 
 
-def read_stored(path: Path, kind: type[Stored], known_format: int, remedy: str) -> Stored:
+def read_stored(
+    path: Path, kind: type[Stored], known_format: int, remedy: str, upgrade: Callable[[Any], Any] = lambda same: same
+) -> Stored:
     """Its format comes first, as a newer file need not fit `kind`. `remedy` is for one that is damaged."""
-    content = path.read_bytes()
     try:
-        require_known_format(path, msgspec.json.decode(content, type=_Numbered).format, known_format)
-        return msgspec.json.decode(content, type=kind)
-    except msgspec.DecodeError as error:
+        content = json.loads(path.read_bytes())  # Unlike msgspec's, it reads what Windows' editors save.
+    except (ValueError, RecursionError) as error:
         raise InputError(path, f"is damaged ({error})", remedy) from error
+    try:
+        require_known_format(path, msgspec.convert(content, _Numbered).format, known_format)
+        return msgspec.convert(upgrade(content), kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise InputError(path, f"has a wrong value ({error})", remedy) from error

@@ -79,7 +79,7 @@ def test_a_dry_run_judges_as_the_node_does(headers, options, reason, approved, t
         ('"format": 1', '"format": 2', "newer petdenoise"),
         ('"weight_kg"', '"weight"', "unknown field `weight`"),
         ("60.0", "90.0", "lowest value first"),
-        ('"protocols"', "protocols", "is not an approval"),
+        ('"protocols"', "protocols", "is damaged"),
     ],
 )
 def test_a_node_does_not_start_with_a_damaged_approval(node, approved, old, new, message):

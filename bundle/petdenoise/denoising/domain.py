@@ -22,7 +22,7 @@ _MOST_COARSE_NOISE = 0.8
 
 def is_far_too_noisy(source: Source, domain: Domain) -> bool:
     """Whether a frame holds so few counts that the model would draw its anatomy from noise."""
-    # The estimator has seen no scan of scattered single counts, so there the plain roughness gives the level.
+    # The map reads next to no noise in scattered single counts, so there the plain roughness gives the level.
     level = max(source.roughness / source.noise.typical(), 1)
     return level * source.noise.typical("millilitre") > max(domain.noise, _MOST_COARSE_NOISE)
 

@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petdenoise.errors import InputError, plural, require_known_format
+from petdenoise.errors import plural
 from petdenoise.migration import migrated
+from petdenoise.validation import read_stored
 
 FORMAT = 4
 
@@ -137,13 +138,4 @@ class Description:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            fields = migrated(json.loads(path.read_bytes()))
-            require_known_format(path, fields.pop("format"), FORMAT)
-            return msgspec.convert(fields, cls)
-        except InputError:
-            raise
-        except msgspec.ValidationError as error:
-            raise InputError(path, f"has a wrong value ({error})", "Correct it, or export the model again") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(path, "is not a model description", "Use a model that training wrote") from error
+        return read_stored(path, cls, FORMAT, "Correct it, or export the model again", migrated)

@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 
 from petdenoise.errors import InputError
 from petdenoise.evidence.observer import Focus, find_foci
-from petdenoise.measures.roi import Mask, ball, ball_mean
-from petdenoise.measures.uptake import measure_uptake
+from petdenoise.measures.roi import Mask, ball, ball_mean, ball_outline
+from petdenoise.measures.uptake import UptakeMeter
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.simulation.nema import DIAMETERS_MM, LUNG_DIAMETER_MM, RING_RADIUS_MM
@@ -123,10 +123,7 @@ def measure_phantom(voxels: Volume, spacing: Spacing, layout: Layout) -> Quality
 
     spheres = []
     for centre, diameter, cold in zip(layout.spheres, DIAMETERS_MM, layout.cold, strict=True):
-        box, shares = ball(centre, diameter, spacing, voxels.shape)
-        outline = np.zeros(voxels.shape, bool)
-        outline[box] = shares >= shares.max() / 2
-        uptake = measure_uptake(voxels, outline, spacing)
+        uptake = UptakeMeter(*ball_outline(centre, diameter, spacing, voxels.shape), spacing, voxels.shape)(voxels)
         discs = [disc_mean(disc, diameter) for disc in layout.background]
         spheres.append(
             Sphere(

@@ -10,14 +10,14 @@ from scipy import ndimage, special
 from petdenoise.denoising.noise_map import Band
 from petdenoise.evidence.outlines import ISOCONTOUR, Outline
 from petdenoise.evidence.rules import Comparison
-from petdenoise.measures.roi import Mask
+from petdenoise.measures.noise import Z_95
+from petdenoise.measures.roi import Mask, indices_of
 from petdenoise.measures.uptake import PEAK_SPHERE_MM, sphere_means
 from petdenoise.scans.geometry.boxes import grow_box, relative_to
 from petdenoise.scans.scan import Volume
 
 Measure = Literal["max", "peak", "mean", "volume_ml"]
 
-Z_95 = 1.96
 NOTABLE = 0.1
 """A larger change is a finding."""
 
@@ -91,14 +91,13 @@ def measure_outline(outline: Outline, comparison: Comparison, factor: float, is_
     spacing = comparison.spacing
     box, voxel_ml = grow_box(outline.box, spacing, _MARGIN_MM), math.prod(spacing) / 1000
     images = [image[box] * np.float32(factor) for image in (comparison.raw, comparison.denoised)]
-    corner = [side.start for side in box]
     inside = np.zeros(images[0].shape, bool)
     inside[relative_to(outline.box, box)] = outline.mask
     reach = [2 * math.ceil(_MARGIN_MM / size - 0.5) + 1 for size in spacing]
     searched = ndimage.maximum_filter(inside, reach) if outline.is_lesion else inside
-    places, means = np.argwhere(inside), [sphere_means(image, spacing)[inside] for image in images]
+    places, means = indices_of(inside, box), [sphere_means(image, spacing)[inside] for image in images]
     at = int(means[0].argmax())
-    voxel = tuple((places[at] + corner).tolist())
+    voxel = tuple(places[at].tolist())
 
     # Taking the map at the original's top allows for noise's long tail.
     sd = noise_at("millilitre", float(means[0][at]), voxel)
@@ -132,9 +131,7 @@ def measure_outline(outline: Outline, comparison: Comparison, factor: float, is_
             Change("volume_ml", original.volume_ml, denoised.volume_ml, all(each.by_noise for each in changes))
         )
     else:
-        voxel = tuple(
-            (places[np.square((places - places.mean(axis=0)) * spacing).sum(axis=1).argmin()] + corner).tolist()
-        )
+        voxel = tuple(places[np.square((places - places.mean(axis=0)) * spacing).sum(axis=1).argmin()].tolist())
     return Uptakes(original, denoised, voxel, changes)
 
 

@@ -8,7 +8,7 @@ import heapq
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,7 @@ from petdenoise.denoising.preprocess import map_noise
 from petdenoise.measures.blocks import SLAB, gaussian_weights, smoothed
 from petdenoise.measures.body import tissue_level
 from petdenoise.measures.noise import noise_by_slice
-from petdenoise.measures.roi import Mask, sphere_diameter_mm
+from petdenoise.measures.roi import Mask, corner_of, sphere_diameter_mm
 from petdenoise.scans.geometry.orientation import Position, axial_affine
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -150,6 +150,7 @@ class Observation:
         return sd
 
     def _own_noise(self, noise_map: NoiseMap | None, width_mm: float) -> Volume:
+        """The map's, but for what it cannot know. It sets `over_map`: for each slice, the noise over the map's."""
         sd = self.mapped(noise_map, width_mm, LEAST_BACKGROUND)
         np.maximum(sd, _LEAST_NOISE * self.tissue, out=sd)
         # Where a crop cuts through tissue, the filter has fewer voxels to average.
@@ -213,7 +214,7 @@ class Observation:
         found = []
         for label, box in enumerate(ndimage.find_objects(parts), start=1):
             inside = parts[box] == label
-            peak = np.add(ndimage.maximum_position(gains[box], inside), [side.start for side in box])
+            peak = np.add(ndimage.maximum_position(gains[box], inside), corner_of(box))
             height, level = float(gains[*peak]), other.image[*peak]
             sizes = {"score": float(_score(height, level)), "contrast": float(_contrast(height, level))}
             volume_ml, position = float(inside.sum() * self.spacing.prod()) / 1000, self.position(peak)
@@ -262,18 +263,8 @@ class Observation:
 
     @cached_property
     def local_maxima(self) -> NDArray[np.int_]:
-        """The index of each voxel of `image` in the body that no neighbour exceeds. Of equal ones the first counts."""
-        values, is_top = self._padded.ravel(), self._padded.ravel() > DIMMEST
-        steps = (np.argwhere(np.ones((3, 3, 3))) - 1) @ self._padded.strides // self._padded.itemsize
-        # Whole rows are quicker to compare than scattered voxels, until few of those are left.
-        for step in np.floor_divide(self._padded.strides[1:], self._padded.itemsize).tolist():
-            is_top[step:] &= values[step:] > values[:-step]
-            is_top[:-step] &= values[:-step] >= values[step:]
-        places = np.flatnonzero(is_top)
-        for step in steps[steps > 0].tolist():
-            tops = values[places]
-            places = places[(tops > values[places - step]) & (tops >= values[places + step])]
-        return np.column_stack(np.unravel_index(places, self._padded.shape)) - 1
+        """The indices of those in the body."""
+        return local_maxima(self._padded, DIMMEST)
 
     @cached_property
     def _candidates(self) -> tuple[NDArray[np.int_], Volume, Volume]:
@@ -327,6 +318,25 @@ class Observation:
         )
 
 
+def local_maxima(padded: Volume, least: float) -> NDArray[np.int_]:
+    """The index of each voxel over `least` that no neighbour exceeds. Of equal ones the first counts.
+
+    Args:
+        padded: The image, with one more voxel of minus infinity on each side.
+    """
+    values, strides = padded.ravel(), np.floor_divide(padded.strides, padded.itemsize)
+    is_top, steps = values > least, (np.argwhere(np.ones((3, 3, 3))) - 1) @ strides
+    # Whole rows are quicker to compare than scattered voxels, until few of those are left.
+    for step in strides[1:].tolist():
+        is_top[step:] &= values[step:] > values[:-step]
+        is_top[:-step] &= values[:-step] >= values[step:]
+    places = np.flatnonzero(is_top)
+    for step in steps[steps > 0].tolist():
+        tops = values[places]
+        places = places[(tops > values[places - step]) & (tops >= values[places + step])]
+    return np.column_stack(np.unravel_index(places, padded.shape)) - 1
+
+
 def _level_like(reference: Observation, image: Volume) -> float:
     """An image's value where the reference holds one tissue level. Losing or gaining a mass does not move it."""
     expected, found = reference.image[::2, ::2, ::2], image[::2, ::2, ::2]
@@ -348,7 +358,7 @@ def _flood(padded: Volume, peak: int, floor: float, most: int) -> tuple[NDArray[
 
     Growth ends at the floor, at a higher peak, or at `most` voxels.
     """
-    values = padded.ravel().data
+    values: Any = padded.ravel().data
     steps = [sign * stride // padded.itemsize for stride in padded.strides for sign in (1, -1)]
     summit = (-values[peak], peak)
     frontier, seen, level = [summit], {peak}, values[peak]

@@ -16,9 +16,9 @@ from petdenoise.measures.blocks import repeated
 from petdenoise.measures.noise import BEYOND_DOUBT
 from petdenoise.measures.organs import BLOOD_SPHERE_MM, Organs
 from petdenoise.measures.regions import BLOOD_NAMES
-from petdenoise.measures.roi import Mask, ball, bounding_box
+from petdenoise.measures.roi import Mask, ball_outline, bounding_box, box_about, corner_of
 from petdenoise.measures.uptake import LIVER_SPHERE_MM, PEAK_SPHERE_MM, liver_sphere
-from petdenoise.scans.geometry.boxes import Box, enclosing, grow_box, placed_in, relative_to, shape_of
+from petdenoise.scans.geometry.boxes import Box, enclosing, placed_in, relative_to, shape_of
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.tables import normalise
@@ -114,8 +114,8 @@ def _areas(view: Observation, shape: tuple[int, ...]) -> Iterator[tuple[Outline,
     guide, taken, steps, count = view.image, np.zeros(view.image.shape, bool), view.stride.tolist(), 0
     peaks = view.local_maxima[np.argsort(-guide[*view.local_maxima.T], kind="stable")]
     for peak in islice((each for each in peaks if not taken[*each]), _PEAKS):
-        near = grow_box(tuple(slice(at, at + 1) for at in peak), tuple(view.spacing), _REACH_MM)
-        centre = tuple(peak - [side.start for side in near])
+        near = box_about(peak, tuple(view.spacing), _REACH_MM)
+        centre = tuple(peak - corner_of(near))
         part, is_mass = _distinct(guide[near], taken[near], centre, float(view.sd[*peak]), view.spacing.prod() / 1000)
         if part is not None:
             taken[near] |= part
@@ -142,7 +142,7 @@ def _distinct(
         if level < least:
             continue
         parts, part = ndimage.label(guide[box] >= level)[0], np.zeros(guide.shape, bool)
-        part[box] = parts == parts[*np.subtract(peak, [side.start for side in box])]
+        part[box] = parts == parts[*np.subtract(peak, corner_of(box))]
         box = bounding_box(part)  # At the next level it can only be smaller.
         if (taken[box] & part[box]).any():
             continue
@@ -166,7 +166,7 @@ def focus_outline(image: Volume, listed: Listed, number: int, spacing: Spacing) 
 
 def _about_focus(image: Volume, voxel: tuple[int, ...], radius_mm: float, spacing: Spacing) -> tuple[Box, Mask]:
     """The voxels that join a focus above half its height, as far as they lie inside its shell."""
-    near = grow_box(tuple(slice(at, at + 1) for at in voxel), spacing, radius_mm)
+    near = box_about(voxel, spacing, radius_mm)
     smooth = blur(image[near], spacing, _OUTLINE_MM)
     centre = tuple(at - side.start for at, side in zip(voxel, near, strict=True))
     offsets = (np.moveaxis(np.indices(smooth.shape), 0, -1) - centre) * spacing
@@ -176,8 +176,7 @@ def _about_focus(image: Volume, voxel: tuple[int, ...], radius_mm: float, spacin
 
 
 def _sphere(kind: Kind, centre: ArrayLike, diameter_mm: float, spacing: Spacing, shape: tuple[int, ...]) -> Outline:
-    box, shares = ball(np.minimum(centre, np.subtract(shape, 1)), diameter_mm, spacing, shape)
-    return Outline.of(kind, kind, box, shares >= shares.max() / 2)
+    return Outline.of(kind, kind, *ball_outline(np.minimum(centre, np.subtract(shape, 1)), diameter_mm, spacing, shape))
 
 
 def _painted(outlines: list[Outline], shape: tuple[int, ...]) -> Mask:

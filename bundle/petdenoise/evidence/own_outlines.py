@@ -38,13 +38,13 @@ class OwnOutlines:
         """In a mask of lesions with one value, each connected part is a lesion."""
         own = cls()
         if lesions:
-            labels = _labels_on(scan, Path(lesions))
+            labels = labels_on(scan, Path(lesions))
             if labels.max() == labels[labels > 0].min():
                 labels = ndimage.label(labels, np.ones((3, 3, 3)))[0]
             own.lesions.extend(_listed(_lesions(labels), Path(lesions)))
         if regions:
             names = region_names_for(Path(regions), Path(region_names) if region_names else None)
-            named = Regions(_labels_on(scan, Path(regions)), names)
+            named = Regions(labels_on(scan, Path(regions)), names)
             own.regions.extend(
                 _listed((Outline(name, "region", box, mask) for name, box, mask in named), Path(regions))
             )
@@ -63,17 +63,17 @@ class OwnOutlines:
         return OwnOutlines(*moved)
 
 
-def _labels_on(scan: Scan | ScanFiles, path: Path) -> Labels:
-    """A map of the scan's own size that lies elsewhere has lost its header."""
-    files = find_scans(path, pet_only=False).only_scan(path)
+def labels_on(scan: Scan | ScanFiles, given: Path | ScanFiles) -> Labels:
+    """On the scan's grid, in axial order. A map of the scan's own size that lies elsewhere has lost its header."""
+    files = given if isinstance(given, ScanFiles) else find_scans(Path(given), pet_only=False).only_scan(Path(given))
     shape, affine = axial_geometry((scan.voxels if isinstance(scan, Scan) else scan).shape[-3:], scan.affine)
     own_shape, own_affine = axial_geometry(files.shape[-3:], files.affine)
     remedy = "Give outlines in the scan's coordinates"
     if own_shape == shape and np.linalg.norm((own_affine - affine)[:, 3]) > scan.spacing.max():
-        raise InputError(path, "has the scan's size, but lies elsewhere", remedy)
+        raise InputError(files.path, "has the scan's size, but lies elsewhere", remedy)
     labels = read_labels(files, Scan(np.broadcast_to(np.float32(0), shape), affine))
     if labels.max() <= 0:
-        raise InputError(path, "outlines nothing inside the scan", remedy)
+        raise InputError(files.path, "outlines nothing inside the scan", remedy)
     return np.maximum(labels, 0, out=labels)
 
 

@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from petdenoise.evidence import wording
 from petdenoise.evidence.findings import Finding, Findings, Measurement
+from petdenoise.measures.roi import box_about
 from petdenoise.reporting.page import number
 from petdenoise.reporting.tiles import TILE_MM, tiles, window_top
-from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.notes import sides_known
 from petdenoise.scans.scan import Volume
 
@@ -75,7 +75,7 @@ def close_up(findings: Findings, measurement: Measurement) -> Image.Image:
     """Axial above coronal slices through a region, before and after."""
     width_mm = max(TILE_MM, _AROUND * float(np.multiply(measurement.outline.mask.shape, findings.spacing).max()))
     # Only this part is interpolated, so that a large scan is not copied.
-    near = grow_box(tuple(slice(at, at + 1) for at in measurement.voxel), findings.spacing, width_mm / 2)
+    near = box_about(measurement.voxel, findings.spacing, width_mm / 2)
     z, y, x = (at - side.start for at, side in zip(measurement.voxel, near, strict=True))
     top = _OVER_MAXIMUM * max(each.max for each in measurement.images.values()) / findings.factor
     return tiles([findings.raw[near], findings.result[near]], findings.spacing, (z, y, x), width_mm, max(top, 1e-30))

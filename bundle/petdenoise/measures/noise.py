@@ -1,6 +1,8 @@
 """What can be said of noise without the noise map: the limit for "beyond doubt", and the noise left in an image.
 
-The map holds for raw scans only. A denoised image, or a difference of two, is measured by its mixed differences.
+Mixed differences stand in only where the map fails. It is made for raw scans, so it cannot measure a denoised image,
+nor a difference of two. And below about one count in 50 voxels it reads next to no noise, where there is nothing else.
+A raw scan that is compared with such an image is measured in the same way.
 """
 
 from collections.abc import Sequence
@@ -22,6 +24,8 @@ _INDEPENDENT_MM = 9.0
 _BESIDE_ZEROS = 0.4
 _FLATTEST_SHARE = 0.7
 MEDIAN_ABS_NORMAL = 0.6745
+Z_95 = 1.96
+"""So many standard deviations to either side hold 95% of a normal distribution."""
 _FEWEST_SAMPLES, _LEAST_SHARE = 200, 1e-3
 
 # One false alarm in a hundred scans of a body of 70 litres, in which each 0.25 mL has noise of its own.

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from petdenoise.measures.blocks import binned, smoothed, voxels_across
 from petdenoise.measures.body import tissue_level
-from petdenoise.measures.roi import Mask, bounding_box
+from petdenoise.measures.roi import Mask, bounding_box, corner_of
 from petdenoise.measures.uptake import LIVER_SPHERE_MM
 from petdenoise.scans.geometry.boxes import Box, grow_box
 from petdenoise.scans.scan import Spacing, Volume
@@ -99,7 +99,7 @@ class Organs:
         """The middle of a region of the coarse copy, in the scan's voxels."""
         box = bounding_box(region)
         depths = ndimage.distance_transform_edt(np.pad(region[box], 1), sampling=self.spacing)
-        place = np.add(np.unravel_index(depths.argmax(), depths.shape), [side.start for side in box])
+        place = np.add(np.unravel_index(depths.argmax(), depths.shape), corner_of(box))
         return np.asarray((place - 0.5) * self.factors - 0.5)
 
     def _clear_of_lesions(self, room: Mask) -> Mask:

@@ -1,12 +1,14 @@
 """Regions of interest: the patient's outline, boxes, and spheres that are measured in millimetres."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from petdenoise.measures.blocks import smoothed
+from petdenoise.measures.blocks import finite, smoothed
 from petdenoise.measures.body import tissue_level
-from petdenoise.scans.geometry.boxes import Box
+from petdenoise.scans.geometry.boxes import Box, grow_box
 from petdenoise.scans.scan import Spacing, Volume
 from petdenoise.threads import in_threads
 
@@ -16,13 +18,22 @@ Labels = NDArray[np.integer]
 
 def body_mask(voxels: Volume, spacing: Spacing) -> Mask:
     """The outline of each axial slice's uptake, with its holes filled."""
-    smooth = smoothed(voxels, spacing, 8.0)
+    smooth = smoothed(finite(voxels), spacing, 8.0)
     return np.stack(in_threads(ndimage.binary_fill_holes, smooth > 0.2 * tissue_level(smooth[::2, ::2, ::2])))
 
 
-def indices_of(mask: Mask | Labels) -> NDArray[np.intp]:
-    """As `np.argwhere`, and for a few voxels of a large volume ten times as quick."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask.astype(bool, copy=False)), mask.shape))
+def corner_of(box: Box) -> list[int]:
+    return [side.start for side in box]
+
+
+def box_about(voxel: Iterable[int], spacing: Spacing, reach_mm: float) -> Box:
+    return grow_box(tuple(slice(at, at + 1) for at in voxel), spacing, reach_mm)
+
+
+def indices_of(mask: Mask | Labels, box: Box = ()) -> NDArray[np.intp]:
+    """Those of a mask that lies in `box`, in the whole volume. For a sparse one `np.argwhere` is ten times as slow."""
+    indices = np.column_stack(np.unravel_index(np.flatnonzero(mask.astype(bool, copy=False)), mask.shape))
+    return indices + corner_of(box) if box else indices
 
 
 def bounding_box(mask: Mask) -> Box:
@@ -50,6 +61,12 @@ def ball(
     inside = np.asarray(sum(axis**2 for axis in np.ix_(*offsets)) <= (diameter_mm / 2) ** 2)
     by_voxel = inside.reshape(np.column_stack([last - first, parts]).ravel())
     return tuple(map(slice, first, last)), by_voxel.mean(axis=tuple(range(1, by_voxel.ndim, 2)))
+
+
+def ball_outline(centre: ArrayLike, diameter_mm: float, spacing: ArrayLike, shape: tuple[int, ...]) -> tuple[Box, Mask]:
+    """The same as whole voxels. It is never empty, however small the sphere."""
+    box, shares = ball(centre, diameter_mm, spacing, shape)
+    return box, shares >= shares.max() / 2
 
 
 def ball_mean(voxels: Volume, centre: ArrayLike, diameter_mm: float, spacing: ArrayLike) -> float:

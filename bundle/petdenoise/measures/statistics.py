@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from petdenoise.measures.noise import Z_95
+
 Patient = TypeVar("Patient")
 
 NAN = float("nan")
@@ -78,7 +80,7 @@ def limits_of_agreement(differences: ArrayLike) -> Estimate:
     values = np.asarray(differences, float)
     if values.size < 2:
         return Estimate(float(values[0]) if values.size else NAN)
-    mean, spread = float(values.mean()), 1.96 * float(values.std(ddof=1))
+    mean, spread = float(values.mean()), Z_95 * float(values.std(ddof=1))
     return Estimate(mean, mean - spread, mean + spread)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage
 
 from petdenoise.measures.roi import Labels, Mask, ball, bounding_box, sphere_diameter_mm
-from petdenoise.scans.geometry.boxes import grow_box
+from petdenoise.scans.geometry.boxes import Box, grow_box, relative_to, shape_of
 from petdenoise.scans.geometry.smoothing import blur
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -40,16 +40,18 @@ class Uptake:
 
 
 class UptakeMeter:
-    """Measures any image of a grid inside one outline, which must not be empty.
+    """Measures any image of a grid inside one outline, which is a mask in the box `place` and must not be empty.
 
     Attributes:
         box: The outline's, with room for its surround. The masks lie in it.
         surround: Where the background is taken.
     """
 
-    def __init__(self, outline: Mask, spacing: Spacing) -> None:
-        self.box, self._spacing = grow_box(bounding_box(outline), spacing, SURROUND_MM[1]), spacing
-        self.outline = outline[self.box]
+    def __init__(self, place: Box, mask: Mask, spacing: Spacing, shape: tuple[int, ...]) -> None:
+        grown, self._spacing = grow_box(place, spacing, SURROUND_MM[1]), spacing
+        self.box = tuple(slice(side.start, min(side.stop, size)) for side, size in zip(grown, shape, strict=True))
+        self.outline = np.zeros(shape_of(self.box), bool)
+        self.outline[relative_to(place, self.box)] = mask
         outside_mm = ndimage.distance_transform_edt(~self.outline, sampling=spacing)
         self._near = outside_mm <= SURROUND_MM[0]
         self.surround = ~self._near & (outside_mm <= SURROUND_MM[1])
@@ -74,17 +76,19 @@ class UptakeMeter:
 
 def measure_uptake(voxels: Volume, outline: Mask, spacing: Spacing) -> Uptake:
     """Measure inside an outline, which must not be empty."""
-    return UptakeMeter(outline, spacing)(voxels)
+    box = bounding_box(outline)
+    return UptakeMeter(box, outline[box], spacing, voxels.shape)(voxels)
+
+
+def lesion_meters(lesions: Labels, spacing: Spacing) -> dict[int, UptakeMeter]:
+    """One for each label of a lesion map."""
+    boxes = enumerate(ndimage.find_objects(lesions), start=1)
+    return {label: UptakeMeter(box, lesions[box] == label, spacing, lesions.shape) for label, box in boxes if box}
 
 
 def lesion_uptakes(voxels: Volume, lesions: Labels, spacing: Spacing) -> dict[int, Uptake]:
     """The uptake of each label of a lesion map."""
-    uptakes = {}
-    for label, tight in enumerate(ndimage.find_objects(lesions), start=1):
-        if tight is not None:
-            box = grow_box(tight, spacing, SURROUND_MM[1])
-            uptakes[label] = measure_uptake(voxels[box], lesions[box] == label, spacing)
-    return uptakes
+    return {label: meter(voxels) for label, meter in lesion_meters(lesions, spacing).items()}
 
 
 def liver_sphere(reference: Volume, liver: Mask, spacing: Spacing) -> Mask:

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import msgspec
-from bs4 import UnicodeDammit
 
 from petdenoise.denoising.record import Record
-from petdenoise.errors import InputError, require_known_format
+from petdenoise.errors import InputError
 from petdenoise.scans import DicomSource, NoSuvError, ScanFiles
 from petdenoise.scans.dicom.decay import decay_of
 from petdenoise.scans.dicom.times import series_time
 from petdenoise.scans.dicom.timing import half_life, timings_of
 from petdenoise.scans.protocol import Protocol, protocol_of, tracer_of, traits_of
 from petdenoise.scans.tracers import Tracer
+from petdenoise.validation import read_stored
 
 FORMAT = 1
 NAME = "approval.json"
@@ -211,13 +211,7 @@ def read_approval(path: Path) -> Approval:
     remedy = f"Give the {NAME} that `petdenoise qualify patients` wrote"
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(path, "is not a small text file", remedy)
-    try:
-        content = msgspec.json.decode(UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or "")
-        if isinstance(content, dict) and isinstance(content.get("format"), int):
-            require_known_format(path, content["format"], FORMAT)
-        return msgspec.convert(content, Approval, strict=False)
-    except msgspec.DecodeError as error:
-        raise InputError(path, f"is not an approval ({error})", remedy) from error
+    return read_stored(path, Approval, FORMAT, remedy)
 
 
 def judge(approvals: Sequence[Approval], method: Record, scan: Conditions) -> tuple[Approval, str]:

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from scipy import ndimage, stats
 from scipy.spatial import KDTree
 
-from petdenoise.measures.roi import Labels, Mask, indices_of, sphere_diameter_mm
+from petdenoise.measures.roi import Labels, Mask, box_about, indices_of, sphere_diameter_mm
 from petdenoise.measures.statistics import NAN, Estimate, bootstrap
-from petdenoise.scans.geometry.boxes import grow_box
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA
 from petdenoise.scans.scan import Spacing, Volume
 
@@ -108,7 +107,7 @@ def roc_area(present: Sized, absent: Sized) -> float:
 
 
 def _gaussian_means(voxels: Volume, centre: Rows, spacing: Spacing) -> Rows:
-    box = grow_box(tuple(slice(round(index), round(index) + 1) for index in centre), spacing, _REACH_MM)
+    box = box_about(map(round, centre), spacing, _REACH_MM)
     patch, weights = voxels[box], []
     sigmas = np.divide(CHANNEL_FWHM_MM, FWHM_PER_SIGMA)[:, None]
     for side, size, middle, step in zip(box, patch.shape, centre, spacing, strict=True):

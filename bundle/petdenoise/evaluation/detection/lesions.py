@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
 from petdenoise.evaluation.detection.froc import Marks, mark
 from petdenoise.evaluation.detection.masses import with_masses
@@ -21,11 +19,10 @@ from petdenoise.evaluation.detection.matching import (
 from petdenoise.evaluation.detection.tallies import Finding
 from petdenoise.evidence.observer import CHANGE, GRADES, LEAST_BACKGROUND, Certainty, Focus, Observation
 from petdenoise.measures.regions import Regions
-from petdenoise.measures.roi import Labels, Mask, ball, sphere_diameter_mm
-from petdenoise.measures.uptake import SURROUND_MM, Uptake, UptakeMeter
-from petdenoise.scans.geometry.boxes import Box, grow_box, placed_in, relative_to
+from petdenoise.measures.roi import Labels, Mask, ball_outline, indices_of, sphere_diameter_mm
+from petdenoise.measures.uptake import Uptake, UptakeMeter, lesion_meters
 from petdenoise.scans.geometry.orientation import Position, as_axial, patient_position
-from petdenoise.scans.scan import Scan, Spacing, Volume
+from petdenoise.scans.scan import Scan, Volume
 from petdenoise.threads import in_threads
 
 SMALLEST_OUTLINE_MM = 8.0
@@ -75,22 +72,6 @@ class ScoredImage(NamedTuple):
     marks: Marks
 
 
-class _Site:
-    """An outline in a box with room for its background, and the reference's uptake there."""
-
-    def __init__(self, box: Box, outline: Mask, reference: Volume, spacing: Spacing) -> None:
-        self.meter, self._given = UptakeMeter(outline, spacing), box
-        self.box, self.outline = placed_in(self.meter.box, box), self.meter.outline
-        self.reference = self.uptake(reference)
-
-    def uptake(self, voxels: Volume) -> Uptake:
-        return self.meter(voxels[self._given])
-
-    def indices(self, part: Mask) -> NDArray[np.intp]:
-        """Those of a mask in its box, in the whole volume."""
-        return np.argwhere(part) + [side.start for side in self.box]
-
-
 class LesionScorer:
     """Holds the observer's view of a reference, to compare each other image with. Volumes are in axial order.
 
@@ -120,11 +101,12 @@ class LesionScorer:
         self._reference = Observation(reference.voxels, self._spacing, yardstick)
         self.tissue = self._reference.tissue
         self.foci = self._reference.foci(strongest=0)
-        self.truth = self._spheres(self.foci) if masks is None else masks
-        tight = enumerate([] if masks is None else ndimage.find_objects(masks), start=1)
-        boxes = {label: grow_box(box, self._spacing, SURROUND_MM[1]) for label, box in tight if box}
-        self._outlines = {label: self._site(box, self.truth[box] == label) for label, box in boxes.items()}
-        self._sites = {focus: self._site(*self._sphere(focus)) for focus in self.foci}
+        self._spheres = {focus: self._sphere(focus) for focus in self.foci}
+        self._outlines = {} if masks is None else lesion_meters(masks, self._spacing)
+        self._uptakes = {
+            meter: meter(reference.voxels) for meter in (*self._spheres.values(), *self._outlines.values())
+        }
+        self.truth = self._painted() if masks is None else masks
         self._shown = self._grade_outlines() | self._grades(self.foci) if self._outlines else {}
         # With masks, a noisy reference's faint peaks are false as any image's are. Otherwise they are real uptake.
         self._normal = self._ranked(self._reference) if masks is None or yardstick else _by_clarity(self.foci)
@@ -157,24 +139,24 @@ class LesionScorer:
         return _by_clarity(image.foci(count, "snr", self._searched))
 
     def _found(self, voxels: Volume, match: Match) -> Lesion:
-        site = self._sites.get(match.focus) or self._site(*self._sphere(match.focus))
+        meter = self._spheres.get(match.focus) or self._sphere(match.focus)
         own: Certainty = match.focus.certainty or "suspicious"
         grades = (None, own) if match.outcome == "FP" else (own, match.partner.certainty if match.partner else None)
-        return self._lesion(match.outcome, site, site.uptake(voxels), grades)
+        return self._lesion(match.outcome, meter, meter(voxels), grades)
 
     def _masked(self, voxels: Volume, test: Observation) -> Iterator[Lesion]:
         grades = self._grades(test.foci(strongest=0)) if self._outlines else {}
-        for label, site in self._outlines.items():
-            uptakes = site.reference, site.uptake(voxels)
+        for label, meter in self._outlines.items():
+            uptakes = self._uptakes[meter], meter(voxels)
             before, after = (
                 (uptake.mean - uptake.background) / max(uptake.background, tissue * LEAST_BACKGROUND)
                 for uptake, tissue in zip(uptakes, (self.tissue, test.tissue), strict=True)
             )
             shown, graded = self._shown.get(label) if before > 0 else None, grades.get(label)
             if (graded and after >= VISIBLE_CONTRAST) or (shown and after >= KEPT_SHARE * before):
-                yield self._lesion("TP", site, uptakes[1], (shown, graded))
+                yield self._lesion("TP", meter, uptakes[1], (shown, graded))
             else:
-                yield self._lesion("FN", site, uptakes[1], (shown, None))
+                yield self._lesion("FN", meter, uptakes[1], (shown, None))
 
     def _grades(self, foci: Sequence[Focus]) -> dict[int, Certainty | None]:
         """The highest grade of the foci on each lesion."""
@@ -189,8 +171,8 @@ class LesionScorer:
         """
         seen, limits = self._reference, (GRADES["suspicious"], CHANGE)
         grades: dict[int, Certainty | None] = {}
-        for label, site in self._outlines.items():
-            inside, around = (site.indices(part) // seen.stride for part in (site.outline, site.meter.surround))
+        for label, meter in self._outlines.items():
+            inside, around = (indices_of(part, meter.box) // seen.stride for part in (meter.outline, meter.surround))
             surround = float(np.median(seen.image[tuple(around.T)])) if len(around) else 0.0
             height, background = float(seen.image[tuple(inside.T)].mean()) - surround, max(surround, LEAST_BACKGROUND)
             snr = height / background**0.5 / seen.noise[*inside[len(inside) // 2]]
@@ -198,38 +180,29 @@ class LesionScorer:
                 grades[label] = "suspicious"
         return grades
 
-    def _site(self, box: Box, outline: Mask) -> _Site:
-        return _Site(box, outline, self._scan.voxels, self._spacing)
-
-    def _lesion(self, outcome: Outcome, site: _Site, test: Uptake, grades: Sequence[Certainty | None]) -> Lesion:
-        centre = site.indices(site.outline).mean(axis=0)
+    def _lesion(self, outcome: Outcome, meter: UptakeMeter, test: Uptake, grades: Sequence[Certainty | None]) -> Lesion:
+        centre = indices_of(meter.outline, meter.box).mean(axis=0)
         return Lesion(
             case=self._case,
             outcome=outcome,
-            organ=self._regions.under(site.box, site.outline) if self._regions else "",
+            organ=self._regions.under(meter.box, meter.outline) if self._regions else "",
             certainty_reference=grades[0],
             certainty_test=grades[1],
             position=tuple(centre.tolist()),
             position_mm=patient_position(self._scan.affine, centre),
-            volume_ml=float(site.outline.sum() * np.prod(self._spacing)) / 1000,
-            reference=site.reference,
+            volume_ml=float(meter.outline.sum() * np.prod(self._spacing)) / 1000,
+            reference=self._uptakes.get(meter) or meter(self._scan.voxels),
             test=test,
         )
 
-    def _sphere(self, focus: Focus) -> tuple[Box, Mask]:
-        """A focus's outline, in a box with room for its background."""
-        spacing, voxels = self._spacing, self._scan.voxels
-        tight, shares = ball(focus.position, max(focus.diameter_mm, SMALLEST_OUTLINE_MM), spacing, voxels.shape)
-        box = grow_box(tight, spacing, SURROUND_MM[1])
-        outline = np.zeros(voxels[box].shape, bool)
-        outline[relative_to(tight, box)] = shares >= shares.max() / 2
-        return box, outline
+    def _sphere(self, focus: Focus) -> UptakeMeter:
+        grid = self._spacing, self._scan.voxels.shape
+        return UptakeMeter(*ball_outline(focus.position, max(focus.diameter_mm, SMALLEST_OUTLINE_MM), *grid), *grid)
 
-    def _spheres(self, foci: Sequence[Focus]) -> Labels:
+    def _painted(self) -> Labels:
         labels = np.zeros(self._scan.voxels.shape, np.int32)
-        for label, focus in enumerate(sorted(foci, key=lambda focus: -focus.volume_ml), start=1):
-            box, outline = self._sphere(focus)
-            labels[box][outline] = label
+        for label, focus in enumerate(sorted(self.foci, key=lambda focus: -focus.volume_ml), start=1):
+            labels[self._spheres[focus].box][self._spheres[focus].outline] = label
         return labels
 
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from petdenoise.evaluation.detection.matching import Match, Outcome
 from petdenoise.evidence.observer import CHANGE, LEAST_BACKGROUND, Focus, Observation
-from petdenoise.measures.roi import Mask
+from petdenoise.measures.roi import Mask, corner_of, indices_of
 from petdenoise.scans.geometry.boxes import Box, grow_box
 from petdenoise.scans.scan import Volume
 
@@ -26,8 +26,7 @@ def with_masses(matches: Sequence[Match], reference: Observation, test: Observat
     masses: list[Match] = []
     for outcome, (home, other) in directions.items():
         for mass, box, extent in _masses(home, other, noise):
-            corner = [side.start for side in box]
-            places = np.reshape([home.index(match.focus) for match in matches], (-1, 3)) - corner
+            places = np.reshape([home.index(match.focus) for match in matches], (-1, 3)) - corner_of(box)
             inside = ndimage.map_coordinates(extent, places.T, order=0)
             parts = tuple(compress(matches, inside))
             matches = [match for match, absorbed in zip(matches, inside, strict=True) if not absorbed]
@@ -59,7 +58,7 @@ def _masses(home: Observation, other: Observation, noise: Callable[[], Volume]) 
         if height > background / 2 and left < LEFT_SHARE * height:
             score = height / background**0.5
             focus = Focus(
-                position=home.position(np.argwhere(core).mean(axis=0) + [side.start for side in box]),
+                position=home.position(indices_of(core, box).mean(axis=0)),
                 height=height,
                 score=score,
                 contrast=height / background,

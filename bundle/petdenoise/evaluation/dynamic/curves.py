@@ -5,26 +5,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from petdenoise.errors import InputError
 from petdenoise.evaluation.dynamic.slopes import Fit, Plots, Slopes
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes, NoSlopeError
-from petdenoise.measures.blocks import voxels_across
+from petdenoise.evidence.findings import Findings
+from petdenoise.evidence.own_outlines import labels_on
 from petdenoise.measures.regions import Regions
-from petdenoise.measures.roi import Mask, ball, body_mask
-from petdenoise.scans import Scan, ScanFiles, read_labels
-from petdenoise.scans.geometry.boxes import Box
-from petdenoise.scans.geometry.orientation import as_axial, axial_geometry
-from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.scans.scan import Spacing, Volume, only_finite
+from petdenoise.measures.roi import Mask, body_mask
+from petdenoise.scans import Scan, ScanFiles
+from petdenoise.scans.geometry.boxes import Box, placed_in
+from petdenoise.scans.geometry.orientation import as_axial
+from petdenoise.scans.scan import Volume, only_finite
 
 Areas = dict[str, tuple[Box, Mask]]
 """By name: a box in the axial volume, and a mask in that box."""
 
 BODY = "whole body"
-# Without regions, this many hot spots of this size get a curve. Each is the hottest within the last distance.
-_SPOTS, _SPOT_MM, _APART_MM = 5, 12.0, 30.0
 _COVERED = 0.8
 
 
@@ -82,31 +79,26 @@ def coverage(frames: Volume) -> Mask:
 
 def labelled_areas(labels: Path | ScanFiles, names: Mapping[int, str], scan: Scan | ScanFiles) -> Areas:
     """The regions of a label map, on a scan's grid."""
-    shape, affine = axial_geometry(
-        scan.shape[-3:] if isinstance(scan, ScanFiles) else scan.voxels.shape[-3:], scan.affine
-    )
-    regions = Regions(read_labels(labels, Scan(np.broadcast_to(np.float32(0), shape), affine)), names)
+    regions = Regions(labels_on(scan, labels), names)
     if not (areas := {name: (box, mask) for name, box, mask in regions}):
         path = labels.path if isinstance(labels, ScanFiles) else labels
-        raise InputError(path, "has no named label inside the scan", "Give labels in the scan's coordinates")
+        raise InputError(path, "has no named label inside the scan", "Name its labels with --region-names")
     return areas
 
 
-def own_areas(scan: Scan, with_spots: bool) -> Areas:
-    """The body, and perhaps its hottest spots, in the mean of the frames."""
+def body_area(scan: Scan) -> Areas:
+    """In the mean of the frames."""
     frames, spacing = as_axial(scan.frames, scan.affine)
     mean = np.zeros(frames.shape[1:], np.float32)
     for frame in frames:
         mean += only_finite(frame) / len(frames)
-    return {BODY: ((slice(None),) * 3, body_mask(mean, spacing))} | (_spots(mean, spacing) if with_spots else {})
+    return {BODY: (tuple(slice(0, size) for size in frames.shape[1:]), body_mask(mean, spacing))}
 
 
-def _spots(mean: Volume, spacing: Spacing) -> Areas:
-    smooth = blur(mean, spacing, _SPOT_MM / 2)
-    highest = ndimage.maximum_filter(smooth, 2 * np.array(voxels_across(_APART_MM, spacing)) + 1)
-    peaks = np.argwhere((smooth == highest) & (smooth > 0))
-    balls = (ball(peak, _SPOT_MM, spacing, mean.shape) for peak in peaks[np.argsort(-smooth[*peaks.T])[:_SPOTS]])
-    return {f"hot spot {n}": (box, shares >= shares.max() / 2) for n, (box, shares) in enumerate(balls, start=1)}
+def lesion_areas(findings: Findings) -> Areas:
+    """The lesions or hot spots of a report, under the same names."""
+    outlines = [each.outline for each in findings.measurements if each.outline.is_lesion]
+    return {each.name: (placed_in(each.box, findings.box), each.mask) for each in outlines}
 
 
 def _curve(frames: Volume, covered: Mask, box: Box, mask: Mask, least: float) -> Curve:

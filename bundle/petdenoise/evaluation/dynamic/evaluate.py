@@ -8,12 +8,13 @@ from tqdm import tqdm
 
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, labelled_areas, own_areas
+from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, body_area, labelled_areas, lesion_areas
 from petdenoise.evaluation.dynamic.page import write_curves
 from petdenoise.evaluation.dynamic.slopes import Fit
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.request import LOW, REFERENCE, Request, compared_files, find_cases
+from petdenoise.evidence.findings import find_evidence
 from petdenoise.scans import Scan, ScanFiles, read_labels, read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import Volume, only_finite
@@ -51,9 +52,11 @@ def _require_frames(scan: ScanFiles) -> None:
 def _measure(files: CaseFiles, request: Request, fit: Fit) -> Examination:
     reference = read_scan(files.full)
     regions, lesions, units = files.images.get("regions"), files.images.get("lesions"), SharedUnits(reference)
-    areas = own_areas(reference, with_spots=not (regions or lesions))
+    areas = body_area(reference)
     if not areas[BODY][1].any():
         raise InputError(files.full.path, "holds no activity", "Give a PET image")
+    if not (regions or lesions):
+        areas |= lesion_areas(find_evidence(reference, reference))
     if regions:
         areas |= labelled_areas(regions, request.label_names(), reference)
     if lesions:

@@ -15,6 +15,7 @@ from petdenoise.denoising.joint.region import Region
 from petdenoise.evaluation.dynamic.curves import Areas
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.measures.blocks import binned
+from petdenoise.measures.roi import corner_of, indices_of
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.scan import LPS_TO_RAS
@@ -55,11 +56,11 @@ class Movement:
     def warnings(self, areas: Areas) -> dict[str, str]:
         """For each region whose mean would differ in some frame, had the region moved with the patient."""
         frames, spacing = as_axial(self.scan.frames, self.scan.affine)
-        corner = [side.start for side in self.region.box]
+        corner = corner_of(self.region.box)
         moved = [number for number, pose in enumerate(self.motion.poses) if not np.allclose(pose, np.eye(4))]
         found = {}
         for name, (box, mask) in areas.items() if moved else ():
-            voxels = np.argwhere(mask) + [side.start or 0 for side in box]
+            voxels = indices_of(mask, box)
             voxels = np.random.default_rng(0).permutation(voxels)[:_MOST_POINTS]
             places, errors = np.column_stack([(voxels - corner) * spacing, np.ones(len(voxels))]), {}
             for number in filter(self.motion.known.__getitem__, moved):

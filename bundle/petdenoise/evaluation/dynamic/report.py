@@ -6,17 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, own_areas
+from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, body_area, lesion_areas
 from petdenoise.evaluation.dynamic.maps import Kind, maps_figure, region_means, slope_maps
 from petdenoise.evaluation.dynamic.movement import Movement
 from petdenoise.evaluation.dynamic.page import write_curves
 from petdenoise.evaluation.dynamic.slopes import Fit
 from petdenoise.evaluation.dynamic.times import FrameTimes
 from petdenoise.evidence.findings import Findings
+from petdenoise.measures.roi import indices_of
 from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.reporting.pictures import data_uri
 from petdenoise.scans import Derivation, DicomSource, Scan, write_scan
-from petdenoise.scans.geometry.boxes import placed_in
 from petdenoise.scans.geometry.orientation import as_axial, axial_geometry, patient_position
 from petdenoise.scans.notes import describe_series
 
@@ -30,7 +30,7 @@ class CurvesReport:
     """The curves, slopes, maps and motion of one denoised scan."""
 
     def __init__(self, source: Scan, denoised: Scan, fit: Fit, areas: Areas) -> None:
-        self._scans, self._areas = {BEFORE: source, AFTER: denoised}, own_areas(denoised, with_spots=False) | areas
+        self._scans, self._areas = {BEFORE: source, AFTER: denoised}, body_area(denoised) | areas
         self._curves = Examination("", source.units or "", FrameTimes.of(source), self._areas)
         for name, scan in self._scans.items():
             self._curves.add(name, scan)
@@ -41,14 +41,8 @@ class CurvesReport:
     @classmethod
     def beside(cls, source: Scan, fit: Fit, regions: Areas, findings: Findings) -> Self:
         """With the lesions or hot spots of the main page, under the same names."""
-        outlines = [each.outline for each in findings.measurements if each.outline.is_lesion]
-        lesions = {each.name: (placed_in(each.box, findings.box), each.mask) for each in outlines}
-        return cls(
-            source,
-            findings.denoised,
-            fit,
-            regions | {name: area for name, area in lesions.items() if name not in regions},
-        )
+        lesions = {name: area for name, area in lesion_areas(findings).items() if name not in regions}
+        return cls(source, findings.denoised, fit, regions | lesions)
 
     @property
     def findings(self) -> list[Statement]:
@@ -89,7 +83,7 @@ class CurvesReport:
         affine = axial_geometry(scan.frames.shape[1:], scan.affine)[1]
         for name, (box, mask) in self._areas.items():
             if name != BODY:
-                voxels = np.argwhere(mask) + [side.start or 0 for side in box]
+                voxels = indices_of(mask, box)
                 place = (number(each, 0) for each in patient_position(affine, voxels.mean(axis=0)))
                 rows.append([name, *place, number(len(voxels) * scan.spacing.prod() / 1000)])
         note = "Each region's centre in DICOM's patient coordinates: towards the left, the back and the head."

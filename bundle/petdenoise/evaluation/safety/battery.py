@@ -12,10 +12,16 @@ from petdenoise import __version__
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError, plural
+from petdenoise.evaluation.detection.froc import Marks
+from petdenoise.evaluation.detection.lesions import Lesion
+from petdenoise.evaluation.detection.masses import with_masses
+from petdenoise.evaluation.detection.matching import Match
+from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.safety import detection, extremes, false_positives, real, uptake
 from petdenoise.evaluation.safety.candidate import Candidate, Denoiser
 from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import PROTOCOLS, Group, Subject, fine_brain, torso
+from petdenoise.evidence.observer import Focus
 from petdenoise.simulation.version import simulation_version
 from petdenoise.staging import staged
 
@@ -166,7 +172,9 @@ def judge(group: Group, number: int) -> detection.Judge:
 
 def cached(folder: Path, make: Callable[..., Made], *arguments: Any) -> Made:
     """What `make` gives, kept in a file. The folder must be one's own, as it holds pickles."""
-    key = repr((__version__, simulation_version(make, torso, arguments), arguments))
+    # A judge holds what the observer found, so it is made again when that code changes.
+    scoring = (Focus, Match, with_masses, Marks, Lesion, psnr, detection.Result) if make is judge else ()
+    key = repr((__version__, simulation_version(make, torso, arguments, scoring), arguments))
     path = folder / f"{make.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     if not path.exists():
         with staged(path) as draft:

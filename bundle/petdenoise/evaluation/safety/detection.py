@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
-from skimage.feature import peak_local_max
 
 from petdenoise.denoising.runner import Runner, Verdict
 from petdenoise.evaluation.detection.froc import Marks, mark, sensitivity_at, threshold_at
@@ -16,7 +15,7 @@ from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.safety.candidate import Candidate, Method
 from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import Subject
-from petdenoise.evidence.observer import Focus
+from petdenoise.evidence.observer import Focus, local_maxima
 from petdenoise.evidence.rules import weigh_foci
 from petdenoise.measures.roi import bounding_box
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -72,9 +71,10 @@ class Judge:
         pair = (subject.scans[dose] - subject.healthy, subject.healthy)
         excess, level = (blur(volume, subject.spacing, _MATCHED_FILTER_MM) for volume in pair)
         scores = excess / np.sqrt(np.maximum(level, 0.5 * np.median(level[subject.body])))
+        peaks = local_maxima(np.pad(np.ascontiguousarray(scores), 1, constant_values=-np.inf), scores.min())
         foci = [
             Focus(position=tuple(at), score=scores[*at], height=0.0, contrast=0.0, snr=0.0, volume_ml=0.0)
-            for at in peak_local_max(scores, exclude_border=False, num_peaks=100)
+            for at in peaks[np.argsort(-scores[*peaks.T], kind="stable")[:100]]
         ]
         return mark(foci, subject.phantom.lesions, subject.spacing)
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from petdenoise.measures.noise import Z_95
 from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import NAN, Estimate
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
 from petdenoise.scans.protocol import Protocol
-
-_Z = 1.96
 
 
 @dataclass(frozen=True)
@@ -105,8 +104,8 @@ def _for_events(reach: float, events: float, each: float) -> tuple[float, float]
     A few patients can agree by chance, or all show no event, so it is no narrower than the Poisson error. And more
     events vary more, so the spread that was seen is too small for the upper end.
     """
-    padded = events + _Z**2
-    down, up = np.maximum([reach, reach * math.sqrt(1 + reach / each / padded)], each * _Z * math.sqrt(padded))
+    padded = events + Z_95**2
+    down, up = np.maximum([reach, reach * math.sqrt(1 + reach / each / padded)], each * Z_95 * math.sqrt(padded))
     return float(down), float(up)
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import ANATOMY
 from petdenoise.denoising.record import Record, describe_source
-from petdenoise.errors import InputError, require_known_format
+from petdenoise.errors import InputError
 from petdenoise.qualification.patients.scoring import Measurement, Score
 from petdenoise.scans import ScanFiles
 from petdenoise.staging import is_free, staged
+from petdenoise.validation import read_stored
 
 FORMAT = 1
 _SETTINGS = "settings.json"
@@ -40,13 +41,9 @@ class Store:
         self._folder, self._settings = folder, json.loads(json.dumps({"format": FORMAT, **settings}))
         if is_free(folder):
             return
-        try:
-            earlier = dict(json.loads((folder / _SETTINGS).read_bytes()))
-            require_known_format(folder, float(earlier["format"]), FORMAT)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(folder, "already exists, and holds no such run", "Choose another output folder") from error
+        if not (folder / _SETTINGS).is_file():
+            raise InputError(folder, "already exists, and holds no such run", "Choose another output folder")
+        earlier = read_stored(folder / _SETTINGS, Record, FORMAT, "Choose another output folder")
         changed = [name for name, value in self._settings.items() if earlier.get(name) != value]
         if changed:
             cause = (

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from petdenoise.evaluation.nema import Layout, background_mask
-from petdenoise.measures.roi import ball, bounding_box
+from petdenoise.measures.roi import ball_outline, bounding_box
 from petdenoise.measures.uptake import SURROUND_MM, measure_uptake
 from petdenoise.scans.geometry.boxes import enclosing, grow_box, relative_to
 from petdenoise.scans.geometry.smoothing import blur
@@ -75,13 +75,13 @@ class Regions:
 
     def __init__(self, layout: Layout, spacing: Spacing, shape: tuple[int, ...], ratio: float) -> None:
         self._spacing, self._ratio, water = spacing, ratio, background_mask(layout, spacing, shape)
-        balls = [ball(centre, size, spacing, shape) for centre, size in zip(layout.spheres, DIAMETERS_MM, strict=True)]
+        balls = [ball_outline(*each, spacing, shape) for each in zip(layout.spheres, DIAMETERS_MM, strict=True)]
         self.box = grow_box(enclosing(bounding_box(water), *(box for box, _ in balls)), spacing, _FILTER_REACH_MM)
         self._water, self._spheres = water[self.box], []
-        for tight, shares in balls:
+        for tight, mask in balls:
             around = grow_box(relative_to(tight, self.box), spacing, SURROUND_MM[0])
             outline = np.zeros_like(self._water[around])
-            outline[relative_to(relative_to(tight, self.box), around)] = shares >= shares.max() / 2
+            outline[relative_to(relative_to(tight, self.box), around)] = mask
             self._spheres.append((around, outline))
 
     def measure(self, voxels: Volume, assayed: float | None, fwhm_mm: float = 0.0, peaks: bool = True) -> Recovery:
