@@ -16,7 +16,7 @@ from playwright.sync_api import Browser, sync_playwright
 from scipy import ndimage
 
 from petdenoise.measures.body import body_box
-from petdenoise.reporting.viewer import Images, viewer_script
+from petdenoise.reporting.viewer import ViewerImages, viewer_script
 from petdenoise.scans import read_scan, to_suv
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 
@@ -25,7 +25,7 @@ PAGE = '{% extends "base.html" %}{% import "viewer.html" as v %}{% block content
 STEPS = 20
 
 
-def measure(browser: Browser, images: Images, folder: Path) -> str:
+def measure(browser: Browser, images: ViewerImages, folder: Path) -> str:
     started = time.process_time()
     images.write(folder / "i.js")
     figures = [f"written in {time.process_time() - started:.2f} s", f"{(folder / 'i.js').stat().st_size / 1e6:.0f} MB"]
@@ -64,7 +64,9 @@ def main() -> None:
         for size in (spacing, (2.8, 2.73, 2.73), (3.0, 1.65, 1.65)):
             smooth = ndimage.zoom(voxels, np.divide(spacing, size), order=0)
             volumes = {title: smooth * (0.8 + 0.4 * rng.random(smooth.shape, np.float32)) for title in ("A", "B")}
-            print(smooth.shape, measure(browser, Images(volumes, axial_affine(size), "SUV"), Path(name)), flush=True)
+            print(
+                smooth.shape, measure(browser, ViewerImages(volumes, axial_affine(size), "SUV"), Path(name)), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from petdenoise.denoising.runner import Runner
 from petdenoise.evaluation.safety.subjects import PROTOCOLS
 from petdenoise.qualification.patients.answer import Sweep
 from petdenoise.qualification.patients.limits import Limits
-from petdenoise.qualification.patients.run import DOSES, Plan, qualify_patients
+from petdenoise.qualification.patients.run import DOSES, SweepPlan, qualify_patients
 from petdenoise.qualification.patients.scoring import DENOISED, RAW
 from petdenoise.scans import SUV_UNITS, Scan, write_scan
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -65,7 +65,7 @@ def main() -> int:
     parser.add_argument("--sources", nargs="+", choices=list(SOURCES)[1:], default=list(SOURCES)[1:])
     parser.add_argument("--model", default="default")
     arguments = parser.parse_args()
-    plan, steps, worst = Plan(Runner(load_model(arguments.model))), [None, *DOSES], 0
+    plan, steps, worst = SweepPlan(Runner(load_model(arguments.model))), [None, *DOSES], 0
     sources = ["thinned", *arguments.sources]
     print("Scanner", "Limits", "Image", *sources, sep=" | ")
     for name in arguments.scanners:

@@ -18,7 +18,7 @@ from petdenoise.denoising.noise_map import MILLILITRE_MM
 from petdenoise.denoising.preprocess import estimate_noise
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.denoising.volume import denoise_volume
-from petdenoise.evaluation.dynamic.graphical import Input, logan_slope, patlak_slope
+from petdenoise.evaluation.dynamic.graphical import InputFunction, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.safety.false_positives import LENGTH_MM, count_false_foci
@@ -170,7 +170,7 @@ def slope_values(case: Case, frames: Volume) -> Iterator[Value]:
     """All images get the same typical input function, so only the tissue's curves differ."""
     durations, first = case.subject.durations, case.subject.frames[0]
     times = FrameTimes((np.cumsum(durations) - durations) / 60, durations / 60)
-    blood = Input.of_region(Kinetics(np.random.default_rng(0), durations).curve(BLOOD), times)
+    blood = InputFunction.of_region(Kinetics(np.random.default_rng(0), durations).curve(BLOOD), times)
     body = first.regions > 0
     found, raw, true = (
         patlak_slope(each[:, body], blood, times.middles >= _FIT_FROM_MIN) for each in (frames, case.raw, case.truth)

@@ -16,7 +16,7 @@ from petdenoise import load_model
 from petdenoise.evaluation.detection.froc import Marks, sensitivity_at
 from petdenoise.evaluation.detection.matching import persists
 from petdenoise.evaluation.safety import battery
-from petdenoise.evaluation.safety.detection import LENGTH_MM, LESIONS_A_SCAN, Judge, Result, lost_and_invented
+from petdenoise.evaluation.safety.detection import LENGTH_MM, LESIONS_A_SCAN, ImageScore, Judge, lost_and_invented
 from petdenoise.evaluation.safety.subjects import Group
 from petdenoise.evidence.observer import Observation
 from petdenoise.evidence.rules import weigh_foci
@@ -42,7 +42,7 @@ def sensitivity(marks: list[Marks]) -> str:
     return percent(marks, lambda scans: 100 * sensitivity_at(scans))
 
 
-def print_row(dose: float, name: str, results: list[Result], judges: list[Judge]) -> None:
+def print_row(dose: float, name: str, results: list[ImageScore], judges: list[Judge]) -> None:
     gains = [result.psnr - judge.gaussians[dose].psnr for result, judge in zip(results, judges, strict=True)]
     cells = (
         f"{dose:.0%}",

@@ -50,7 +50,7 @@ def _folded(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """One row of a table. Its errors give the line and column but no value, which could name a patient.
 
     Attributes:
@@ -105,7 +105,7 @@ class Row:
         raise self.error(f"'{column}' holds an unknown value", f"Write one of: {', '.join(meanings)}")
 
 
-def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> list[Row]:
+def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> list[TableRow]:
     """The rows below the first line that names every required column.
 
     The separator, letter case, column order, titles above the header, empty rows, comment lines
@@ -129,7 +129,7 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
     for line, cells in records:
         if _column_names(cells, aliases or {}) == header:
             continue
-        row = Row(path, line, {name: cell for name, cell in zip(header, cells, strict=False) if name}, names)
+        row = TableRow(path, line, {name: cell for name, cell in zip(header, cells, strict=False) if name}, names)
         if any(cells[len(header) :]):
             raise row.error("has more cells than the header", "Put quotes around cells that hold the separator")
         rows.append(row)

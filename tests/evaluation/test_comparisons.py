@@ -10,7 +10,7 @@ from scipy import stats
 
 from evaluation.scenes import PLACES, organs, rows, save, save_dicom, torso
 from petdenoise.cli import main
-from petdenoise.evaluation.inputs.case import load_case
+from petdenoise.evaluation.case_images import load_case
 from petdenoise.evaluation.report import statements, tables
 from petdenoise.evaluation.report.exports import write_doses
 from petdenoise.evaluation.report.tally_tables import lesion_tables

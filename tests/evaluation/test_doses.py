@@ -6,7 +6,7 @@ import pytest
 from evaluation.scenes import PLACES, rows, save, torso
 from petdenoise.cli import main
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.case import load_case
+from petdenoise.evaluation.case_images import load_case
 from petdenoise.evaluation.request import LOW, Request, find_cases
 from petdenoise.study.create import create_study
 

@@ -11,7 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio
 from browsing import numbers_in, opened
 from evaluation.scenes import AFFINE, PLACES, SPACING, masks, organs, rows, save, save_dicom, sphere, torso
 from petdenoise.cli import main
-from petdenoise.evaluation.inputs.case import load_case
+from petdenoise.evaluation.case_images import load_case
 from petdenoise.evaluation.request import Request, find_cases
 from petdenoise.evaluation.results.per_case import measure_case
 from petdenoise.scans import find_scans, read_labels, read_scan, suv_factor

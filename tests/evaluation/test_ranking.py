@@ -5,7 +5,7 @@ import pytest
 
 from evaluation.scenes import PLACES, rows, save, torso
 from petdenoise.evaluation import Request, compare_methods, evaluate
-from petdenoise.evaluation.inputs.case import load_case
+from petdenoise.evaluation.case_images import load_case
 from petdenoise.evaluation.metrics.fidelity import best_gaussian, psnr
 from petdenoise.evaluation.report.statements import statements
 from petdenoise.evaluation.request import find_cases

@@ -11,7 +11,7 @@ from statsmodels.stats.proportion import proportion_confint
 from petdenoise.evaluation import CohortResult
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
-from petdenoise.evaluation.results.per_case import Result
+from petdenoise.evaluation.results.per_case import ImageResult
 from petdenoise.measures.pooling import Contribution, Sums, paired_difference, pooled_difference, pooled_mean
 from petdenoise.measures.statistics import Proportion
 
@@ -83,7 +83,7 @@ def test_the_challenge_s_global_measures(slices):
 )
 def test_the_interval_of_two_patients_stays_within_what_the_measure_can_be(measure, values, expected):
     cases = [
-        SimpleNamespace(patient=number, number=number, images={"A": Result({measure: value})})
+        SimpleNamespace(patient=number, number=number, images={"A": ImageResult({measure: value})})
         for number, value in enumerate(values)
     ]
     assert CohortResult(None, cases).mean("A", measure) == pytest.approx(expected, abs=0.01)

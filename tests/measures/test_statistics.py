@@ -3,14 +3,14 @@ import pytest
 from statsmodels.stats import contingency_tables
 
 from evaluation.published import LOFT_TABLE_2, OUYANG_TABLES, loft_lesions, ouyang_readings
-from petdenoise.evaluation.detection.tallies import Finding, patient_rates, rates_at
+from petdenoise.evaluation.detection.tallies import Detection, patient_rates, rates_at
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.report.tally_tables import lesion_tables, status_table
 from petdenoise.measures import statistics
 from petdenoise.reporting.page import number
 
 LOFT = [
-    Finding(
+    Detection(
         case=1, outcome="TP" if a and b else "FN" if a else "FP", organ=organ, certainty_reference=a, certainty_test=b
     )
     for organ, a, b in loft_lesions()
@@ -37,7 +37,7 @@ def test_ouyang_s_confusion_matrices(table, error_rate):
 
 def test_patients_are_grouped_and_judged_by_matched_lesions():
     outcomes = {"kept": ["TP", "FN"], "swapped": ["FN", "FP"], "accused": ["FP"], "clear": [], "many": ["TP"] * 11}
-    findings = [Finding(case=case, outcome=outcome) for case, group in outcomes.items() for outcome in group]
+    findings = [Detection(case=case, outcome=outcome) for case, group in outcomes.items() for outcome in group]
     assert [(rate.count, rate.total) for rate in patient_rates(findings, outcomes)] == [(2, 3), (1, 2)]
     by_count = lesion_tables(findings, list(outcomes), "AI")[2]
     assert [row[:5] for row in by_count.rows] == [

@@ -8,7 +8,7 @@ from petdenoise.errors import InputError
 from petdenoise.qualification.patients.answer import Conclusion, Sweep
 from petdenoise.qualification.patients.limits import Limits, read_limits
 from petdenoise.qualification.patients.measures import MEASURES, MeasuredScan
-from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES, RAW, Measurement, Score
+from petdenoise.qualification.patients.scoring import DENOISED, FULL, IMAGES, RAW, MeasuredDose, Score
 from petdenoise.resources import BUNDLE_ROOT
 from petdenoise.scans.protocol import Protocol
 
@@ -31,7 +31,7 @@ def result(patient, scores, full=None, failure="", weight=None):
     """`scores` is by dose, and holds for every image."""
     common = {"lesions": [], "has_liver": True, "gaussian_mm": 0, "failure": failure, "spacing": (), "views": {}}
     doses = {
-        dose: Measurement(scores=dict.fromkeys(IMAGES, each) | {FULL: full or score()}, **common)
+        dose: MeasuredDose(scores=dict.fromkeys(IMAGES, each) | {FULL: full or score()}, **common)
         for dose, each in scores.items()
     }
     return MeasuredScan(patient, "", patient, Protocol(weight_kg=weight), doses)

@@ -14,7 +14,7 @@ from petdenoise.denoising.runner import Runner, Verdict
 from petdenoise.errors import InputError
 from petdenoise.qualification import images as image_sources
 from petdenoise.qualification.examinations import find_examinations
-from petdenoise.qualification.images import Images
+from petdenoise.qualification.images import DoseImages
 from petdenoise.qualification.patients import run, store
 from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, RAW, LesionTrial
@@ -169,7 +169,7 @@ def test_our_own_outputs_are_not_taken_for_the_scanner_s(tmp_path, capsys, no_re
 def test_halves_give_each_dose_its_noise_and_the_same_mean(tmp_path):
     for side in (1, 2):
         save(tmp_path / f"p1_half{side}.nii", torso(noise=NOISE * 2**0.5, seed=side).clip(0))
-    images, doses = Images(*find_examinations(tmp_path)), [0.75, 0.5, 0.2]
+    images, doses = DoseImages(*find_examinations(tmp_path)), [0.75, 0.5, 0.2]
     clean, tissue = torso(noise=0), blur((organs() == 1).astype(np.float32), SPACING, 20) > 0.95
     for dose, low in zip(doses, images.at(doses, 0), strict=True):
         assert (low - clean)[tissue].std() == pytest.approx(NOISE / dose**0.5, rel=0.06)

@@ -7,7 +7,7 @@ from evaluation.scenes import rows, save, with_noise
 from petdenoise.cli import main
 from petdenoise.evaluation.nema import find_phantom
 from petdenoise.qualification.phantom import report
-from petdenoise.qualification.phantom.earl import LIMITS, Regions
+from petdenoise.qualification.phantom.earl import LIMITS, RecoveryMeter
 from petdenoise.scans import Scan, new_dicom_source, read_scan, write_scan
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import blur
@@ -121,7 +121,7 @@ def test_real_phantoms_agree_with_pynemaiqpet(name, shared_data):
     """Its release 0.5.4 gave these maxima and means over ten times its background, from the smallest sphere up."""
     scan = read_scan(shared_data / name)
     voxels, spacing = as_axial(scan.voxels, scan.affine)
-    found = Regions(find_phantom(voxels, spacing), spacing, voxels.shape, 10).measure(voxels, None).spheres
+    found = RecoveryMeter(find_phantom(voxels, spacing), spacing, voxels.shape, 10).measure(voxels, None).spheres
     assert np.array([found["max"], found["mean"]]) == pytest.approx(np.array(PYNEMAIQPET[name]), rel=0.01)
 
 

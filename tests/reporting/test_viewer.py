@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from scipy.spatial.transform import Rotation
 
 from browsing import AXIS_ORDERS, black_spots, nearest_letters, numbers_in, opened, picture_of, stored_as, text_of
-from petdenoise.reporting.viewer import Images, viewer_script
+from petdenoise.reporting.viewer import ViewerImages, viewer_script
 from petdenoise.reporting.viewer import images as packing
 from petdenoise.scans import Scan
 from petdenoise.scans.geometry.orientation import axial_affine, patient_position
@@ -45,7 +45,7 @@ def test_any_axis_order_tilt_and_scale_keep_each_value_at_its_place(axes, degree
     tilt = np.eye(4)
     tilt[:3, :3] = Rotation.from_euler("x", degrees, degrees=True).as_matrix()
     voxels, affine = stored_as(patient() * np.float32(10**exponent), tilt @ AFFINE, *axes)
-    header, shown = unpacked(Images({"PET": voxels}, affine, "").packed(most_voxels))
+    header, shown = unpacked(ViewerImages({"PET": voxels}, affine, "").packed(most_voxels))
     assert header["reduced"] == (shown.size < voxels.size) == (most_voxels < voxels.size)
     rise = shown - shown.min()
     centre = np.tensordot(np.indices(shown.shape), rise, 3) / rise.sum()
@@ -58,13 +58,13 @@ def test_any_axis_order_tilt_and_scale_keep_each_value_at_its_place(axes, degree
 
 @pytest.mark.parametrize("value", [0, -1, np.nan, np.inf])
 def test_a_scan_with_nothing_in_it_is_packed(value):
-    header, shown = unpacked(Images({"PET": np.full((1, 3, 2), value, np.float32)}, AFFINE, "SUV").packed(100))
+    header, shown = unpacked(ViewerImages({"PET": np.full((1, 3, 2), value, np.float32)}, AFFINE, "SUV").packed(100))
     assert header["top"] > 0 and np.isfinite(shown).all()
 
 
 def test_the_length_does_not_depend_on_the_noise():
     noisy = patient() * np.random.default_rng(0).gamma(4, 0.25, SHAPE).astype(np.float32)
-    assert len({len(Images({"PET": each}, AFFINE, "").packed(10**6)) for each in (patient(), noisy)}) == 1
+    assert len({len(ViewerImages({"PET": each}, AFFINE, "").packed(10**6)) for each in (patient(), noisy)}) == 1
 
 
 def page_of(folder, images):
@@ -89,7 +89,7 @@ def set_window(page, top):
 
 def test_every_pane_labels_the_focus_s_side_and_a_click_finds_it(browser, tmp_path):
     voxels, affine = stored_as(patient(), AFFINE, (2, 0, 1), (-1, 1, -1))
-    with opened(browser, page_of(tmp_path, Images({"PET": voxels}, affine, "SUV"))) as page:
+    with opened(browser, page_of(tmp_path, ViewerImages({"PET": voxels}, affine, "SUV"))) as page:
         go_to_the_focus(page)
         letters = {"axial": ("L", "A"), "coronal": ("L", "H"), "sagittal": ("A", "H"), "projection": ("L", "H")}
         for pane, expected in letters.items():
@@ -109,7 +109,7 @@ def test_every_pane_labels_the_focus_s_side_and_a_click_finds_it(browser, tmp_pa
 
 
 def test_the_keys_and_the_wheel(browser, tmp_path):
-    images = Images({"Original": patient(8), "<b>Result": patient(3)}, AFFINE, "SUV")
+    images = ViewerImages({"Original": patient(8), "<b>Result": patient(3)}, AFFINE, "SUV")
     with opened(browser, page_of(tmp_path, images)) as page:
         go_to_the_focus(page)
         set_window(page, 5)
@@ -149,7 +149,7 @@ def test_ct_of_another_grid_lies_beneath_the_pet(browser, tmp_path):
     z, y, x = np.rint(np.linalg.solve(fine, AFFINE @ (*HOT, 1))[:3]).astype(int)
     hounsfield[z - 2 : z + 3, y - 2 : y + 3, x - 2 : x + 3] = -900
     ct = Scan(*stored_as(hounsfield, fine, (1, 2, 0), (1, -1, -1)))
-    with opened(browser, page_of(tmp_path, Images({"PET": patient()}, AFFINE, "SUV", ct=ct))) as page:
+    with opened(browser, page_of(tmp_path, ViewerImages({"PET": patient()}, AFFINE, "SUV", ct=ct))) as page:
         go_to_the_focus(page)
         assert text_of(page, "values") == "SUV: 8.00 · CT −900 HU"
         for pane in ("axial", "coronal", "sagittal"):
@@ -164,6 +164,6 @@ def test_a_reduced_copy_doubtful_sides_and_a_missing_file_are_stated(browser, tm
     with opened(browser, page_of(tmp_path, None)) as page:
         expect(page.get_by_text("Keep the file images.js beside this page")).to_be_visible()
         monkeypatch.setattr(packing, "MOST_VOXELS_IN_A_FILE", 8000)
-        page.goto(page_of(tmp_path, Images({"PET": patient()}, AFFINE, "SUV", sides_known=False)))
+        page.goto(page_of(tmp_path, ViewerImages({"PET": patient()}, AFFINE, "SUV", sides_known=False)))
         expect(page.get_by_text("This is a reduced copy, in voxels of 8.0 × 8.0 × 6.0 mm")).to_be_visible()
         assert text_of(page, "left", ".axial") == "R?"

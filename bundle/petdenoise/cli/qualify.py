@@ -85,13 +85,13 @@ def _identity(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
 
 def _patients(arguments: argparse.Namespace) -> tuple[int, list["Statement"]]:
     from petdenoise.qualification.patients.limits import Limits, read_limits
-    from petdenoise.qualification.patients.run import Plan, qualify_patients
+    from petdenoise.qualification.patients.run import SweepPlan, qualify_patients
     from petdenoise.scans.protocol import Protocol
     from petdenoise.simulation.lesions import LesionKind
 
     limits, doses = read_limits(arguments.limits) if arguments.limits else Limits(), _doses(arguments.doses)
     kind = LesionKind(diameter_mm=tuple(arguments.diameter), contrast=tuple(arguments.contrast))
-    plan = Plan(_runner(arguments), limits, arguments.lesions, kind)
+    plan = SweepPlan(_runner(arguments), limits, arguments.lesions, kind)
     routine = Protocol(seconds=arguments.seconds, mbq_per_kg=arguments.mbq_per_kg)
     progress, extras = partial(print, flush=True), extras_given(arguments)
     return 0, qualify_patients(arguments.scans, arguments.out, plan, doses, routine, progress, extras)[1]

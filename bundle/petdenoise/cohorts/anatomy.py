@@ -6,7 +6,7 @@ Nothing compares these images with the PET later, so only headers and whole name
 from collections.abc import Sequence
 from pathlib import Path
 
-from petdenoise.cohorts.matching import NamedScan, partners, require_same_patient
+from petdenoise.cohorts.pairing import NamedScan, partners, require_same_patient
 from petdenoise.errors import InputError
 from petdenoise.scans.formats.names import named_as_not_pet
 from petdenoise.scans.inventory import ScanFiles

@@ -7,7 +7,7 @@ from typing import Self
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from petdenoise.cohorts.matching import NamedScan
+from petdenoise.cohorts.pairing import NamedScan
 from petdenoise.scans.inventory import ScanFiles
 
 

@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 from petdenoise.cohorts.anatomy import AnatomyImages
 from petdenoise.cohorts.case import CaseFiles
-from petdenoise.cohorts.matching import NamedScan, as_group, name_with_targets, partners, require_same_patient
 from petdenoise.cohorts.names import Name
+from petdenoise.cohorts.pairing import NamedScan, as_group, name_with_targets, partners, require_same_patient
 from petdenoise.cohorts.parts import HALVES, part_of
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from petdenoise.cohorts.case import CaseFiles
-from petdenoise.cohorts.matching import NamedScan
 from petdenoise.cohorts.names import ANATOMY, KINDS, PET, SPLITS, Name, read_dose
+from petdenoise.cohorts.pairing import NamedScan
 from petdenoise.cohorts.parts import COLUMNS, HALVES, part_of, without_part
 from petdenoise.errors import InputError
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.search import find_scans
-from petdenoise.tables import NoHeaderError, Row, normalise, read_table, words
+from petdenoise.tables import NoHeaderError, TableRow, normalise, read_table, words
 
 _EXTRAS = ("lesions", *ANATOMY)
 _IMAGES = KINDS | {"ld": "low", "fd": "full"} | COLUMNS
@@ -76,7 +76,7 @@ def with_listed_split(cases: Sequence[CaseFiles], path: Path) -> list[CaseFiles]
     return result
 
 
-def _table_rows(path: Path) -> list[Row]:
+def _table_rows(path: Path) -> list[TableRow]:
     """Its header names the full dose, or else two halves."""
     try:
         return read_table(path, ["full"], _COLUMNS)
@@ -87,11 +87,11 @@ def _table_rows(path: Path) -> list[Row]:
             raise (no_full if len(no_halves.missing) == len(HALVES) else no_halves) from None
 
 
-def _is_of_halves(row: Row) -> bool:
+def _is_of_halves(row: TableRow) -> bool:
     return any(map(row.given, HALVES)) and not row.given("low")
 
 
-def _with_halves_as_pair(row: Row) -> Row:
+def _with_halves_as_pair(row: TableRow) -> TableRow:
     """The first half stands where the full dose would, so that it names the case."""
     return replace(row, cells={**row.cells, "full": row.text(HALVES[0])}) if _is_of_halves(row) else row
 
@@ -109,11 +109,11 @@ def _key(name: str) -> str:
     return "_".join(re.findall(r"\d+|[^\W\d]+", " ".join(words(name))))
 
 
-def _patient_column(rows: Sequence[Row]) -> str:
+def _patient_column(rows: Sequence[TableRow]) -> str:
     return next((name for name in _PATIENT_COLUMNS if any(row.given(name) for row in rows)), "")
 
 
-def _with_split_column(rows: list[Row]) -> list[Row]:
+def _with_split_column(rows: list[TableRow]) -> list[TableRow]:
     """A column that holds nothing but words such as `train` and `test` is the split, whatever it is called."""
     for column in rows[0].cells if rows and not any(row.given("split") for row in rows) else ():
         found = {SPLITS.get(row.text(column).casefold()) for row in rows if row.given(column)}
@@ -122,9 +122,9 @@ def _with_split_column(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _unmerged(rows: Sequence[Row], patient: str) -> Iterator[Row]:
+def _unmerged(rows: Sequence[TableRow], patient: str) -> Iterator[TableRow]:
     """A spreadsheet saves merged cells as one value with blanks below it."""
-    above: Row | None = None
+    above: TableRow | None = None
     for row in rows:
         if above and (not row.text(patient) or _key(row.text(patient)) == _key(above.text(patient))):
             merged = [patient] if patient else []
@@ -134,7 +134,7 @@ def _unmerged(rows: Sequence[Row], patient: str) -> Iterator[Row]:
         yield (above := row)
 
 
-def _cases_of(row: Row, patient: str, root: Path, problems: list[InputError]) -> list[CaseFiles]:
+def _cases_of(row: TableRow, patient: str, root: Path, problems: list[InputError]) -> list[CaseFiles]:
     """One for each low-dose scan of the row. A column may be named for its dose."""
     if (is_of_halves := _is_of_halves(row)) and not all(map(row.given, HALVES)):
         raise row.error("names only one of two halves", "Give both paths, or remove the row")
@@ -182,12 +182,12 @@ def _both_ways(first: NamedScan, second: NamedScan, others: dict[str, ScanFiles]
     ]
 
 
-def _low(files: ScanFiles, row: Row, dose: str) -> NamedScan:
+def _low(files: ScanFiles, row: TableRow, dose: str) -> NamedScan:
     scan = NamedScan.of(files, row.path.parent)
     return replace(scan, name=Name(scan.name.parts, "low", dose or scan.name.dose))
 
 
-def _dose(row: Row) -> str:
+def _dose(row: TableRow) -> str:
     """From the column `drf` or `dose`. A whole number in `dose` could be a percentage, a factor or an activity."""
     if row.given("drf"):
         factor = row.number("drf") or 0
@@ -205,11 +205,11 @@ def _dose_of_column(column: str) -> str:
     return name.dose if name.parts == ("anyone",) else ""
 
 
-def _path(row: Row, column: str) -> Path:
+def _path(row: TableRow, column: str) -> Path:
     return row.path.parent / Path(row.text(column).replace("\\", "/")).expanduser()
 
 
-def _status(row: Row) -> float | None:
+def _status(row: TableRow) -> float | None:
     if row.text("status")[:1].isalpha():
         return row.choice("status", _STATUS)
     if (status := row.number("status")) not in (None, *_STATUS.values()):
@@ -217,12 +217,12 @@ def _status(row: Row) -> float | None:
     return status
 
 
-class _Entry(Row):
+class _Entry(TableRow):
     def error(self, cause: str, remedy: str) -> InputError:
         return InputError(f"{self.path}, entry {self.line}", cause, remedy)
 
 
-def _json_rows(path: Path) -> list[Row]:
+def _json_rows(path: Path) -> list[TableRow]:
     """In a Decathlon list, `image` is the low dose and `label` the full dose. An `image` alone is a full dose."""
     try:
         listing = json.loads(path.read_bytes())
@@ -230,7 +230,7 @@ def _json_rows(path: Path) -> list[Row]:
         tests = [entry for entry in listing.get("test", ()) if isinstance(entry, dict) and entry.keys() != {"image"}]
         sections = {"training": listing["training"], "validation": listing.get("validation", ()), "test": tests}
         fixed = any(sections[name] for name in ("validation", "test"))
-        rows: list[Row] = []
+        rows: list[TableRow] = []
         for section, entry in ((section, entry) for section, entries in sections.items() for entry in entries):
             cells = {normalise(key): str(value) for key, value in entry.items() if value is not None}
             paired = "full" in cells or (isinstance(entry.get("label"), str) and cells["label"].lower() not in _STATUS)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from petdenoise.cohorts.matching import NamedScan, as_group, partners, require_same_patient
 from petdenoise.cohorts.names import Name, whole_word
+from petdenoise.cohorts.pairing import NamedScan, as_group, partners, require_same_patient
 from petdenoise.errors import InputError
 from petdenoise.scans.inventory import ScanFiles
 from petdenoise.scans.scan import ScanSource, Volume

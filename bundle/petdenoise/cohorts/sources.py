@@ -8,8 +8,8 @@ from pathlib import Path
 
 from petdenoise.cohorts.case import CaseFiles, numbered
 from petdenoise.cohorts.lists import listed_cases, with_listed_split
-from petdenoise.cohorts.matching import NamedScan, as_group, name_with_targets, partners
 from petdenoise.cohorts.names import ANATOMY
+from petdenoise.cohorts.pairing import NamedScan, as_group, name_with_targets, partners
 from petdenoise.cohorts.parts import LAST_TWO, by_part, pair_parts
 from petdenoise.errors import InputError, plural
 from petdenoise.scans.inventory import ScanFiles

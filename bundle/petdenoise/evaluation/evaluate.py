@@ -9,7 +9,7 @@ from tqdm import tqdm
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import dose_in_words
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.case import Case, load_case
+from petdenoise.evaluation.case_images import Case, load_case
 from petdenoise.evaluation.report import plots, statements, tables
 from petdenoise.evaluation.report.exports import (
     write_comparisons,

@@ -14,7 +14,7 @@ from petdenoise.evidence.pictures import close_up, comparison, ring_label
 from petdenoise.measures.noise import BEYOND_DOUBT, relative_noise
 from petdenoise.reporting.page import Statement, write_page
 from petdenoise.reporting.tiles import image_uri
-from petdenoise.reporting.viewer import Images, viewer_script
+from petdenoise.reporting.viewer import ViewerImages, viewer_script
 from petdenoise.scans import Derivation, DicomSource, Scan, find_scans, write_scan
 from petdenoise.scans.dicom.derived import is_denoised
 from petdenoise.scans.formats.names import REPORT_NAME
@@ -99,10 +99,10 @@ def _write_maps(findings: Findings, folder: Path) -> None:
     write_scan(Scan(supports, affine, derivation=support), folder / "support.nii.gz")
 
 
-def _images(findings: Findings, source: Scan, ct: Scan | None) -> Images:
+def _images(findings: Findings, source: Scan, ct: Scan | None) -> ViewerImages:
     affine = affine_of(findings.box, axial_geometry(source.frames.shape[1:], source.affine)[1])
     volumes, units = {"Original": findings.raw, "Denoised": findings.result}, findings.units.replace("BQML", "Bq/mL")
-    return Images(volumes, affine, units, findings.factor, ct, sides_known(source))
+    return ViewerImages(volumes, affine, units, findings.factor, ct, sides_known(source))
 
 
 def _write_page(findings: Findings, series: str, folder: Path, curves: Curves | None) -> None:

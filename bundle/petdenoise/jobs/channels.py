@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from petdenoise.cohorts.anatomy import AnatomyImages
-from petdenoise.cohorts.matching import NamedScan
+from petdenoise.cohorts.pairing import NamedScan
 from petdenoise.denoising.record import Record
 from petdenoise.errors import InputError
 from petdenoise.jobs.plan import Plan

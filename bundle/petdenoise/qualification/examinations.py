@@ -7,8 +7,8 @@ from pathlib import Path
 
 from petdenoise.cohorts.anatomy import AnatomyImages
 from petdenoise.cohorts.case import CaseFiles, with_numbers
-from petdenoise.cohorts.matching import NamedScan
 from petdenoise.cohorts.names import read_dose, read_duration, share_of, without_duration
+from petdenoise.cohorts.pairing import NamedScan
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.denoising.runner import Runner
 from petdenoise.denoising.volume import require_extras

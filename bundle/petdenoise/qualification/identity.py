@@ -26,7 +26,7 @@ _SHARED = {
 }
 
 
-class Comparison(NamedTuple):
+class IdentityCheck(NamedTuple):
     check: str
     required: str
     found: str
@@ -49,7 +49,7 @@ def qualify_identity(original: Path, returned: Path, out: Path) -> tuple[bool, l
             statements = [Statement("good", "The identity test passed.", detail)]
         folder.mkdir()
         rows = [each._asdict() | {"passed": int(each.passed)} for each in found]
-        write_table(folder / "checks.csv", rows, Comparison._fields)
+        write_table(folder / "checks.csv", rows, IdentityCheck._fields)
         cells = [[*each[:3], "✓ Passes" if each.passed else "✕ Fails"] for each in found]
         tested = {
             "original": series_named(before),
@@ -68,22 +68,22 @@ def _series(path: Path) -> ScanFiles:
     return files
 
 
-def _comparisons(before: ScanFiles, after: ScanFiles) -> Iterator[Comparison]:
+def _comparisons(before: ScanFiles, after: ScanFiles) -> Iterator[IdentityCheck]:
     """No value of an attribute is given, as it may name the patient."""
     old, new = before.source, after.source
     assert isinstance(old, DicomSource) and isinstance(new, DicomSource)
     is_test = bool(after.derivation and after.derivation.weights == IDENTITY.sha256)
-    yield Comparison("Made by the model identity", "Yes", "Yes" if is_test else "No", is_test)
+    yield IdentityCheck("Made by the model identity", "Yes", "Yes" if is_test else "No", is_test)
     for name, keys in _SHARED.items():
         others = [key for key in keys if _values(old, key) != _values(new, key)]
-        yield Comparison(name, "The same", f"Another {', '.join(others)}" if others else "The same", not others)
+        yield IdentityCheck(name, "The same", f"Another {', '.join(others)}" if others else "The same", not others)
     shapes = [" × ".join(map(str, each.shape[::-1])) for each in (before, after)]
-    yield Comparison("Voxels", shapes[0], shapes[1], before.shape == after.shape)
+    yield IdentityCheck("Voxels", shapes[0], shapes[1], before.shape == after.shape)
     if before.shape != after.shape:
         return
     corners = np.array([[*np.multiply(corner, before.shape[-3:]), 1] for corner in np.ndindex(2, 2, 2)]).T
     shift = float(np.linalg.norm((before.affine - after.affine) @ corners, axis=0).max())
-    yield Comparison(
+    yield IdentityCheck(
         "Largest shift of a voxel", f"Under {_SAME_PLACE_MM} mm", f"{shift:.3f} mm", shift < _SAME_PLACE_MM
     )
 
@@ -96,7 +96,7 @@ def _comparisons(before: ScanFiles, after: ScanFiles) -> Iterator[Comparison]:
     try:
         found = _suv(read_scan(after))
     except NoSuvError as error:
-        yield Comparison("SUV", "Available", f"None, as {error.reason}", False)
+        yield IdentityCheck("SUV", "Available", f"None, as {error.reason}", False)
         return
     changes = {
         "Change of the highest SUV": found.max() / expected.max() - 1,
@@ -104,7 +104,7 @@ def _comparisons(before: ScanFiles, after: ScanFiles) -> Iterator[Comparison]:
         "Largest change of a voxel, over the highest SUV": np.abs(found - expected).max() / expected.max(),
     }
     for name, change in changes.items():
-        yield Comparison(name, f"Within {LIMIT:.1%}", f"{change:z.3%}", bool(abs(change) < LIMIT))
+        yield IdentityCheck(name, f"Within {LIMIT:.1%}", f"{change:z.3%}", bool(abs(change) < LIMIT))
 
 
 def _values(source: DicomSource, key: str) -> set[bytes]:

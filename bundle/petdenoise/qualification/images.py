@@ -9,7 +9,7 @@ from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.model import IDENTITY, Model
 from petdenoise.denoising.series import further_channels
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.case import read_activity
+from petdenoise.evaluation.case_images import read_activity
 from petdenoise.jobs.channels import read_extras
 from petdenoise.measures.body import body_box
 from petdenoise.measures.noise import relative_noise
@@ -29,7 +29,7 @@ _DOSES_AT_ONCE = 4
 _LOCAL_MEAN_MM = 20.0
 
 
-class Source(StrEnum):
+class DoseSource(StrEnum):
     """Where the lower doses come from."""
 
     INSERTED = "inserted noise"
@@ -41,14 +41,14 @@ class NoiseInsertionError(InputError):
     """No true lower dose can be made of this scan."""
 
 
-def source_of(examination: CaseFiles) -> Source:
+def source_of(examination: CaseFiles) -> DoseSource:
     if examination.part:
-        return Source.HALVES
+        return DoseSource.HALVES
     simulated = any(scan.derivation and scan.derivation.simulated_dose for scan in examination.shorter.values())
-    return Source.RECONSTRUCTIONS if examination.shorter and not simulated else Source.INSERTED
+    return DoseSource.RECONSTRUCTIONS if examination.shorter and not simulated else DoseSource.INSERTED
 
 
-class Images:
+class DoseImages:
     """The images of one examination, cropped to the patient.
 
     Attributes:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import dose_in_words
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.case import read_images
+from petdenoise.evaluation.case_images import read_images
 from petdenoise.evaluation.request import REFERENCE, Request, axial_affine_of, compared_files, find_cases
 from petdenoise.reporting.page import write_page
 from petdenoise.scans import DicomSource, ScanFiles, read_scan

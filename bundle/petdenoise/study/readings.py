@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any, Literal
 
 from petdenoise.evaluation.detection.matching import Outcome, match_points
-from petdenoise.evaluation.detection.tallies import Finding
+from petdenoise.evaluation.detection.tallies import Detection
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.scans.geometry.orientation import Position
@@ -92,20 +92,22 @@ class Study:
     def amyloid(self, arm: str) -> StatusAgreement:
         return StatusAgreement(*scores(self.pairs(arm), "amyloid"))
 
-    def findings(self, arm: str, reader: str | None = None) -> list[Finding]:
+    def findings(self, arm: str, reader: str | None = None) -> list[Detection]:
         pairs = [pair for pair in self.pairs(arm) if reader in (None, pair[0].reader)]
         return [finding for pair in pairs for finding, _ in self.compare(*pair)]
 
-    def compare(self, reference: Reading, test: Reading) -> list[tuple[Finding, Position]]:
+    def compare(self, reference: Reading, test: Reading) -> list[tuple[Detection, Position]]:
         """The foci of two readings, matched one to one. None is lost or invented against a blank."""
         if not (reference.searched and test.searched):
             return []
         places = ([focus.position_mm for focus in reading.foci] for reading in (reference, test))
         partners = dict(match_points(next(places), next(places), self.match_mm))
 
-        def found(outcome: Outcome, focus: MarkedFocus, partner: MarkedFocus | None = None) -> tuple[Finding, Position]:
+        def found(
+            outcome: Outcome, focus: MarkedFocus, partner: MarkedFocus | None = None
+        ) -> tuple[Detection, Position]:
             before, after = (None, focus) if outcome == "FP" else (focus, partner)
-            return Finding(
+            return Detection(
                 case=reference.entry.case,
                 reader=reference.reader,
                 outcome=outcome,

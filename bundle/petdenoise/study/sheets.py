@@ -9,7 +9,7 @@ from petdenoise.errors import InputError
 from petdenoise.evidence.observer import Certainty
 from petdenoise.scans.geometry.orientation import POSITION_COLUMNS, Position
 from petdenoise.study.key import Entry
-from petdenoise.tables import Row, normalise, read_table, write_table
+from petdenoise.tables import TableRow, normalise, read_table, write_table
 
 QUALITY_WORDS = {1: "very poor", 2: "poor", 3: "moderate", 4: "good", 5: "excellent"}
 COLUMNS = (
@@ -72,7 +72,7 @@ class Reading:
     foci: list[MarkedFocus] = field(default_factory=list)
     searched: bool = False
     seconds: float | None = None
-    rows: list[Row] = field(default_factory=list, repr=False)
+    rows: list[TableRow] = field(default_factory=list, repr=False)
 
     @property
     def tasks(self) -> set[str]:
@@ -127,7 +127,7 @@ def read_sheets(paths: Sequence[Path], key: Sequence[Entry]) -> list[Reading]:
     return list(readings.values())
 
 
-def _signs(path: Path, rows: Sequence[Row]) -> tuple[int, int, int]:
+def _signs(path: Path, rows: Sequence[TableRow]) -> tuple[int, int, int]:
     """One cell of `coordinates` speaks for the whole sheet."""
     stated = {row.choice("coordinates", _SIGNS) for row in rows}
     if stated >= set(_SIGNS.values()):
@@ -135,7 +135,7 @@ def _signs(path: Path, rows: Sequence[Row]) -> tuple[int, int, int]:
     return next(filter(None, stated), _SIGNS["lps"])
 
 
-def _add(reading: Reading, row: Row, scores: Mapping[str, object], focus: MarkedFocus | None) -> None:
+def _add(reading: Reading, row: TableRow, scores: Mapping[str, object], focus: MarkedFocus | None) -> None:
     for column, score in scores.items():
         if score is not None:
             if getattr(reading, column) not in (None, score):
@@ -147,7 +147,7 @@ def _add(reading: Reading, row: Row, scores: Mapping[str, object], focus: Marked
         reading.rows.append(row)
 
 
-def _focus(row: Row, signs: tuple[int, int, int]) -> MarkedFocus | None:
+def _focus(row: TableRow, signs: tuple[int, int, int]) -> MarkedFocus | None:
     (x, y, z), certainty = map(row.number, POSITION_COLUMNS), row.choice("certainty", _CERTAINTY)
     if {x, y, z, certainty} == {None} and (row.given("certainty") or not row.given("organ")):
         return None

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from petdenoise.cli import main
-from petdenoise.evaluation.dynamic.graphical import Input, integrals, logan_slope, patlak_slope
+from petdenoise.evaluation.dynamic.graphical import InputFunction, integrals, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import FrameTimes
 from petdenoise.scans import Scan, write_labels, write_scan
 from petdenoise.scans.geometry.orientation import axial_affine
@@ -46,7 +46,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_slopes_are_those_of_the_rate_constants():
-    blood, late = Input.of_region(CURVES[0], TIMES), TIMES.middles > 15
+    blood, late = InputFunction.of_region(CURVES[0], TIMES), TIMES.middles > 15
     assert patlak_slope(CURVES[1], blood, late) == pytest.approx(INFLUX, rel=0.01)
     assert logan_slope(CURVES[1:].T, blood, TIMES, late)[1] == pytest.approx(VOLUME, rel=0.01)
 

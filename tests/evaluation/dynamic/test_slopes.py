@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 from petdenoise.cli import main
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.curves import Examination, body_area, labelled_areas
+from petdenoise.evaluation.dynamic.curves import CaseCurves, body_area, labelled_areas
 from petdenoise.evaluation.dynamic.maps import LOGAN, region_means, slope_maps
 from petdenoise.evaluation.dynamic.report import CurvesReport
 from petdenoise.evaluation.dynamic.slopes import Fit
@@ -81,7 +81,7 @@ def folder(tmp_path, monkeypatch):
 def slopes(path, input_function=None):
     scan = read_scan(path)
     areas = body_area(scan) | labelled_areas("map.nii", NAMES, scan)
-    examination = Examination("", scan.units or "", FrameTimes.of(scan), areas)
+    examination = CaseCurves("", scan.units or "", FrameTimes.of(scan), areas)
     examination.add("", scan)
     examination.fit(Fit.of(input_function, None))
     return examination.slopes[""]

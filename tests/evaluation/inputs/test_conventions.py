@@ -8,7 +8,7 @@ import pytest
 
 from evaluation.scenes import AFFINE, PLACES, SPACING, masks, rows, save, save_dicom, sphere, torso, with_noise
 from petdenoise.cli import main
-from petdenoise.evaluation.inputs.case import load_case, read_images
+from petdenoise.evaluation.case_images import load_case, read_images
 from petdenoise.evaluation.request import LOW, REFERENCE, Request, find_cases
 from petdenoise.evaluation.results.per_case import measure_case
 from petdenoise.evidence.report import write_report

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from pet_files import make_series
-from petdenoise.cohorts.matching import NamedScan
+from petdenoise.cohorts.pairing import NamedScan
 from petdenoise.scans import find_scans
 from petdenoise.scans.dicom.header import new_header
 from petdenoise.scans.notes import describe_series

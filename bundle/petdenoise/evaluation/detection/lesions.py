@@ -16,7 +16,7 @@ from petdenoise.evaluation.detection.matching import (
     lesions_hit,
     with_same_lesions,
 )
-from petdenoise.evaluation.detection.tallies import Finding
+from petdenoise.evaluation.detection.tallies import Detection
 from petdenoise.evidence.observer import CHANGE, GRADES, LEAST_BACKGROUND, Certainty, Focus, Observation
 from petdenoise.measures.regions import Regions
 from petdenoise.measures.roi import Labels, Mask, ball_outline, indices_of, sphere_diameter_mm
@@ -32,7 +32,7 @@ _FAINT_PEAKS, _SPARE_PEAKS = 50, 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lesion(Finding):
+class Lesion(Detection):
     """A finding with its place, size and uptake.
 
     Attributes:
@@ -103,9 +103,8 @@ class LesionScorer:
         self.foci = self._reference.foci(strongest=0)
         self._spheres = {focus: self._sphere(focus) for focus in self.foci}
         self._outlines = {} if masks is None else lesion_meters(masks, self._spacing)
-        self._uptakes = {
-            meter: meter(reference.voxels) for meter in (*self._spheres.values(), *self._outlines.values())
-        }
+        meters = *self._spheres.values(), *self._outlines.values()
+        self._uptakes = {meter: meter(reference.voxels) for meter in meters}
         self.truth = self._painted() if masks is None else masks
         self._shown = self._grade_outlines() | self._grades(self.foci) if self._outlines else {}
         # With masks, a noisy reference's faint peaks are false as any image's are. Otherwise they are real uptake.

@@ -13,7 +13,7 @@ LESION_COUNT_GROUPS = {"None": 0, "1": 1, "2–5": 5, "6–10": 10, "More than 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Detection:
     """A lesion in the reference, the test image or both. A certainty is None where it was not graded.
 
     Attributes:
@@ -42,7 +42,7 @@ class Counts:
     repeats: tuple[float, float] = field(default=(1.0, 1.0), repr=False, compare=False)
 
     @classmethod
-    def of(cls, findings: Iterable[Finding]) -> "Counts":
+    def of(cls, findings: Iterable[Detection]) -> "Counts":
         outcomes = [(finding.outcome, finding.repeats) for finding in findings]
         kept = Proportion.of([(outcome == "TP", scans) for outcome, scans in outcomes if outcome != "FP"])
         false = Proportion.of([(outcome == "FP", scans) for outcome, scans in outcomes if outcome != "FN"])
@@ -57,29 +57,29 @@ class Counts:
         return Proportion(self.fp, self.tp + self.fp, self.repeats[1])
 
 
-def rates_at(findings: Sequence[Finding], certainty: Certainty | None) -> tuple[Proportion, Proportion]:
+def rates_at(findings: Sequence[Detection], certainty: Certainty | None) -> tuple[Proportion, Proportion]:
     """Sensitivity for the reference's lesions of this certainty, and false discovery rate among the test's."""
     expected = Counts.of(finding for finding in findings if finding.certainty_reference == certainty)
     found = Counts.of(finding for finding in findings if finding.certainty_test == certainty)
     return expected.sensitivity, found.false_discovery_rate
 
 
-def counts_by_case(findings: Iterable[Finding], cases: Iterable[Hashable]) -> dict[Hashable, Counts]:
+def counts_by_case(findings: Iterable[Detection], cases: Iterable[Hashable]) -> dict[Hashable, Counts]:
     groups = defaultdict(list)
     for finding in findings:
         groups[finding.case].append(finding)
     return {case: Counts.of(groups[case]) for case in cases}
 
 
-def counts_by_reading(findings: Iterable[Finding], cases: Iterable[Hashable]) -> dict[Hashable, list[Counts]]:
+def counts_by_reading(findings: Iterable[Detection], cases: Iterable[Hashable]) -> dict[Hashable, list[Counts]]:
     """For each patient, the counts of each reader and scan with any finding."""
-    groups: dict[Hashable, dict[Hashable, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[Hashable, dict[Hashable, list[Detection]]] = defaultdict(lambda: defaultdict(list))
     for finding in findings:
         groups[finding.case][finding.reader, finding.repeat].append(finding)
     return {case: [Counts.of(marked) for marked in groups[case].values()] for case in cases}
 
 
-def patient_rates(findings: Iterable[Finding], cases: Iterable[Hashable]) -> tuple[Proportion, Proportion]:
+def patient_rates(findings: Iterable[Detection], cases: Iterable[Hashable]) -> tuple[Proportion, Proportion]:
     """Sensitivity (patients with lesions who keep one) and specificity (patients without who gain none).
 
     A patient counts once however many scans and readers there are, and is an error if any of them has it.
@@ -93,7 +93,7 @@ def patient_rates(findings: Iterable[Finding], cases: Iterable[Hashable]) -> tup
     return Proportion(sum(found), len(found)), Proportion(sum(clear), len(clear))
 
 
-def cases_by_lesion_count(findings: Iterable[Finding], cases: Iterable[Hashable]) -> dict[str, set[Hashable]]:
+def cases_by_lesion_count(findings: Iterable[Detection], cases: Iterable[Hashable]) -> dict[str, set[Hashable]]:
     """The patients in each of `LESION_COUNT_GROUPS` that has any."""
     groups = defaultdict(set)
     for case, readings in counts_by_reading(findings, cases).items():
@@ -102,7 +102,7 @@ def cases_by_lesion_count(findings: Iterable[Finding], cases: Iterable[Hashable]
     return {name: groups[name] for name in LESION_COUNT_GROUPS if name in groups}
 
 
-def certainty_shift(findings: Iterable[Finding]) -> float:
+def certainty_shift(findings: Iterable[Detection]) -> float:
     """McNemar's p that kept lesions are called definite as often in the test image as in the reference."""
     kept = [finding for finding in findings if finding.outcome == "TP"]
     return mcnemar([f.certainty_reference == "definite" for f in kept], [f.certainty_test == "definite" for f in kept])

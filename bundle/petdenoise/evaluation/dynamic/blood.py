@@ -13,7 +13,7 @@ from petdenoise.errors import InputError
 from petdenoise.evaluation.dynamic.times import Curve
 from petdenoise.scans.suv.bids_tables import described_unit
 from petdenoise.scans.suv.radionuclides import BECQUERELS
-from petdenoise.tables import Row, normalise, read_table
+from petdenoise.tables import TableRow, normalise, read_table
 
 FEWEST_SAMPLES = 3
 _MINUTES = {"s": 1 / 60, "sec": 1 / 60, "second": 1 / 60, "seconds": 1 / 60, "min": 1.0, "minute": 1.0, "minutes": 1.0}
@@ -40,7 +40,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Samples:
+class BloodSamples:
     """A measured input function, on the table's own clock and in its own units.
 
     Attributes:
@@ -110,7 +110,7 @@ def _columns(path: Path) -> Iterator[tuple[str, Column]]:
                 yield kind, Column(times * per_minute, values * scale, becquerels(unit))
 
 
-def _stated_unit(path: Path, row: Row, column: str, pattern: str) -> str:
+def _stated_unit(path: Path, row: TableRow, column: str, pattern: str) -> str:
     """In the column's own name, or else in the table's sidecar."""
     return re.sub(f"^{pattern}_?", "", row.names[column]) or described_unit([path.with_suffix(".json")], column)
 

@@ -26,7 +26,7 @@ _COVERED = 0.8
 
 
 @dataclass
-class Examination:
+class CaseCurves:
     """Curves and slopes by image, and then by region. The first image is the one that the others are held against.
 
     Attributes:

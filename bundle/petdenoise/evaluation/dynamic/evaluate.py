@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, body_area, labelled_areas, lesion_areas
+from petdenoise.evaluation.dynamic.curves import BODY, Areas, CaseCurves, body_area, labelled_areas, lesion_areas
 from petdenoise.evaluation.dynamic.page import write_curves
 from petdenoise.evaluation.dynamic.slopes import Fit
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
@@ -23,7 +23,7 @@ from petdenoise.staging import staged
 from petdenoise.tables import write_table
 
 
-def evaluate_series(request: Request, out: Path | str, fit: Fit | None = None) -> list[Examination]:
+def evaluate_series(request: Request, out: Path | str, fit: Fit | None = None) -> list[CaseCurves]:
     """Write report.html, curves.csv, kinetics.csv and frames.csv to the new folder `out`."""
     unsuited = {"--ct": request.ct, "--amyloid": request.amyloid_cutoff, "--nema-ratio": request.nema_ratio}
     unsuited |= {name: 1 for name, method in request.methods.items() if not isinstance(method, Path)}
@@ -49,7 +49,7 @@ def _require_frames(scan: ScanFiles) -> None:
         raise InputError(scan.path, "is static, and other scans have frames", "Evaluate the two kinds apart")
 
 
-def _measure(files: CaseFiles, request: Request, fit: Fit) -> Examination:
+def _measure(files: CaseFiles, request: Request, fit: Fit) -> CaseCurves:
     reference = read_scan(files.full)
     regions, lesions, units = files.images.get("regions"), files.images.get("lesions"), SharedUnits(reference)
     areas = body_area(reference)
@@ -62,7 +62,7 @@ def _measure(files: CaseFiles, request: Request, fit: Fit) -> Examination:
     if lesions:
         names = {label: f"lesion {label}" for label in np.unique(read_labels(lesions)).tolist() if label}
         areas |= labelled_areas(lesions, names, reference) if names else {}
-    result = Examination(files.name, reference.units or "", FrameTimes.of(reference), areas)
+    result = CaseCurves(files.name, reference.units or "", FrameTimes.of(reference), areas)
     result.add(REFERENCE, reference)
     if missing := [name for name in request.methods if name not in files.results]:
         result.notes.append(f"There is no result of {', '.join(missing)}.")

@@ -7,7 +7,7 @@ import numpy as np
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes
 
 
-class Input(NamedTuple):
+class InputFunction(NamedTuple):
     """The input function, and its integral over minutes, at the middle of each frame."""
 
     values: Curve
@@ -25,13 +25,13 @@ def integrals(curves: Curve, times: FrameTimes) -> Curve:
     return np.asarray(np.cumsum(own + in_pauses, axis=-1) - own / 2).T
 
 
-def patlak_slope(curves: Curve, blood: Input, late: np.ndarray) -> Curve:
+def patlak_slope(curves: Curve, blood: InputFunction, late: np.ndarray) -> Curve:
     """The net influx for each minute, fitted to the `late` frames."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return _slope(blood.integrals[late] / blood.values[late], curves[late].T / blood.values[late])
 
 
-def logan_slope(curves: Curve, blood: Input, times: FrameTimes, late: np.ndarray) -> Curve:
+def logan_slope(curves: Curve, blood: InputFunction, times: FrameTimes, late: np.ndarray) -> Curve:
     """The distribution volume; or its ratio, if the input is a reference region."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return _slope(blood.integrals[late] / curves[late].T, integrals(curves, times)[late].T / curves[late].T)

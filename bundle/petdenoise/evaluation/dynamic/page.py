@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from petdenoise.evaluation.dynamic.curves import Examination
+from petdenoise.evaluation.dynamic.curves import CaseCurves
 from petdenoise.evaluation.dynamic.times import Curve
 from petdenoise.reporting.page import Table, number, write_page
 from petdenoise.reporting.pictures import data_uri
@@ -23,7 +23,7 @@ _MOST_CASES, _MOST_REGIONS, _ACROSS = 20, 32, 4
 _LINEAR_MINUTES = 2.0
 
 
-def write_curves(examinations: Sequence[Examination], page: Path, **further: object) -> None:
+def write_curves(examinations: Sequence[CaseCurves], page: Path, **further: object) -> None:
     """Write the page, and `curves.csv` and `kinetics.csv` beside it. `further` are the parts that one scan's has."""
     write_table(page.with_name("curves.csv"), (row for each in examinations for row in _points(each)), _CURVE_COLUMNS)
     write_table(
@@ -37,7 +37,7 @@ def write_curves(examinations: Sequence[Examination], page: Path, **further: obj
     )
 
 
-def mean_psnr(examinations: Sequence[Examination]) -> dict[str, float]:
+def mean_psnr(examinations: Sequence[CaseCurves]) -> dict[str, float]:
     """By image. A frame in which the reference is empty has no PSNR."""
     images = dict.fromkeys(image for each in examinations for image in each.psnr)
     return {
@@ -46,7 +46,7 @@ def mean_psnr(examinations: Sequence[Examination]) -> dict[str, float]:
     }
 
 
-def _points(each: Examination) -> Iterator[dict[str, object]]:
+def _points(each: CaseCurves) -> Iterator[dict[str, object]]:
     for image, curves in each.curves.items():
         for region, curve in curves.items():
             for index, mean in enumerate(curve.tolist()):
@@ -57,7 +57,7 @@ def _points(each: Examination) -> Iterator[dict[str, object]]:
                 )
 
 
-def _regions(each: Examination) -> Iterator[dict[str, object]]:
+def _regions(each: CaseCurves) -> Iterator[dict[str, object]]:
     """Changes are from the first image."""
     first = next(iter(each.curves))
     for region, base in each.curves[first].items():
@@ -85,7 +85,7 @@ def _rms_percent(curve: Curve, base: Curve) -> float:
     return float(100 * np.sqrt(np.mean(np.square(curve - base))) / abs(base.mean())) if base.sum() else math.nan
 
 
-def _table(each: Examination) -> Table:
+def _table(each: CaseCurves) -> Table:
     first, rows = next(iter(each.curves)), []
     for row in _regions(each):
         area, peak, rms, patlak, patlak_change, logan, logan_change = (
@@ -103,7 +103,7 @@ def _table(each: Examination) -> Table:
     return Table(f"Each curve against {first}", columns[: len(rows[0])], rows, note)
 
 
-def _figure(each: Examination) -> Figure:
+def _figure(each: CaseCurves) -> Figure:
     regions = list(next(iter(each.curves.values())))[:_MOST_REGIONS]
     down = math.ceil(len(regions) / _ACROSS)
     figure = Figure(figsize=(10, 0.8 + 1.9 * down), layout="constrained")

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from petdenoise.evaluation.dynamic.curves import BODY, Areas, Examination, body_area, lesion_areas
+from petdenoise.evaluation.dynamic.curves import BODY, Areas, CaseCurves, body_area, lesion_areas
 from petdenoise.evaluation.dynamic.maps import Kind, maps_figure, region_means, slope_maps
 from petdenoise.evaluation.dynamic.movement import Movement
 from petdenoise.evaluation.dynamic.page import write_curves
@@ -31,7 +31,7 @@ class CurvesReport:
 
     def __init__(self, source: Scan, denoised: Scan, fit: Fit, areas: Areas) -> None:
         self._scans, self._areas = {BEFORE: source, AFTER: denoised}, body_area(denoised) | areas
-        self._curves = Examination("", source.units or "", FrameTimes.of(source), self._areas)
+        self._curves = CaseCurves("", source.units or "", FrameTimes.of(source), self._areas)
         for name, scan in self._scans.items():
             self._curves.add(name, scan)
         self._curves.fit(fit)

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from petdenoise.errors import InputError
-from petdenoise.evaluation.dynamic.blood import Column, Samples, becquerels
-from petdenoise.evaluation.dynamic.graphical import Input, logan_slope, patlak_slope
+from petdenoise.evaluation.dynamic.blood import BloodSamples, Column, becquerels
+from petdenoise.evaluation.dynamic.graphical import InputFunction, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import Curve, FrameTimes, NoSlopeError
 from petdenoise.measures.regions import BLOOD_NAMES
 from petdenoise.tables import normalise
@@ -41,7 +41,7 @@ class Fit:
         from_minutes: Frames whose middle is this long after the injection, or longer, are fitted.
     """
 
-    input_function: str | Samples | None = None
+    input_function: str | BloodSamples | None = None
     from_minutes: float = _FIT_FROM_MINUTES
 
     @classmethod
@@ -51,7 +51,7 @@ class Fit:
         if not 0 <= from_minutes < np.inf:
             raise InputError("--fit-from", f"is {from_minutes}", "Give minutes after the injection")
         if input_function and (path := Path(input_function).expanduser()).is_file():
-            return cls(Samples.read(path), from_minutes)
+            return cls(BloodSamples.read(path), from_minutes)
         return cls(input_function, from_minutes)
 
     def input_region(self, regions: Collection[str]) -> str | None:
@@ -72,25 +72,25 @@ class Fit:
         if np.count_nonzero(late := times.middles >= self.from_minutes) < FEWEST_FRAMES:
             raise NoSlopeError(f"under {FEWEST_FRAMES} frames follow minute {self.from_minutes:g}; see --fit-from")
         lacking = _lacking(times, body)
-        if isinstance(samples := self.input_function, Samples):
+        if isinstance(samples := self.input_function, BloodSamples):
             blood, source = _sampled(samples, times, body, units), samples.origin
         elif (region := self.input_region(curves)) is None:
             raise NoSlopeError("no region is named as blood; give --regions and --input-function")
         elif lacking or np.isnan(curves[region]).any():
             raise NoSlopeError(f"{lacking or 'some frames lack it'}, so the integral of {region} is unknown")
         else:
-            blood, source = Input.of_region(curves[region], times), f"each image's own curve of {region}"
+            blood, source = InputFunction.of_region(curves[region], times), f"each image's own curve of {region}"
         if not (blood.values[late] > 0).all():
             raise NoSlopeError("the input function is not above zero in every fitted frame")
         return Plots(times, blood, late, lacking and f"{lacking}, so Logan's integral of the tissue is unknown", source)
 
     def notes(self, plots: "Plots") -> list[str]:
         notes = [f"Slopes are fitted from minute {self.from_minutes:g}, with {plots.source} as the input."]
-        if isinstance(self.input_function, Samples) and plots.times.half_life:
+        if isinstance(self.input_function, BloodSamples) and plots.times.half_life:
             notes.append(
                 "The scan is not corrected for decay. The samples were taken to be so too, and both were corrected."
             )
-        elif isinstance(self.input_function, Samples) and abs(minute := plots.times.corrected_to) > _CLOCKS_APART:
+        elif isinstance(self.input_function, BloodSamples) and abs(minute := plots.times.corrected_to) > _CLOCKS_APART:
             notes.append(f"The samples must be corrected for decay to minute {minute:.3g}, as the scan is.")
         return notes + [f"No Logan slopes: {plots.no_logan}."] * bool(plots.no_logan)
 
@@ -105,7 +105,7 @@ class Plots(NamedTuple):
     """
 
     times: FrameTimes
-    blood: Input
+    blood: InputFunction
     late: np.ndarray
     no_logan: str
     source: str
@@ -146,7 +146,7 @@ def _lacking(times: FrameTimes, body: Curve) -> str:
     return ""
 
 
-def _sampled(samples: Samples, times: FrameTimes, body: Curve, units: str) -> Input:
+def _sampled(samples: BloodSamples, times: FrameTimes, body: Curve, units: str) -> InputFunction:
     """Straight lines join the samples, from no activity and a parent fraction of 1 at the injection."""
     zero = times.time_zero if samples.from_time_zero else None
     if zero is None and not times.has_injection and _arrival(times.middles, body) is None:
@@ -185,7 +185,7 @@ def _sampled(samples: Samples, times: FrameTimes, body: Curve, units: str) -> In
             raise NoSlopeError("the parent fractions end in the first half of the scan")
         curve *= _from_injection(Column(parent.minutes + (zero or 0.0), parent.values), 1).at(grid)
     running = np.r_[0, np.cumsum(np.diff(grid) * (curve[1:] + curve[:-1]) / 2)]
-    return Input(np.interp(times.middles, grid, curve), np.interp(times.middles, grid, running))
+    return InputFunction(np.interp(times.middles, grid, curve), np.interp(times.middles, grid, running))
 
 
 def _from_injection(column: Column, value: float) -> Column:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from petdenoise.cohorts.case import CaseFiles, with_numbers
 from petdenoise.cohorts.folders import Listing, found_scans
-from petdenoise.cohorts.matching import NamedScan, as_group
 from petdenoise.cohorts.names import Name
+from petdenoise.cohorts.pairing import NamedScan, as_group
 from petdenoise.cohorts.parts import Parts, by_part, without_part
 from petdenoise.cohorts.sources import find_paired_cases
 from petdenoise.errors import InputError

@@ -10,12 +10,12 @@ from tqdm import tqdm
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.parts import LAST_TWO
 from petdenoise.errors import InputError
+from petdenoise.evaluation.case_images import add_filters, complete_methods, read_images, read_map
 from petdenoise.evaluation.independent.cases import find_independent_cases
 from petdenoise.evaluation.independent.report import write_report
 from petdenoise.evaluation.independent.scores import PartnerScorer
-from petdenoise.evaluation.inputs.case import add_filters, complete_methods, read_images, read_map
 from petdenoise.evaluation.request import LOW, REFERENCE, Request, axial_affine_of, require_unseen_by_models
-from petdenoise.evaluation.results.per_case import CaseResult, Result
+from petdenoise.evaluation.results.per_case import CaseResult, ImageResult
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.measures.pairs import NoisyPair
 from petdenoise.scans import Scan, ScanFiles
@@ -69,7 +69,7 @@ def _score(files: CaseFiles, request: Request) -> CaseResult:
     lesions = None if (masks := read_map(files, "lesions", grid)) is None else label(masks)
     left_out = {"left_out_percent": 100 * pair.changed_share}
     scores = {
-        name: Result(scorer.scores(images[name], lesions) | left_out)
+        name: ImageResult(scorer.scores(images[name], lesions) | left_out)
         for name in (*request.methods, LOW, *request.filters)
     }
     return CaseResult.of(files, units, scores, verdicts)

@@ -9,7 +9,7 @@ from petdenoise.cohorts.names import dose_in_words
 from petdenoise.evaluation.detection.lesions import Lesion
 from petdenoise.evaluation.request import REFERENCE
 from petdenoise.evaluation.results.comparisons import MethodComparison
-from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, PSNR, CaseResult, Metrics, Result
+from petdenoise.evaluation.results.per_case import CHALLENGE_COLUMNS, PSNR, CaseResult, ImageResult, Metrics
 from petdenoise.evaluation.results.pooled import CohortResult
 from petdenoise.scans.geometry.orientation import POSITION_COLUMNS, position_cells
 from petdenoise.tables import write_table
@@ -42,7 +42,7 @@ def write_unseen(cohort: CohortResult, path: Path) -> None:
 
 
 def _lesion_rows(
-    cohort: CohortResult, names: Sequence[str], lesions_of: Callable[[Result], list[Lesion]]
+    cohort: CohortResult, names: Sequence[str], lesions_of: Callable[[ImageResult], list[Lesion]]
 ) -> Iterator[dict[str, object]]:
     return (
         {
@@ -121,7 +121,7 @@ def _identity(case: CaseResult, name: str) -> dict[str, object]:
     return {"case": case.number, "scan": case.name, "method": name, "units": case.units, "dose": dose}
 
 
-def _regions(result: Result, nema_ratio: float | None) -> Iterator[tuple[str, Metrics]]:
+def _regions(result: ImageResult, nema_ratio: float | None) -> Iterator[tuple[str, Metrics]]:
     yield "body", result.metrics
     yield from result.regions.items()
     if phantom := result.phantom:

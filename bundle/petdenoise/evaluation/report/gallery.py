@@ -6,13 +6,13 @@ from pathlib import Path
 
 from PIL import Image
 
+from petdenoise.evaluation.case_images import Case
 from petdenoise.evaluation.detection.lesions import Lesion
-from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.request import LOW, REFERENCE, Request
 from petdenoise.evaluation.results.per_case import CaseResult
 from petdenoise.reporting.pictures import case_figure, data_uri
 from petdenoise.reporting.tiles import TILE_MM, image_uri, tiles
-from petdenoise.reporting.viewer import Images
+from petdenoise.reporting.viewer import ViewerImages
 from petdenoise.scans import read_scan
 from petdenoise.scans.notes import sides_known
 
@@ -88,7 +88,7 @@ class Gallery:
         volumes = {name: case.images[name] for name in (REFERENCE, LOW, *methods) if name in case.images}
         ct = read_scan(case.files.images["ct"]) if "ct" in case.files.images else None
         (self.folder / VIEWER_FOLDER).mkdir(exist_ok=True)
-        images = Images(volumes, case.affine, case.units, ct=ct, sides_known=sides_known(case.files.full))
+        images = ViewerImages(volumes, case.affine, case.units, ct=ct, sides_known=sides_known(case.files.full))
         images.write(self.folder / self.images_of(number))
 
     def _keep(self, uri: str) -> Path:

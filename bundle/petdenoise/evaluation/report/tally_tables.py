@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from petdenoise.errors import plural
 from petdenoise.evaluation.detection.tallies import (
     Counts,
-    Finding,
+    Detection,
     cases_by_lesion_count,
     certainty_shift,
     patient_rates,
@@ -24,7 +24,7 @@ def count_cells(counts: Counts) -> list[object]:
     return [counts.tp, counts.fp, counts.fn, counts.sensitivity, counts.false_discovery_rate]
 
 
-def lesion_statement(findings: Sequence[Finding], method: str, extent: str, unit: str = "lesion") -> Statement:
+def lesion_statement(findings: Sequence[Detection], method: str, extent: str, unit: str = "lesion") -> Statement:
     """Whether lesions were lost or invented in `extent`, such as `5 scans`: an alarm if any was definite."""
     counts = Counts.of(findings)
     real = plural(counts.tp + counts.fn, unit)
@@ -43,7 +43,7 @@ def lesion_statement(findings: Sequence[Finding], method: str, extent: str, unit
     )
 
 
-def lesion_tables(findings: Sequence[Finding], cases: Sequence[Hashable], method: str) -> list[Table]:
+def lesion_tables(findings: Sequence[Detection], cases: Sequence[Hashable], method: str) -> list[Table]:
     """Loft's tables for one method: by organ, by certainty, by lesion count and by patient."""
     organs = {organ: [f for f in findings if f.organ == organ] for organ in sorted({f.organ for f in findings} - {""})}
     organs[OVERALL] = list(findings)
@@ -73,7 +73,7 @@ def lesion_tables(findings: Sequence[Finding], cases: Sequence[Hashable], method
     ]
 
 
-def _by_certainty(findings: Sequence[Finding], method: str) -> Table:
+def _by_certainty(findings: Sequence[Detection], method: str) -> Table:
     rows: list[list[object]] = []
     for certainty in ("definite", "suspicious", None):
         sensitivity, false = rates_at(findings, certainty)
@@ -93,12 +93,12 @@ def _by_certainty(findings: Sequence[Finding], method: str) -> Table:
     )
 
 
-def _repeated(findings: Sequence[Finding]) -> bool:
+def _repeated(findings: Sequence[Detection]) -> bool:
     """McNemar's test does not hold if a lesion is counted in several scans."""
     return any(finding.repeats > 1 for finding in findings)
 
 
-def _by_lesion_count(findings: Sequence[Finding], cases: Sequence[Hashable], method: str) -> Table:
+def _by_lesion_count(findings: Sequence[Detection], cases: Sequence[Hashable], method: str) -> Table:
     return Table(
         f"{method}: lesions by the patient's lesion count",
         ["Lesions in reference", "Patients", *COUNT_COLUMNS],

@@ -13,11 +13,11 @@ import numpy as np
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.runner import Verdict
 from petdenoise.errors import InputError
+from petdenoise.evaluation.case_images import Case
 from petdenoise.evaluation.detection.froc import Marks
 from petdenoise.evaluation.detection.hotelling import Samples, channel_outputs, choose_sites
 from petdenoise.evaluation.detection.lesions import Lesion, LesionScorer
 from petdenoise.evaluation.detection.tallies import Counts
-from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics import amyloid
 from petdenoise.evaluation.metrics.challenge import global_metrics, local_errors
 from petdenoise.evaluation.metrics.fidelity import psnr, slice_metrics, ssim_map, volume_metrics
@@ -55,7 +55,7 @@ def range_of(measure: str) -> tuple[float, float]:
 
 
 @dataclass
-class Result:
+class ImageResult:
     """One image of a case.
 
     Attributes:
@@ -106,7 +106,7 @@ class CaseResult:
     dose: str
     part: str
     units: str
-    images: dict[str, Result]
+    images: dict[str, ImageResult]
     verdicts: dict[str, Verdict]
     notes: list[str] = field(default_factory=list)
     tissue: float = NAN
@@ -114,7 +114,7 @@ class CaseResult:
 
     @classmethod
     def of(
-        cls, files: CaseFiles, units: str, images: dict[str, Result], verdicts: dict[str, Verdict], **more: Any
+        cls, files: CaseFiles, units: str, images: dict[str, ImageResult], verdicts: dict[str, Verdict], **more: Any
     ) -> Self:
         """The verdicts become metrics too."""
         for name, verdict in verdicts.items():
@@ -146,9 +146,9 @@ def measure_case(case: Case, request: Request, challenge: bool = False) -> CaseR
     return CaseResult.of(case.files, case.units, results, case.verdicts, notes=case.notes, tissue=tissue, traits=traits)
 
 
-def _observe(case: Case, request: Request) -> tuple[dict[str, Result], float]:
+def _observe(case: Case, request: Request) -> tuple[dict[str, ImageResult], float]:
     """Each image's lesions and phantom, and the reference's tissue level."""
-    results, reference = {name: Result() for name in case.images}, case.images[REFERENCE]
+    results, reference = {name: ImageResult() for name in case.images}, case.images[REFERENCE]
     scorer = LesionScorer(Scan(reference, case.affine), case.lesions, case=case.files.number, regions=case.regions)
     if layout := find_phantom(reference, case.spacing, scorer.foci):
         for name, voxels in case.images.items():
@@ -193,7 +193,7 @@ def _fidelity(case: Case, name: str) -> tuple[Metrics, dict[str, Metrics]]:
     return named(volume_metrics(reference, test, case.body, similarity), "loft") | named(by_slice, "ouyang"), regions
 
 
-def _measure_independent(case: Case, results: dict[str, Result]) -> None:
+def _measure_independent(case: Case, results: dict[str, ImageResult]) -> None:
     """The target's noise adds the same to every image's squared error, so they rank as they do against the truth."""
     peak, target = float(case.images[REFERENCE][case.body].max()), case.independent
     results[REFERENCE].metrics["shared_noise"] = NAN if case.shared_noise is None else case.shared_noise
@@ -201,7 +201,7 @@ def _measure_independent(case: Case, results: dict[str, Result]) -> None:
         results[name].metrics[PSNR] = NAN if target is None else psnr(target, case.images[name], case.body, peak)
 
 
-def _measure_challenge(case: Case, results: dict[str, Result]) -> None:
+def _measure_challenge(case: Case, results: dict[str, ImageResult]) -> None:
     """The whole body's row gets the mean of the regions' errors, as in the challenge."""
     regions = list(case.regions or ())
     for name in results.keys() - {REFERENCE}:
@@ -215,7 +215,7 @@ def _measure_challenge(case: Case, results: dict[str, Result]) -> None:
         results[name].metrics |= {f"{key}_udpet": value for key, value in metrics.items()}
 
 
-def _measure_liver(case: Case, liver: Mask, results: dict[str, Result]) -> None:
+def _measure_liver(case: Case, liver: Mask, results: dict[str, ImageResult]) -> None:
     healthy = liver if case.lesions is None else liver & (case.lesions == 0)
     if not healthy.any():
         return
@@ -225,7 +225,7 @@ def _measure_liver(case: Case, liver: Mask, results: dict[str, Result]) -> None:
         result.metrics |= {"liver_mean": values.mean(), "liver_noise_percent": 100 * values.std() / values.mean()}
 
 
-def _classify_amyloid(case: Case, results: dict[str, Result]) -> None:
+def _classify_amyloid(case: Case, results: dict[str, ImageResult]) -> None:
     """Errors are against the status in the cohort's table, or else against the reference's vote."""
     brain = Brain.find(case.images[REFERENCE], case.spacing)
     if brain is None:
@@ -244,7 +244,7 @@ def _classify_amyloid(case: Case, results: dict[str, Result]) -> None:
         }
 
 
-def _measure_amyloid(case: Case, cutoff: float, results: dict[str, Result]) -> None:
+def _measure_amyloid(case: Case, cutoff: float, results: dict[str, ImageResult]) -> None:
     assert case.regions
     masks = case.regions.mask(*amyloid.CORTEX_NAMES), case.regions.mask(*amyloid.CEREBELLUM_NAMES)
     if not all(mask.any() for mask in masks):
@@ -257,7 +257,7 @@ def _measure_amyloid(case: Case, cutoff: float, results: dict[str, Result]) -> N
         result.metrics |= {"suvr": ratio, "amyloid_positive": int(ratio >= cutoff), "suvr_slice_error": error}
 
 
-def _traits(case: Case, reference: Result) -> Metrics:
+def _traits(case: Case, reference: ImageResult) -> Metrics:
     _, weight, per_kg = protocol_of(case.files.full)
     traits = {
         "Injected dose (MBq)": per_kg and weight and per_kg * weight,

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petdenoise.cohorts.names import dose_in_words, sorted_doses
+from petdenoise.evaluation.case_images import Case
 from petdenoise.evaluation.detection.froc import Marks
 from petdenoise.evaluation.detection.lesions import Lesion
 from petdenoise.evaluation.detection.tallies import Counts
-from petdenoise.evaluation.inputs.case import Case
 from petdenoise.evaluation.metrics.amyloid import StatusAgreement
 from petdenoise.evaluation.metrics.fidelity import joint_histogram
 from petdenoise.evaluation.request import REFERENCE, Request
-from petdenoise.evaluation.results.per_case import CaseResult, Result, range_of
+from petdenoise.evaluation.results.per_case import CaseResult, ImageResult, range_of
 from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import Estimate
 
@@ -75,7 +75,7 @@ class CohortResult:
             for dose in (doses if len(doses) > 1 else ())
         }
 
-    def results(self, name: str) -> list[Result]:
+    def results(self, name: str) -> list[ImageResult]:
         return [case.images[name] for case in self.cases]
 
     def lesions(self, name: str) -> list[Lesion]:

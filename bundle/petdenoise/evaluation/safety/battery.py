@@ -18,7 +18,7 @@ from petdenoise.evaluation.detection.masses import with_masses
 from petdenoise.evaluation.detection.matching import Match
 from petdenoise.evaluation.metrics.fidelity import psnr
 from petdenoise.evaluation.safety import detection, extremes, false_positives, real, uptake
-from petdenoise.evaluation.safety.candidate import Candidate, Denoiser
+from petdenoise.evaluation.safety.candidate import Candidate, ScanDenoiser
 from petdenoise.evaluation.safety.criteria import Row
 from petdenoise.evaluation.safety.subjects import PROTOCOLS, Group, Subject, fine_brain, torso
 from petdenoise.evidence.observer import Focus
@@ -83,7 +83,7 @@ class Battery:
             raise InputError(min(unknown), f"is not a test of the {self.split} split", f"Give {', '.join(self.tests)}")
         return [name for name in self.tests if name in names or not names]
 
-    def run(self, test: str, denoiser: Denoiser) -> list[Row]:
+    def run(self, test: str, denoiser: ScanDenoiser) -> list[Row]:
         """One faulty result makes the test miss all its targets."""
         candidate = Candidate(denoiser)
         rows = self.tests[test](candidate)
@@ -173,7 +173,7 @@ def judge(group: Group, number: int) -> detection.Judge:
 def cached(folder: Path, make: Callable[..., Made], *arguments: Any) -> Made:
     """What `make` gives, kept in a file. The folder must be one's own, as it holds pickles."""
     # A judge holds what the observer found, so it is made again when that code changes.
-    scoring = (Focus, Match, with_masses, Marks, Lesion, psnr, detection.Result) if make is judge else ()
+    scoring = (Focus, Match, with_masses, Marks, Lesion, psnr, detection.ImageScore) if make is judge else ()
     key = repr((__version__, simulation_version(make, torso, arguments, scoring), arguments))
     path = folder / f"{make.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     if not path.exists():

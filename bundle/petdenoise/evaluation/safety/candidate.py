@@ -21,7 +21,7 @@ _ROUNDING = 0.002
 """Saving a scan in whole numbers changes its tissue by less than this share."""
 
 
-class Denoiser(Protocol):
+class ScanDenoiser(Protocol):
     """`Runner` is one. Where there is no result, the scan's own voxels stand in, and the verdict is a refusal."""
 
     def __call__(self, scan: Scan, extras: Mapping[str, Scan] | None = None) -> tuple[Volume, Verdict]: ...
@@ -45,7 +45,7 @@ class Fault(StrEnum):
 class Candidate:
     """Runs a denoiser, and counts its faulty results. An image with no noise taken off would pass most tests."""
 
-    denoiser: Denoiser
+    denoiser: ScanDenoiser
     faults: Counter[Fault] = field(default_factory=Counter)
 
     @classmethod
@@ -69,7 +69,7 @@ class Candidate:
         return only_finite(result if not fault or fault.has_figures else voxels), verdict
 
 
-Method = Model | Denoiser | Candidate
+Method = Model | ScanDenoiser | Candidate
 """What a test takes."""
 
 

@@ -30,7 +30,7 @@ _MATCHED_FILTER_MM = 8.0
 
 
 @dataclass(frozen=True)
-class Result:
+class ImageScore:
     """One image of one subject.
 
     Attributes:
@@ -57,10 +57,10 @@ class Judge:
             for dose, scan in subject.scans.items()
         }
 
-    def __call__(self, image: Volume) -> Result:
+    def __call__(self, image: Volume) -> ImageScore:
         ((masked, _, marks),) = self._scorer.score([image])
         bias = np.array([lesion.bias_percent("mean") for lesion in masked])
-        return Result(marks, bias, self._spectrum(image), psnr(self.subject.truth, image, self.subject.body))
+        return ImageScore(marks, bias, self._spectrum(image), psnr(self.subject.truth, image, self.subject.body))
 
     def denoised(self, dose: float, method: Method) -> tuple[Volume, Verdict]:
         return self.subject.judged(self.subject.scans[dose], method)
@@ -93,7 +93,7 @@ class Judge:
         return np.sqrt(np.bincount(bands.ravel(), abs(fft.fftn(noise, norm="ortho")).ravel() ** 2) / liver.sum())
 
 
-def lost_and_invented(results: Sequence[Result], full_dose: Sequence[Result]) -> tuple[int, int]:
+def lost_and_invented(results: Sequence[ImageScore], full_dose: Sequence[ImageScore]) -> tuple[int, int]:
     """At the threshold that gives full dose one false focus a scan: its lesions that are gone, and the false foci."""
     threshold = threshold_at([result.marks for result in full_dose])
     pairs = zip(results, full_dose, strict=True)

@@ -11,7 +11,7 @@ from petdenoise.measures.noise import Z_95
 from petdenoise.measures.pooling import Contribution, pooled_mean
 from petdenoise.measures.statistics import NAN, Estimate
 from petdenoise.qualification.patients.limits import Limits
-from petdenoise.qualification.patients.scoring import FULL, Measurement, Score
+from petdenoise.qualification.patients.scoring import FULL, MeasuredDose, Score
 from petdenoise.scans.protocol import Protocol
 
 
@@ -28,10 +28,10 @@ class MeasuredScan:
     name: str
     patient: int
     protocol: Protocol
-    doses: dict[float, Measurement]
+    doses: dict[float, MeasuredDose]
 
     @property
-    def any_dose(self) -> Measurement:
+    def any_dose(self) -> MeasuredDose:
         """For what all doses share."""
         return next(iter(self.doses.values()))
 

@@ -10,11 +10,11 @@ from petdenoise.qualification.approval import NAME as APPROVAL
 from petdenoise.qualification.approval import Approval
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, write_signed_page
-from petdenoise.qualification.patients import figures
+from petdenoise.qualification.patients import plots
 from petdenoise.qualification.patients.answer import Compliance, Step, Sweep
-from petdenoise.qualification.patients.findings import WAYS, amounts, figure, limit
 from petdenoise.qualification.patients.measures import DETECTION, MeasuredScan
 from petdenoise.qualification.patients.scoring import DENOISED, FULL, RAW
+from petdenoise.qualification.patients.statements import WAYS, amounts, figure, limit
 from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.reporting.pictures import data_uri
 from petdenoise.staging import reserved
@@ -51,7 +51,7 @@ def write_results(
             source=source_of(examinations[0]),
             answers=_answers(sweep),
             approved=approval and _approved(approval),
-            curves=None if sweep.is_today_only else data_uri(figures.curves(sweep)),
+            curves=None if sweep.is_today_only else data_uri(plots.curves(sweep)),
             doses=[_steps(WAYS[image], sweep.steps[image]) for image in sweep.images],
             weights=list(_weights(sweep)),
             examples=list(_examples(sweep)),
@@ -122,7 +122,7 @@ def _examples(sweep: Sweep) -> Iterator[tuple[str, str]]:
         chosen.setdefault((result.number, dose), (result, "the most" if worst else "a middling number of"))
     for (scan, dose), (result, errors) in chosen.items():
         caption = f"Scan {scan} at {percent(dose)}, which has {errors} errors after denoising."
-        yield data_uri(figures.example(result.doses[dose], sweep.images)), caption
+        yield data_uri(plots.example(result.doses[dose], sweep.images)), caption
 
 
 def _errors(result: MeasuredScan, dose: float) -> int:

@@ -11,17 +11,17 @@ from petdenoise.denoising.record import Record
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
 from petdenoise.qualification.examinations import Extras, extras_of, find_examinations, full_dose_protocol
-from petdenoise.qualification.images import Images, NoiseInsertionError, source_of
+from petdenoise.qualification.images import DoseImages, NoiseInsertionError, source_of
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.patients import store
 from petdenoise.qualification.patients.answer import LeftOut, Sweep
 from petdenoise.qualification.patients.approving import approval_of, statements_on
-from petdenoise.qualification.patients.findings import statements
 from petdenoise.qualification.patients.landmarks import Landmarks
 from petdenoise.qualification.patients.limits import Limits
 from petdenoise.qualification.patients.measures import MeasuredScan
 from petdenoise.qualification.patients.report import write_results
 from petdenoise.qualification.patients.scoring import LesionTrial
+from petdenoise.qualification.patients.statements import statements
 from petdenoise.reporting.page import Statement
 from petdenoise.scans.protocol import Protocol, traits_of
 from petdenoise.simulation.lesions import LesionKind
@@ -32,7 +32,7 @@ MOST_LESIONS = 500
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     """All that is fixed before the first scan is measured.
 
     Attributes:
@@ -59,7 +59,7 @@ class Plan:
 def qualify_patients(
     scans: Path,
     out: Path,
-    plan: Plan,
+    plan: SweepPlan,
     doses: Sequence[float] = (),
     routine: Protocol | None = None,
     progress: Callable[[str], None] = lambda _: None,
@@ -122,11 +122,11 @@ def _doses_of(examinations: Sequence[CaseFiles], asked: Sequence[float]) -> list
 def _measure(
     examination: CaseFiles,
     places: dict[float, Path],
-    plan: Plan,
+    plan: SweepPlan,
     folder: store.Store,
     progress: Callable[[str], None],
 ) -> None:
-    images = Images(examination, plan.runner.model)
+    images = DoseImages(examination, plan.runner.model)
     landmarks = Landmarks(images.full, images.spacing)
     if not landmarks.sphere.any():
         raise InputError(examination.full.path, "has no even tissue to measure noise in", "Give a scan of the body")

@@ -47,7 +47,7 @@ class Score:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement:
+class MeasuredDose:
     """One scan at one dose.
 
     Attributes:
@@ -99,7 +99,7 @@ class LesionTrial:
         runner: Runner,
         traits: Traits | None = None,
         extras: Mapping[str, Scan] | None = None,
-    ) -> Measurement:
+    ) -> MeasuredDose:
         """The same lesions go into the lower dose. Its further noise grows in them, as that of counts does.
 
         They do not go into the `extras`, so a model has to keep lesions that CT or MR does not show.
@@ -112,7 +112,7 @@ class LesionTrial:
         scores = list(map(self._score_of, images.values(), self._scorer.score(list(images.values()), at_once=True)))
         level, tissue = self._example_slice(), np.float32(self._landmarks.tissue)
         images[FULL] = self._full
-        return Measurement(
+        return MeasuredDose(
             scores=dict(zip(images, [*scores, self._score], strict=True)),
             lesions=self._lesions,
             has_liver=self._landmarks.has_liver,

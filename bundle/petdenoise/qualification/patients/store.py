@@ -13,7 +13,7 @@ from petdenoise.cohorts.case import CaseFiles
 from petdenoise.cohorts.names import ANATOMY
 from petdenoise.denoising.record import Record, describe_source
 from petdenoise.errors import InputError
-from petdenoise.qualification.patients.scoring import Measurement, Score
+from petdenoise.qualification.patients.scoring import MeasuredDose, Score
 from petdenoise.scans import ScanFiles
 from petdenoise.staging import is_free, staged
 from petdenoise.validation import read_stored
@@ -56,7 +56,7 @@ class Store:
         scans = fingerprint(examination.full, *others, examination.shorter.get(dose))
         return self._folder / "measurements" / f"{scans}_{dose:g}.npz"
 
-    def save(self, place: Path, measurement: Measurement) -> None:
+    def save(self, place: Path, measurement: MeasuredDose) -> None:
         if not (self._folder / _SETTINGS).exists():
             with staged(self._folder) as draft:
                 draft.mkdir()
@@ -67,12 +67,12 @@ class Store:
             np.savez_compressed(draft, numbers=numbers, allow_pickle=False, **views)
 
 
-def load(place: Path) -> Measurement:
+def load(place: Path) -> MeasuredDose:
     try:
         with place.open("rb") as file, np.load(file) as stored:
             numbers = json.loads(stored["numbers"].item())
             scores = {name: Score(**score) for name, score in numbers["scores"].items()}
             views = {name: (stored[f"{name}/0"], stored[f"{name}/1"]) for name in scores}
-        return Measurement(**numbers | {"scores": scores, "views": views})
+        return MeasuredDose(**numbers | {"scores": scores, "views": views})
     except (BadZipFile, EOFError, ValueError, KeyError) as error:
         raise InputError(place, "is damaged", "Delete it, and run the same command again") from error

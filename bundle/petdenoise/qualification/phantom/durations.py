@@ -8,10 +8,10 @@ import numpy as np
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.denoising.runner import Runner
 from petdenoise.errors import InputError
-from petdenoise.evaluation.inputs.case import read_activity
+from petdenoise.evaluation.case_images import read_activity
 from petdenoise.evaluation.nema import Layout, find_phantom, measure_phantom, require_ratio
 from petdenoise.qualification.images import axial_extras, require_noisier, with_inserted_noise
-from petdenoise.qualification.phantom.earl import RATIOS, Recovery, Regions, best_filter
+from petdenoise.qualification.phantom.earl import RATIOS, Recovery, RecoveryMeter, best_filter
 from petdenoise.qualification.phantom.filling import Filling
 from petdenoise.scans import Scan, ScanFiles
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
@@ -28,7 +28,7 @@ class Duration:
 
     Attributes:
         images: By name. A refused result is left out, and so is a harmonised image that needs or has no filter.
-        filters: For each standard, as `Regions.filters` gives them for the denoised image.
+        filters: For each standard, as `RecoveryMeter.filters` gives them for the denoised image.
         failure: Why `petdenoise denoise` would refuse or mark the denoised image; empty if it would not.
         planes: Each image's slice through the spheres, as a share of their true activity.
     """
@@ -40,7 +40,7 @@ class Duration:
     planes: dict[str, Volume]
 
 
-class Phantom:
+class PhantomScans:
     """The longest scan of a phantom, in which its spheres are found.
 
     Attributes:
@@ -52,7 +52,7 @@ class Phantom:
         scan, _ = read_activity(examination.full)
         (self._full, self.spacing), self._extras = _axial(scan), axial_extras(examination, scan, runner.model)
         self._layout = _layout(examination.full, self._full, self.spacing, filling.ratio)
-        self._regions = Regions(self._layout, self.spacing, self._full.shape, filling.ratio)
+        self._regions = RecoveryMeter(self._layout, self.spacing, self._full.shape, filling.ratio)
         self.is_judged = RATIOS[0] <= filling.ratio <= RATIOS[1]
 
     def durations(self, standard: str, simulated: Sequence[float]) -> Iterator[Duration]:

@@ -66,7 +66,7 @@ class Recovery(NamedTuple):
         return self.is_calibrated and all(self.room(standard, kind).min() >= 0 for kind in JUDGED)
 
 
-class Regions:
+class RecoveryMeter:
     """The spheres and the background of a layout, to measure many images with.
 
     Attributes:

@@ -9,7 +9,7 @@ from petdenoise.denoising.record import Record
 from petdenoise.qualification.pages import COLOURS, write_signed_page
 from petdenoise.qualification.phantom.durations import DENOISED, HARMONISED, INPUT, Duration
 from petdenoise.qualification.phantom.earl import KINDS, LIMITS, Recovery, best_filter
-from petdenoise.qualification.phantom.findings import Results
+from petdenoise.qualification.phantom.statements import PhantomResults
 from petdenoise.reporting.page import Statement, Table, number
 from petdenoise.reporting.pictures import data_uri, show
 from petdenoise.scans import ScanFiles
@@ -25,7 +25,7 @@ _WINDOW_TOP = 0.5
 
 def write_results(
     folder: Path,
-    results: Results,
+    results: PhantomResults,
     statements: Sequence[Statement],
     settings: Mapping[str, object],
     scan: ScanFiles,
@@ -42,7 +42,7 @@ def write_results(
     write_signed_page("qualify_phantom.html", folder / "report.html", statements, settings, [scan], **context)
 
 
-def _images(results: Results) -> Iterator[tuple[Duration, str, Recovery]]:
+def _images(results: PhantomResults) -> Iterator[tuple[Duration, str, Recovery]]:
     return ((duration, *image) for duration in results.durations for image in duration.images.items())
 
 
@@ -50,14 +50,14 @@ def _row_name(duration: Duration, image: str) -> str:
     return image if duration.dose == 1 else f"{image}_{100 * duration.dose:g}pct"
 
 
-def _sphere_rows(results: Results) -> Iterator[Record]:
+def _sphere_rows(results: PhantomResults) -> Iterator[Record]:
     for duration, image, recovery in _images(results):
         for index, diameter in enumerate(DIAMETERS_MM):
             values = {f"rc_{kind}": recovery.spheres[kind][index] for kind in KINDS}
             yield {"image": _row_name(duration, image), "diameter_mm": diameter, **values}
 
 
-def _image_rows(results: Results) -> Iterator[Record]:
+def _image_rows(results: PhantomResults) -> Iterator[Record]:
     for duration, image, recovery in _images(results):
         yield {
             "image": _row_name(duration, image),
@@ -71,7 +71,7 @@ def _image_rows(results: Results) -> Iterator[Record]:
         }
 
 
-def _overview(results: Results) -> Table:
+def _overview(results: PhantomResults) -> Table:
     rows = [
         [results.title(duration), image.capitalize(), f"{recovery.noise:.1%}", number(recovery.calibration, 3)]
         + [results.verdict(duration, image, standard).capitalize() for standard in LIMITS]
@@ -80,7 +80,7 @@ def _overview(results: Results) -> Table:
     return Table("Each image", ["Duration", "Image", "Background noise", "Calibration", *LIMITS], rows)
 
 
-def _filters(results: Results) -> Table:
+def _filters(results: PhantomResults) -> Table:
     def cell(widths: Sequence[float]) -> str:
         if (width := best_filter(widths)) is None:
             return "None passes"
@@ -91,7 +91,7 @@ def _filters(results: Results) -> Table:
     return Table("The filter for the denoised image", ["Duration", *LIMITS], rows, note)
 
 
-def _recoveries(results: Results, duration: Duration) -> Table:
+def _recoveries(results: PhantomResults, duration: Duration) -> Table:
     rows, standard = [], results.standard
     for kind in KINDS:
         limits = LIMITS[standard].get(kind) if results.is_judged else None
@@ -106,7 +106,7 @@ def _recoveries(results: Results, duration: Duration) -> Table:
     return Table("Recovery", ["Measure", "Image", *(f"{size} mm" for size in DIAMETERS_MM)], rows)
 
 
-def _figure(results: Results, duration: Duration, spacing: Spacing) -> Figure:
+def _figure(results: PhantomResults, duration: Duration, spacing: Spacing) -> Figure:
     figure = Figure(figsize=(8.6, 5.2), layout="constrained")
     plots, pictures = figure.subplots(2, len(KINDS), height_ratios=[1.15, 1])
     for axes, kind in zip(plots, KINDS, strict=True):

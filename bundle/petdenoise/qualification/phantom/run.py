@@ -9,10 +9,10 @@ from petdenoise.errors import InputError
 from petdenoise.qualification.examinations import Extras, extras_of, find_examinations, full_dose_protocol
 from petdenoise.qualification.images import source_of
 from petdenoise.qualification.pages import percent, series_named
-from petdenoise.qualification.phantom.durations import Phantom
+from petdenoise.qualification.phantom.durations import PhantomScans
 from petdenoise.qualification.phantom.filling import Filling
-from petdenoise.qualification.phantom.findings import Results
 from petdenoise.qualification.phantom.report import write_results
+from petdenoise.qualification.phantom.statements import PhantomResults
 from petdenoise.reporting.page import Statement
 from petdenoise.staging import staged
 
@@ -40,10 +40,10 @@ def qualify_phantom(
         (examination,) = find_examinations(series, lower, one_object=True, extras=extras_of(runner, extras))
         if examination.part:
             raise InputError(series, "holds two halves", "Give the phantom's whole scan, and any shorter ones")
-        phantom = Phantom(examination, filling, runner)
+        phantom = PhantomScans(examination, filling, runner)
         durations = list(phantom.durations(standard, () if examination.shorter else lower if doses else DOSES))
         seconds = full_dose_protocol(examination).seconds
-        results = Results(durations, standard, phantom.is_judged, seconds, source_of(examination))
+        results = PhantomResults(durations, standard, phantom.is_judged, seconds, source_of(examination))
         statements = list(results.statements(filling))
         scans = {1.0: examination.full} | dict(sorted(examination.shorter.items(), reverse=True))
         named = {"series" + f" at {percent(dose)}" * (dose < 1): series_named(scan) for dose, scan in scans.items()}

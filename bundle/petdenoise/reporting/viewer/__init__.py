@@ -9,9 +9,9 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from petdenoise.reporting.viewer.images import Images
+from petdenoise.reporting.viewer.images import ViewerImages
 
-__all__ = ["Images", "Script", "viewer_script"]
+__all__ = ["Script", "ViewerImages", "viewer_script"]
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _PARTS = ("elements.js", "images.js", "display.js", "views.js", "pane.js", "viewer.js")

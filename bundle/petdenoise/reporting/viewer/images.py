@@ -33,7 +33,7 @@ _HEADER_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Images:
+class ViewerImages:
     """PET images on one grid, in any axis order.
 
     Attributes:

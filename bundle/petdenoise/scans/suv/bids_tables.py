@@ -9,7 +9,7 @@ from pathlib import Path
 from petdenoise.errors import InputError
 from petdenoise.scans.suv.factor import NoSuvError
 from petdenoise.scans.suv.plausibility import in_kilograms
-from petdenoise.tables import Row, normalise, read_table
+from petdenoise.tables import TableRow, normalise, read_table
 
 _WEIGHT = re.compile(r"(?:(?:(?:body|patient|participant|subject)_?)?weight|body_?mass)(?:_in)?(?:_([a-z]+))?")
 
@@ -67,7 +67,7 @@ def _weight(table: Path, descriptions: list[Path], labels: dict[str, str]) -> fl
 
 
 @lru_cache(maxsize=16)
-def _rows(table: Path, required: tuple[str, ...], *version: int) -> list[Row]:
+def _rows(table: Path, required: tuple[str, ...], *version: int) -> list[TableRow]:
     """A batch reads one table for each of its scans. `version` tells the cache that the file has changed."""
     return read_table(table, required)
 

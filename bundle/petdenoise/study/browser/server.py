@@ -16,7 +16,7 @@ import msgspec
 from petdenoise.errors import InputError
 from petdenoise.http_server import Handler, Server
 from petdenoise.reporting.page import filled
-from petdenoise.reporting.viewer import Images, viewer_script
+from petdenoise.reporting.viewer import ViewerImages, viewer_script
 from petdenoise.study.blinding import read_ct, read_pet
 from petdenoise.study.browser.answers import LONGEST_NOTE, MOST_FOCI, AnswerUpdate, OutOfTurnError, Reader, cached_body
 from petdenoise.study.browser.protocol import StudyProtocol
@@ -65,7 +65,7 @@ class StudyServer(Server):
 def _packed_series(folder: Path) -> bytes:
     pet, to_suv = read_pet(folder)
     units, sides_known = "SUV" if to_suv else "", not (folder / SIDES_IN_DOUBT).exists()
-    images = Images({"PET": pet.voxels}, pet.affine, units, to_suv or 1.0, read_ct(folder), sides_known)
+    images = ViewerImages({"PET": pet.voxels}, pet.affine, units, to_suv or 1.0, read_ct(folder), sides_known)
     return images.packed(MOST_VOXELS)
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from petdenoise.qualification.pages import COLOURS
 from petdenoise.qualification.patients.answer import Sweep
-from petdenoise.qualification.patients.scoring import DENOISED, FULL, GAUSSIAN, RAW, Measurement
+from petdenoise.qualification.patients.scoring import DENOISED, FULL, GAUSSIAN, RAW, MeasuredDose
 from petdenoise.reporting.pictures import OUTCOME_COLOURS, show
 from petdenoise.reporting.tiles import window_top
 
@@ -48,7 +48,7 @@ def _curve(axes: Axes, sweep: Sweep, index: int) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def example(measurement: Measurement, images: Sequence[str]) -> Figure:
+def example(measurement: MeasuredDose, images: Sequence[str]) -> Figure:
     """Projections above and a slice below, on one grey scale. Lost lesions and false foci are ringed."""
     spacing, (projection, plane) = measurement.spacing, measurement.views[FULL]
     tall, deep, wide = len(projection) * spacing[0], plane.shape[0] * spacing[1], plane.shape[1] * spacing[2]

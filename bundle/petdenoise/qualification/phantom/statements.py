@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from petdenoise.qualification.images import Source
+from petdenoise.qualification.images import DoseSource
 from petdenoise.qualification.pages import percent
 from petdenoise.qualification.phantom.durations import DENOISED, INPUT, Duration
 from petdenoise.qualification.phantom.earl import (
@@ -22,7 +22,7 @@ from petdenoise.simulation.nema import DIAMETERS_MM
 
 
 @dataclass(frozen=True)
-class Results:
+class PhantomResults:
     """From the longest duration down.
 
     Attributes:
@@ -34,7 +34,7 @@ class Results:
     standard: str
     is_judged: bool
     seconds: float | None
-    source: Source
+    source: DoseSource
 
     def title(self, duration: Duration) -> str:
         notes = [f"{self.seconds * duration.dose:.0f} s"] if self.seconds else []
@@ -42,7 +42,7 @@ class Results:
         return percent(duration.dose) + (f" ({', '.join(notes)})" if notes else "")
 
     def is_simulated(self, duration: Duration) -> bool:
-        return duration.dose < 1 and self.source == Source.INSERTED
+        return duration.dose < 1 and self.source == DoseSource.INSERTED
 
     def verdict(self, duration: Duration, image: str, standard: str) -> str:
         if not self.is_judged:
@@ -69,7 +69,7 @@ class Results:
             claim = f"The background measures {measured.calibration:.1%} of its assayed activity."
             detail = f"EARL allows ±{MOST_CALIBRATION_ERROR:.0%}."
             yield Statement("good" if measured.is_calibrated else "alarm", claim, detail)
-        if self.source == Source.INSERTED and len(self.durations) > 1:
+        if self.source == DoseSource.INSERTED and len(self.durations) > 1:
             claim = "The shorter durations were made by inserting noise, so they are only an estimate."
             yield Statement(
                 "caution", claim, "Take the filter from a reconstruction at the duration that you will use."

@@ -7,7 +7,7 @@ from typing import Literal
 
 from petdenoise.cohorts.case import CaseFiles
 from petdenoise.errors import plural
-from petdenoise.qualification.images import Source, source_of
+from petdenoise.qualification.images import DoseSource, source_of
 from petdenoise.qualification.pages import equipment, percent
 from petdenoise.qualification.patients.answer import FEWEST_LESIONS, Answer, Check, Compliance, Conclusion, Step, Sweep
 from petdenoise.qualification.patients.scoring import DENOISED, GAUSSIAN, RAW
@@ -22,15 +22,15 @@ _LEVELS: dict[Conclusion, Literal["good", "alarm"]] = {
     Conclusion.HARM: "alarm",
 }
 _SOURCES = {
-    Source.INSERTED: Statement(
+    DoseSource.INSERTED: Statement(
         "caution",
         "The lower doses were made by inserting noise, so this is only an estimate.",
         "Confirm it with your own reconstructions at shorter durations before you change the protocol.",
     ),
-    Source.RECONSTRUCTIONS: Statement(
+    DoseSource.RECONSTRUCTIONS: Statement(
         "note", "The lower doses are your own shorter reconstructions.", "The lesions were inserted."
     ),
-    Source.HALVES: Statement(
+    DoseSource.HALVES: Statement(
         "note",
         "The lower doses were made from two halves of each scan.",
         "Full dose is their mean, and 50% is the first half. Other doses scale their difference, which is an estimate. "

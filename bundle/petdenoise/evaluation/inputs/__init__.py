@@ -1,1 +1,0 @@
-"""From folders of scans to cases in memory."""
