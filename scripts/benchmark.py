@@ -1,6 +1,6 @@
 """Time petdenoise and its peers in turn on this machine, and print Markdown tables.
 
-    python scripts/benchmark.py [targets] [scaling] [commands] [studies] [peers] [large] [--model NAME_OR_DIR]
+    python scripts/benchmark.py [targets] [reports] [options] [scaling] [commands] [studies] [peers] [large]
 
 With no part named, all but `large` run. A command is timed from process start to exit. The scans are the
 public ones in --data, resampled, with noise added inside and outside the body. Needs Linux.
@@ -61,11 +61,28 @@ class Bench:
         return " × ".join(map(str, self.shape(name)[::-1]))
 
     def scan(self, name: str, suffix: str = "") -> Path:
-        """The scan as a DICOM series, or as a file with this suffix."""
+        """The scan as a DICOM series, or as a file with this suffix. `real` is the public whole body as it is."""
+        if name == "real":
+            return self.data / work.SCANS["body"].source
         path = self.folder / f"{name}{suffix}"
         if not path.exists():
             apart(work.make_scan, name, self.shape(name), self.data, path)
         return path
+
+    def quarter_dose(self, name: str) -> tuple[Path, Path]:
+        """The scan with noise inserted, and the result of that."""
+        low, denoised = self.folder / f"{name}-low", self.folder / f"{name}-low-denoised"
+        if not low.exists():
+            apart(work.make_quarter_dose, self.scan(name), low)
+        shutil.rmtree(denoised, ignore_errors=True)
+        run(*PETDENOISE, "denoise", low, denoised, "--model", self.model)
+        return low, denoised
+
+    def evaluate(self, name: str, *options: str) -> Cost:
+        low, denoised = self.quarter_dose(name)
+        return self.time(
+            *PETDENOISE, "evaluate", self.scan(name), denoised, "--low", low, "--out", self.output, *options
+        )
 
     def time(self, *command: object, repeats: int = 1) -> Cost:
         """The median of some runs of a command that writes under `output`."""
@@ -86,9 +103,11 @@ def run(*command: object) -> Cost:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read().decode()}")
+        log.seek(0)
+        printed = log.read().decode()
+        # The battery prints its table and exits with 1 where a target is missed.
+        if process.returncode and "| Measure |" not in printed:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{printed}")
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
 
 
@@ -126,6 +145,44 @@ def targets(bench: Bench) -> Iterator[Row]:
     yield "`--help`", f"{bench.time(*PETDENOISE, '--help', repeats=bench.repeats).seconds:.2f} s", "0.3 s"
 
 
+def reports(bench: Bench) -> Iterator[Row]:
+    names, qualify = (
+        ("real", "body"),
+        (*PETDENOISE, "qualify", "patients", "--model", bench.model, "--out", bench.output),
+    )
+    yield "Job", "The real whole body", f"Body, {bench.size('body')}", "Target"
+    plain, reported = (
+        [bench.denoise(bench.scan(name), *more, repeats=bench.repeats) for name in names] for more in ((), ["--report"])
+    )
+    yield "`denoise`", *map(str, plain), ""
+    yield "`denoise --report`", *map(str, reported), ""
+    yield "Times as long", *(f"{b.seconds / a.seconds:.2f}" for a, b in zip(plain, reported, strict=True)), "1.5"
+    yield "`evaluate --low`, at 25% dose", *(str(bench.evaluate(name)) for name in names), "15 s"
+    yield "`qualify patients`, four doses", *(str(bench.time(*qualify, bench.scan(name))) for name in names), "40 s"
+
+
+def options(bench: Bench) -> Iterator[Row]:
+    yield "Job", "Measured"
+    yield from options_on(bench, "brain", "gated")
+    battery = (*PETDENOISE, "battery", "run", "--quick", "--model", bench.model, *["--tests", "crowds"] * bench.tiny)
+    yield "`battery run --quick`", str(bench.time(*battery))
+
+
+def options_on(bench: Bench, static: str, series: str) -> Iterator[Row]:
+    yield (
+        f"`evaluate --low --baselines tv nlm`, {bench.size(static)}",
+        str(bench.evaluate(static, "--baselines", "tv", "nlm")),
+    )
+    for frames in ("together", "alone"):
+        cost = bench.denoise(bench.scan(series), "--frames", frames)
+        yield f"`denoise --frames {frames}`, {bench.size(series)}", str(cost)
+    if not (model := bench.folder / "diffusion").exists():
+        apart(work.make_diffusion_model, model)
+    for samples in "14":
+        cost = bench.denoise(bench.scan(static), "--model", str(model), "--samples", samples)
+        yield f"`denoise --samples {samples}`, an untrained diffusion model, {bench.size(static)}", str(cost)
+
+
 def scaling(bench: Bench) -> Iterator[Row]:
     yield "`denoise` on", "Once", "Ten times", "Ratio (target: 11 or less)"
     cohort = bench.folder / "cohort"
@@ -146,7 +203,6 @@ def commands(bench: Bench) -> Iterator[Row]:
     bundle = (sys.executable, "-m", "monai.bundle", "run", "inference", "--config_file", "configs/inference.json")
     jobs: dict[str, Callable[[str], Cost]] = {
         "`denoise`, .nii.gz": lambda name: bench.denoise(bench.scan(name, ".nii.gz")),
-        "`denoise --report`, DICOM": lambda name: bench.denoise(bench.scan(name), "--report"),
         "`denoise_path` in a new process, DICOM": lambda name: bench.time(
             sys.executable, "-c", api, bench.scan(name), out, model
         ),
@@ -183,10 +239,6 @@ def comparisons(bench: Bench, name: str) -> Iterator[Row]:
     for command in ("evaluate", "study create"):
         cost = bench.time(*PETDENOISE, *command.split(), reference, test, "--out", bench.output)
         yield f"`{command}`, one {name}, {bench.size(name)}", str(cost)
-    cost = bench.time(
-        *PETDENOISE, "evaluate", reference, test, "--low", bench.scan(name, ".nii.gz"), "--out", bench.output
-    )
-    yield "The same `evaluate` with `--low`", str(cost)
 
 
 def peers(bench: Bench) -> Iterator[Row]:
@@ -198,12 +250,12 @@ def peers(bench: Bench) -> Iterator[Row]:
 
 def large(bench: Bench) -> Iterator[Row]:
     yield "Job", "Measured"
-    for name in ("total-body", "dynamic"):
-        yield f"`denoise`, {name} DICOM, {bench.size(name)} (target: 6 GB)", str(bench.denoise(bench.scan(name)))
+    yield f"`denoise`, {bench.size('total-body')} DICOM (target: 6 GB)", str(bench.denoise(bench.scan("total-body")))
+    yield from options_on(bench, "body", "dynamic")
     yield from comparisons(bench, "body")
 
 
-PARTS = {part.__name__: part for part in (targets, scaling, commands, studies, peers, large)}
+PARTS = {part.__name__: part for part in (targets, reports, options, scaling, commands, studies, peers, large)}
 
 
 def main() -> None:
@@ -211,7 +263,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", help="the public scans")
     parser.add_argument("--model", default="default")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each job in `targets`; the median counts")
+    parser.add_argument("--repeats", type=int, default=3, help="runs in `targets` and `reports`; the median counts")
     parser.add_argument("--tiny", action="store_true", help="shrink every scan, to check this script")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the scans here, for the next run")
     arguments = parser.parse_args()

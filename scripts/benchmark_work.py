@@ -21,6 +21,7 @@ SCANS = {
     "tenth": Recipe("whole_body_fdg", (43, 400, 400), (2.0, 2.0, 2.0)),
     "brain": Recipe("brain_fdg_mean", (89, 256, 256), (2.78, 1.17, 1.17)),
     "total-body": Recipe("whole_body_fdg", (1300, 440, 440), (0.67, 1.65, 1.65)),
+    "gated": Recipe("brain_fdg_mean", (6, 89, 128, 128), (2.78, 2.34, 2.34)),
     "dynamic": Recipe("brain_fdg_mean", (30, 207, 256, 256), (1.22, 1.22, 1.22)),
 }
 _NOISE, _AIR = 0.25, 0.02
@@ -61,6 +62,28 @@ def make_scan(name: str, shape: tuple[int, ...], data: Path, path: Path) -> None
         image[:] = 1000 * np.maximum(mean + noise, 0)
     headers = None if path.suffix else new_dicom_source(shape, affine, patient=name, description="Benchmark")
     write_scan(Scan(voxels, affine, "BQML", headers), path)
+
+
+def make_quarter_dose(full: Path, path: Path) -> None:
+    import numpy as np
+
+    from petdenoise.scans import read_scan, write_scan
+    from petdenoise.simulation.lower_dose import with_lower_dose
+
+    write_scan(with_lower_dose(read_scan(full), 0.25, np.random.default_rng(0), "For the benchmark"), path)
+
+
+def make_diffusion_model(folder: Path) -> None:
+    """That of the overlay, with random weights. They cost as much time as trained ones."""
+    from monai.bundle import ConfigParser
+
+    from petdenoise.denoising.model import IDENTITY
+    from petdenoise.resources import CONFIGS
+    from petdenoise.training.saving.export import export_model
+
+    config = ConfigParser(ConfigParser.load_config_file(CONFIGS / "methods" / "diffusion.yaml") | {"channels": ["pet"]})
+    network = config.get_parsed_content("network_def")
+    export_model(network=network, declaration={}, folder=folder, name="diffusion", domain=IDENTITY.description.domain)
 
 
 def time_pt_wgan(shape: tuple[int, int, int]) -> tuple[float, float]:
