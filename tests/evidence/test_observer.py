@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
+from skimage.feature import peak_local_max
 
 from evaluation.scenes import PLACES, SHAPE, SPACING, masks, sphere, torso, with_noise
 from petdenoise.evaluation.detection.froc import Marks, froc_curve, mark, sensitivity_at, threshold_at
 from petdenoise.evaluation.detection.matching import compare_foci, match_points
-from petdenoise.evidence.observer import Observation, find_foci
+from petdenoise.evidence.observer import Observation, find_foci, local_maxima
 from petdenoise.measures.roi import ball
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
@@ -121,3 +122,9 @@ def test_marks_tell_lesions_from_normal_uptake_and_false_foci():
     normal = find_foci(torso(PLACES[1:2], 0), SPACING, strongest=0)
     marks = mark(foci, ndimage.label(masks([PLACES[0], PLACES[5]]))[0], SPACING, normal)
     assert ((marks.lesions > 0).tolist(), len(marks.false)) == ([True, False], 1)
+
+
+def test_local_maxima_are_those_of_scikit_image():
+    values = np.random.default_rng(0).normal(size=(9, 20, 15)).astype(np.float32)
+    expected = peak_local_max(values, threshold_abs=1, exclude_border=False)
+    assert local_maxima(np.pad(values, 1, constant_values=-np.inf), 1).tolist() == sorted(expected.tolist())

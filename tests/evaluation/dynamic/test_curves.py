@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from evaluation.scenes import PLACES, SPACING, torso
 from petdenoise.cli import main
 from petdenoise.evaluation.dynamic.graphical import InputFunction, integrals, logan_slope, patlak_slope
 from petdenoise.evaluation.dynamic.times import FrameTimes
@@ -122,3 +123,25 @@ def test_a_mistake_in_the_options_shows_before_the_work(folder, options):
     save(folder / "scan.nii")
     assert main(["denoise", "scan.nii", "out.nii", *options.split()]) == 1
     assert not (folder / "out.nii").exists()
+
+
+def test_evaluate_and_the_report_give_curves_to_the_same_hot_spots(folder):
+    write_scan(Scan(np.stack([torso(PLACES[:2], seed=seed) for seed in range(2)]), axial_affine(SPACING)), "in.nii")
+    assert main(["denoise", "in.nii", "out.nii", "--model", "identity", "--frames", "alone", "--report"]) == 0
+    assert main(["evaluate", "in.nii", "out.nii", "--out", "results"]) == 0
+    means = []
+    for table, image in (
+        (next(folder.glob("out*/curves.csv")), "Before"),
+        (folder / "results/curves.csv", "Reference"),
+    ):
+        means.append({region: row["mean"] for (name, region), row in rows(table).items() if name == image})
+    assert means[0] == means[1] and "hot spot 1" in means[0]
+
+
+def test_a_label_map_that_has_lost_its_place_is_refused(folder, capsys):
+    save(folder / "full.nii")
+    moved = AFFINE.copy()
+    moved[:3, 3] += 15
+    write_labels(LABELS, moved, folder / "moved.nii")
+    assert main(["evaluate", "full.nii", "full.nii", "--regions", "moved.nii", "--out", "results"]) == 1
+    assert "lies elsewhere" in capsys.readouterr().err

@@ -18,7 +18,7 @@ from petdenoise.evaluation.metrics.fidelity import (
 )
 from petdenoise.evaluation.nema import DIAMETERS_MM, find_phantom, measure_phantom
 from petdenoise.measures.roi import ball, body_mask
-from petdenoise.measures.uptake import liver_sphere, measure_uptake
+from petdenoise.measures.uptake import liver_sphere, measure_uptake, sphere_means
 from petdenoise.scans import read_scan
 from petdenoise.scans.geometry.orientation import as_axial
 from petdenoise.scans.geometry.smoothing import blur
@@ -157,3 +157,13 @@ def test_the_hotelling_observer_nears_the_ideal_one_in_white_noise():
     assert area.value == pytest.approx(stats.norm.cdf(2 / np.sqrt(2)), abs=0.03)
     assert area.low < area.value < area.high
     assert area_under_curve([Samples(outputs(0), outputs(0)) for _ in range(5)]).value == pytest.approx(0.5, abs=0.08)
+
+
+def test_the_peak_s_sphere_keeps_a_flat_level_at_the_image_s_edge():
+    assert np.allclose(sphere_means(np.full((3, 9, 20), 7, np.float32), (3.0, 2.0, 1.5)), 7)
+
+
+def test_an_edge_s_slope_goes_to_the_nearest_extremum():
+    triangles = np.tile(abs(np.arange(60, dtype=np.float32) % 12 - 6), (20, 1))
+    assert fidelity.edge_sharpness(triangles) == pytest.approx(1)
+    assert np.isnan(fidelity.edge_sharpness(0 * triangles))
