@@ -55,12 +55,14 @@ class DerivedSeries:
     Attributes:
         first: The header of the source's first slice.
         signed: Whether the new stored values are.
+        version: Of petdenoise, as the headers name it.
     """
 
     first: Header
     derivation: Derivation
     series_uid: str
     signed: bool
+    version: str = __version__
 
     @property
     def dtype(self) -> type[np.integer]:
@@ -105,7 +107,7 @@ class DerivedSeries:
         equipment = new_header(
             Manufacturer=MAKER,
             ManufacturerModelName=_DENOISER if derivation.denoised else MAKER,
-            SoftwareVersions="\\".join(filter(None, (__version__, derivation.weights))),
+            SoftwareVersions="\\".join(filter(None, (self.version, derivation.weights))),
             ContributionDescription=derivation.text[:1024],
             PurposeOfReferenceCodeSequence=code("109102", "DCM", "Processing Equipment"),
         )

@@ -22,8 +22,9 @@ from petdenoise.scans.dicom.series import DicomSource
 from petdenoise.scans.scan import Scan, Volume
 from petdenoise.threads import in_threads
 
-# Stands for any derivation, so that only the source's share of a derived header varies.
-_ANY = Derivation("", "")
+# They stand for any derivation and any release, so that only the source's share of a derived header varies.
+# Stored records hold the hash, so neither may change.
+_ANY, _ANY_VERSION = Derivation("", ""), "0.3.0"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,8 @@ def meaning(header: Header) -> bytes:
 
 
 def _inherited(first: Header, files: Iterable[DicomFile]) -> str:
-    series = DerivedSeries(first, _ANY, first.text("SeriesInstanceUID"), bool(first.number("PixelRepresentation")))
+    signed = bool(first.number("PixelRepresentation"))
+    series = DerivedSeries(first, _ANY, first.text("SeriesInstanceUID"), signed, _ANY_VERSION)
     digest = hashlib.sha256(first.raw("SeriesDescription"))
     for file in files:
         digest.update(meaning(series.header(file, slope=1.0)))
