@@ -29,7 +29,8 @@ def script(request, tmp_path, monkeypatch, capsys):
     if name != "check_qualification":
         monkeypatch.setattr(subjects, "PROTOCOLS", PROTOCOLS)
     monkeypatch.setattr(battery, "SPLITS", SPLITS)
-    monkeypatch.setattr(battery, "cached", lambda _, make, *arguments: make(*arguments))
+    cached = battery.cached
+    monkeypatch.setattr(battery, "cached", lambda _, *arguments: cached(tmp_path / "subjects", *arguments))
     monkeypatch.chdir(tmp_path)
     spec.loader.exec_module(module)
 

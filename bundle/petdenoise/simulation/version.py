@@ -15,8 +15,8 @@ def simulation_version(*parts: object) -> str:
     """A hash of the simulator's source and of the files behind `parts`. Their values are the caller's to add.
 
     Args:
-        parts: Functions and dataclasses stand for their source files; paths for their content, even as a field
-            or in a list.
+        parts: Functions, classes and dataclasses stand for their source files; paths for their content, even as
+            a field or in a list.
     """
     sources = [path for folder in _SIMULATOR for path in sorted((_PACKAGE / folder).glob("*.py"))]
     digest = hashlib.sha256()
@@ -26,10 +26,10 @@ def simulation_version(*parts: object) -> str:
 
 
 def _files_behind(part: object) -> Iterator[Path]:
-    if inspect.isfunction(part) or is_dataclass(part):
+    if inspect.isfunction(part) or inspect.isclass(part) or is_dataclass(part):
         # What is typed into a notebook has no file.
         yield from _files_behind(getattr(sys.modules[part.__module__], "__file__", None))
-    if is_dataclass(part):
+    if is_dataclass(part) and not inspect.isclass(part):
         yield from _files_behind([getattr(part, each.name) for each in fields(part)])
     elif isinstance(part, list | tuple):
         for each in part:
