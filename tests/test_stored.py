@@ -13,13 +13,17 @@ import torch
 
 from pet_files import read_slices
 from petdenoise.cli import main
+from petdenoise.cohorts.seen import SeenPatients
 from petdenoise.denoising.model import IDENTITY, load_model
 from petdenoise.denoising.series import denoise_scan
 from petdenoise.errors import InputError
 from petdenoise.jobs.batch import denoise_path
+from petdenoise.qualification.approval import read_approval
 from petdenoise.qualification.patients import store
 from petdenoise.qualification.patients.limits import Limits, read_limits
 from petdenoise.scans import read_scan
+from petdenoise.study.browser.answers import Reader, SeriesAnswer
+from petdenoise.study.browser.protocol import StudyProtocol
 from petdenoise.study.key import Entry, read_key
 from petdenoise.training.cohort import read_roles
 
@@ -124,11 +128,12 @@ def test_a_model_gives_the_values_that_it_gave(name):
     assert np.abs(result - scan.voxels).mean() == pytest.approx(13.992, rel=0.01)
 
 
-def test_a_gated_model_gives_the_values_that_it_gave():
+@pytest.mark.parametrize(("release", "value", "change"), [("0.3.0", 1275.45, 353.41), ("0.4.0", 1275.10, 353.37)])
+def test_a_network_alone_gives_the_values_that_it_gave(release, value, change):
     scan = read_scan(STORED / "0.1.0" / "pairs" / "low" / "p0.nii.gz")
-    result = denoise_scan(scan, load_model(STORED / "0.3.0" / "run", "cpu", bare=True), strict=False).scan.voxels
-    assert result[4, 8, 8] == pytest.approx(1275.45, rel=1e-4)
-    assert np.abs(result - scan.voxels).mean() == pytest.approx(353.41, rel=1e-4)
+    result = denoise_scan(scan, load_model(STORED / release / "run", "cpu", bare=True), strict=False).scan.voxels
+    assert result[4, 8, 8] == pytest.approx(value, rel=1e-4)
+    assert np.abs(result - scan.voxels).mean() == pytest.approx(change, rel=1e-4)
 
 
 def test_a_fine_tuned_gated_run_resumes_though_the_default_model_is_another(tmp_path, monkeypatch):
@@ -143,7 +148,7 @@ def test_a_fine_tuned_gated_run_resumes_though_the_default_model_is_another(tmp_
     assert load_model("run", "cpu").description.network["_target_"] == "petdenoise.GatedUNet"
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [*RELEASES, "0.4.0"])
 def test_a_run_resumes_with_its_split(release, tmp_path, monkeypatch):
     shutil.copytree(STORED / "0.1.0" / "pairs", tmp_path / "pairs")
     run = shutil.copytree(STORED / release / "run", tmp_path / "run")
@@ -173,3 +178,18 @@ def test_a_qualification_opens():
     assert measurement.scores["Raw"].found == [True] * 4
     assert measurement.scores["Raw"].liver_noise == pytest.approx(13.70, abs=0.01)
     assert measurement.views.keys() == measurement.scores.keys()
+
+
+def test_an_approval_and_a_run_s_patients_open():
+    approval = read_approval(STORED / "0.4.0" / "approval.json")
+    assert [(each.tracer, each.weight_kg, each.lowest_dose) for each in approval.protocols] == [("fdg", (70, 73), 1)]
+    assert len(SeenPatients.by_model(STORED / "0.4.0" / "run" / "models").hashes) == 3
+
+
+def test_a_reader_goes_on_with_the_answer_that_they_had_begun(tmp_path):
+    answers = shutil.copytree(STORED / "0.4.0" / "answers", tmp_path / "answers")
+    protocol, sheet = StudyProtocol.of(tmp_path), (answers / "reader_1.csv").read_bytes()
+    reader = Reader("reader_1", tmp_path, [[Path(f"LTJM1-00{number}") for number in (1, 2, 3)]], protocol)
+    assert reader.resume() == "1 of 3 read in round 1" and (answers / "reader_1.csv").read_bytes() == sheet
+    assert reader.open().answer == SeriesAnswer(quality=2, notes="Look again")
+    assert protocol.secrets["reader_1"] == "ee546a01d9c046eb583985f01d8e68df"

@@ -215,8 +215,9 @@ def test_a_spool_of_format_1_goes_on_where_it_was(node, archive, old_spool, tmp_
     assert sorted(image.PatientID for image in archive.images) == ["CORRECTED"] * 3 + ["MRN4711g"] + ["MRN4711h"] * 3
 
 
-@pytest.mark.parametrize("release", ["0.2.1", "0.3.0"])
-def test_a_spool_of_format_2_or_3_goes_on_where_it_was(node, archive, tmp_path, release):
+@pytest.mark.parametrize(("release", "left"), [("0.2.1", 2), ("0.3.0", 2), ("0.4.0", 3)])
+def test_a_spool_of_format_2_to_4_goes_on_where_it_was(node, archive, tmp_path, release, left):
+    """Format 4 knows which archive has the first image, and this is another."""
     shutil.copytree(Path(__file__).parents[1] / "stored" / release / "spool", node.folder)
     with closing(Spool(node.folder)) as spool:
         assert [series.shown_state for series in spool.series()] == ["done", "sending", "waiting"]
@@ -225,7 +226,7 @@ def test_a_spool_of_format_2_or_3_goes_on_where_it_was(node, archive, tmp_path, 
     node.reaches("done", "done", "waiting")
     send(node.port, [pydicom.dcmread(make_series("h", shape=(3, 8, 8)).save(tmp_path / "h") / "002.dcm")])
     assert node.reaches("done", "done", "done").description == "PET WB"
-    assert [image.PatientID for image in archive.images] == ["MRN4711g"] * 2 + ["MRN4711h"] * 3
+    assert [image.PatientID for image in archive.images] == ["MRN4711g"] * left + ["MRN4711h"] * 3
 
 
 def test_what_an_older_node_kept_back_is_forwarded_after_the_upgrade(node, archive, second):

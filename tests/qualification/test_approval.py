@@ -39,7 +39,7 @@ def test_todays_dose_is_approved_until_a_further_scan_shows_harm(tmp_path, capsy
     assert "liver" not in (out / "doses.csv").read_text() + (out / "scans.csv").read_text()
     assert "Liver" not in page and "Rise of tissue noise" in page
 
-    monkeypatch.setattr(Runner, "__call__", lambda _, low: (low.voxels / 3, Verdict()))
+    monkeypatch.setattr(Runner, "__call__", lambda _, low, extras: (low.voxels / 3, Verdict()))
     save_dicom(scans / "p9", 2400 * scan(9), "P9")
     assert qualify(scans, out, *options) == 0
     assert "denoising does harm" in capsys.readouterr().out

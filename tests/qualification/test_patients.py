@@ -199,7 +199,7 @@ def measured_with(change):
     trial = LesionTrial(
         full, SPACING, Landmarks(full, SPACING), 8, LesionKind(diameter_mm=(10, 12), contrast=(5, 6)), 0
     )
-    return trial.measure(full, lambda low: (change(low.voxels, full), Verdict())).scores
+    return trial.measure(full, lambda low, extras: (change(low.voxels, full), Verdict())).scores
 
 
 def test_erasing_and_inventing_are_both_seen():
@@ -232,7 +232,7 @@ def test_a_scan_whose_noise_cannot_be_inserted_is_named_and_in_no_arm(tmp_path, 
 
 @pytest.mark.parametrize("good", [0, 1])
 def test_a_refused_result_is_a_failure_and_lends_no_figures(good, tmp_path, monkeypatch):
-    def halved(_, low):
+    def halved(_, low, extras):
         return (low.voxels, Verdict(refused="failed")) if low.voxels.max() > 100 else (low.voxels / 2, Verdict())
 
     monkeypatch.setattr(Runner, "__call__", halved)
