@@ -10,7 +10,7 @@ from petdenoise.evaluation.safety.real import read_real
 from petdenoise.measures.noise import relative_noise
 from petdenoise.scans.geometry.orientation import axial_affine
 from petdenoise.scans.geometry.smoothing import blur
-from petdenoise.simulation import Scanner, insert_noise, nema_phantom
+from petdenoise.simulation import Scanner, body_phantom, insert_noise, nema_phantom
 from petdenoise.simulation.lesions import interior
 from petdenoise.simulation.lower_dose import sweep_doses
 from petdenoise.simulation.scanner import _roughness
@@ -105,6 +105,16 @@ def test_inserted_noise_keeps_every_real_scans_activity_and_adds_what_the_dose_s
 def test_a_scan_without_noise_gets_none():
     with pytest.raises(InputError, match="no noise"):
         insert_noise(blur(PHANTOM.activity, SPACING, 8.0), SPACING, 0.5, np.random.default_rng(0))
+
+
+def test_thick_slices_under_a_wide_filter_get_their_noise():
+    rng, spacing = np.random.default_rng([3, 2]), (6.5, 3.0, 3.0)
+    phantom = body_phantom(rng, shape=(48, 96, 136), spacing=spacing, lesions=10)
+    scanner = Scanner(counts=20_000, resolution_mm=7.0, iterations=4, subsets=21, filter_mm=10.0, axial_filter_mm=0.0)
+    scan = scanner.acquire(phantom, rng)
+    full, truth, liver = scan.reconstruct(), scan.noise_free(), phantom.mask("liver")
+    low = insert_noise(full, spacing, 0.25, rng)
+    assert (low - truth)[liver].std() / (full - truth)[liver].std() == pytest.approx(2, rel=0.1)
 
 
 @pytest.mark.parametrize("filters", [(4.0, 0.0), (7.0, 7.0)])

@@ -1,9 +1,14 @@
+import re
+
 import numpy as np
 import pytest
 
-from petdenoise import read_scan, to_suv
+from petdenoise import Scan, read_scan, to_suv, write_scan
 from petdenoise.cli import main
 from petdenoise.measures.noise import relative_noise
+from petdenoise.scans.geometry.orientation import axial_affine
+from petdenoise.scans.geometry.smoothing import blur
+from petdenoise.simulation import nema_phantom
 from petdenoise.tables import read_table
 
 SMALL = ["--count", "1", "--voxel", "6"]
@@ -49,6 +54,16 @@ def test_own_scans_get_known_lesions_and_a_lower_dose(cohort, tmp_path):
     assert lesions.voxels.max() == 3
     assert full.voxels[inside].mean() > 1.5 * source.voxels[inside].mean()
     assert relative_noise(low.voxels, low.affine) > 1.5 * relative_noise(full.voxels, full.affine)
+
+
+@pytest.mark.parametrize("command", ["simulate {out} --from {scans} --lesions 1", "train {scans} --out {out}"])
+def test_a_scan_that_takes_no_noise_is_named(command, tmp_path, capsys):
+    for number in range(3):
+        phantom = nema_phantom(shape=(28, 68, 84), spacing=(4.0, 4.0, 4.0))
+        clean = Scan(blur(phantom.activity, phantom.spacing, 8.0 + number), axial_affine(phantom.spacing))
+        write_scan(clean, tmp_path / "scans" / f"p{number}.nii")
+    assert main([*command.format(out=tmp_path / "out", scans=tmp_path / "scans").split(), "--dose", "25%"]) == 1
+    assert re.search(r"scans/p\d\.nii: shows no noise", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

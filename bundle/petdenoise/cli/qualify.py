@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from petdenoise.cli.denoise import extras_given, named_path
+from petdenoise.cli.simulate import dose_share
 from petdenoise.errors import InputError
 from petdenoise.staging import stopping_cleanly
 
@@ -120,9 +121,8 @@ def _doses(words: Sequence[str]) -> list[float]:
     doses = set()
     for word in " ".join(words).replace(",", " ").split():
         try:
-            part, _, whole = word.replace("%", "/100").partition("/")
-            share = float(part) / float(whole or 1)
-        except (ValueError, ZeroDivisionError):
+            share = dose_share(word)
+        except argparse.ArgumentTypeError:
             share = math.nan
         if not (0.01 <= share <= HIGHEST_SWEPT or share == 1):
             remedy = f"Give shares from 1% to {HIGHEST_SWEPT:.0%}, as in 50% 0.33 1/4, or 100% for today's dose"

@@ -12,7 +12,7 @@ _SERIES_OPTIONS = {"schedule": ("dynamic",), "moves": ("dynamic",), "gates": ("r
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", type=Path, help="a new folder")
-    parser.add_argument("--dose", type=_fraction, default=0.25, help="the low dose, as 0.25 or 25%% (default: 0.25)")
+    parser.add_argument("--dose", type=dose_share, default=0.25, help="the low dose, as 0.25 or 25%% (default: 0.25)")
     parser.add_argument("--seed", type=_whole, default=0, help="another seed gives other subjects and noise")
 
     phantoms = parser.add_argument_group("phantoms")
@@ -76,8 +76,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _fraction(text: str) -> float:
-    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+def dose_share(text: str) -> float:
+    """A dose as 0.25, 25% or 1/4."""
+    part, _, whole = text.replace("%", "/100").partition("/")
+    try:
+        return float(part) / float(whole or 1)
+    except (ValueError, ZeroDivisionError):
+        raise argparse.ArgumentTypeError(f"{text} is not a dose such as 0.25, 25% or 1/4") from None
 
 
 def _whole(text: str) -> int:

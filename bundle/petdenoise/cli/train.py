@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from petdenoise.cli.simulate import dose_share
 from petdenoise.errors import InputError
 from petdenoise.resources import CONFIGS, method_names
 
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--finetune", action="store_const", const=True, help="start from the shipped model's weights")
     parser.add_argument("--finetune-from", dest="finetune", metavar="MODEL", help="start from another model's weights")
-    parser.add_argument("--dose", type=float, metavar="F", help="make missing low-dose scans at this dose fraction")
+    parser.add_argument("--dose", type=dose_share, metavar="F", help="make missing low-dose scans, as 0.25 or 25%%")
     add_frames_argument(parser)
     parser.add_argument("--epochs", dest="max_epochs", type=int, metavar="N", help="how long to train")
     parser.add_argument("--cross-validate", action="store_true", help="train each fold and denoise its held-out scans")

@@ -41,10 +41,7 @@ def write_degraded(source: Path, folder: Path, *, dose: float, lesions: int, kin
                 write_labels(labels, scan.affine, draft / row["lesions"])
             details = f"noise inserted, seed {seed}" + (f"; {scan.derivation.details}" if scan.derivation else "")
             also = " and lesions" if scan.derivation else ""
-            try:
-                write_scan(with_lower_dose(scan, dose, rng, details, also), draft / row["low"])
-            except InputError as error:
-                raise InputError(job.files.path, error.cause, error.remedy) from error
+            write_scan(with_lower_dose(scan, dose, rng, details, also), draft / row["low"])
             rows.append(row)
         write_table(draft / "cohort.csv", rows, list(rows[0]))
     return len(rows)

@@ -22,6 +22,7 @@ from petdenoise.measures.body import body_box
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
 from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA, blur
+from petdenoise.scans.notes import location
 from petdenoise.scans.scan import Scan, Volume
 from petdenoise.simulation.fields import Triple
 from petdenoise.threads import in_threads
@@ -78,7 +79,7 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
 
     # If the map had taken anatomy for noise, far more would be added than the scan has, and the same map would show it.
     probe = float(np.clip((noise.typical() / _PROBE_NOISE) ** 2, *_PROBE_DOSES))
-    rise = estimate_noise(at(probe), axial_affine(spacing)).typical() / noise.typical()
+    rise = _fine_noise(estimate_noise(at(probe), axial_affine(spacing))) / _fine_noise(noise)
     if not abs(rise * probe**0.5 - 1) <= _TOLERANCE:
         cause = (
             f"has noise that cannot be imitated: at {probe:.0%} dose it rose {rise:.2f} times, not {probe**-0.5:.2f}"
@@ -91,8 +92,16 @@ def with_lower_dose(scan: Scan, dose: float, rng: np.random.Generator, details: 
     """A static scan in any axis order with noise inserted, and marked so. `also` ends its label."""
     voxels = scan.voxels.copy()
     axial, spacing = as_axial(voxels, scan.affine)
-    axial[...] = insert_noise(axial.copy(), spacing, dose, rng)
+    try:
+        axial[...] = insert_noise(axial.copy(), spacing, dose, rng)
+    except InputError as error:
+        raise InputError(location(scan), error.cause, error.remedy) from error
     return replace(scan, voxels=voxels, derivation=Derivation.of_simulation(dose, details, also))
+
+
+def _fine_noise(noise: NoiseMap) -> float:
+    """In the steps between neighbours, which the map sees. Coarser noise it must infer, and reads low at a low dose."""
+    return float(np.sqrt(noise.typical("slice step") * noise.typical("pixel step")))
 
 
 @cache
