@@ -138,6 +138,12 @@ losses:
       repeat_weight: 30  # These two act only on patches that were scanned twice.
       repeat_voxel_weight: 3
     inputs: [pred, label, lesions]
+  saturation:
+    _target_: petdenoise.Term
+    loss: {_target_: petdenoise.SaturationLoss}
+    inputs: [logits]
+    weight: 0.01
+    optional: true  # Only the default network has them.
 objective:
   _target_: petdenoise.Objective
   terms: "@losses"

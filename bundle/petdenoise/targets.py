@@ -16,6 +16,7 @@ _NAMES_IN = {
     "losses.adversarial": "AdversarialLoss CriticLoss DiscriminatorLoss FeatureMatchingLoss WassersteinLoss",
     "losses.noise": "NoiseLoss",
     "losses.perceptual": "ContentLoss StatusLoss StyleLoss",
+    "losses.saturation": "SaturationLoss",
     "losses.uptake": "UptakeLoss",
     "networks.adapter": "Adapter",
     "networks.classifier": "AmyloidClassifier",

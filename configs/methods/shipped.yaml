@@ -56,6 +56,7 @@ losses#noise:  # The estimator learns beside the denoiser.
   loss: {_target_: petdenoise.NoiseLoss}
   inputs: [noise, image, repeat, label, spacing]
   optional: true  # Validation has no maps.
+losses#saturation#weight: 0  # It starts from trained weights.
 patch_size: [32, 56, 56]
 batch_size: 3
 learning_rate: 0.0007

@@ -3,11 +3,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from monai.bundle import ConfigParser
 from torch.nn import functional
 
 from petdenoise.denoising.model import model_folder
 from petdenoise.errors import InputError
 from petdenoise.losses.noise import NoiseLoss
+from petdenoise.losses.saturation import SaturationLoss
 from petdenoise.losses.uptake import UptakeLoss
 from petdenoise.networks.carry_over import carried_over
 from petdenoise.networks.gated import GatedUNet
@@ -20,6 +22,8 @@ from petdenoise.training.augment import KeepGrain, MaskPatch, Reprocess, VaryNoi
 from petdenoise.training.data.synthetic import SimulatedScans
 from petdenoise.training.engine.inferers import Forward
 from petdenoise.training.engine.optimizer import KernelMuon
+from petdenoise.training.objective import Values
+from petdenoise.training.run.settings import read_config
 from petdenoise.training.saving.export import start_from
 from petdenoise.training.uptake import InsertCrowd, InsertLesions, InsertTexture
 
@@ -238,6 +242,21 @@ def test_only_a_loss_on_the_noise_trains_the_estimator():
     assert [len(outputs[key]) for key in ("pred", "repeated", "noise")] == [1, 1, 2]
     (outputs["pred"] + outputs["repeated"]).square().sum().backward()
     assert network.head.weight.grad.any() and all(each.grad is None for each in network.estimator.parameters())
+
+
+def test_the_saturation_loss_minds_only_logits_that_change_nothing():
+    assert float(SaturationLoss(8)(torch.tensor([-8.0, 0.0, 7.9]))) == 0
+    assert float(SaturationLoss(8)(torch.tensor([-11.0, 8.5, 0.0]))) == pytest.approx((2.5 + 0.5**2 / 2) / 3)
+
+
+def test_a_network_that_keeps_all_of_its_input_still_learns_to_keep_less():
+    network, patch = NoiseAwareUNet(widths=(8, 8, 8)), even_patch(0.03) | {"lesions": torch.zeros(1, 24, 24, 24)}
+    torch.nn.init.constant_(network.head.bias[8:], 300)
+    values = Values({key: value[None] for key, value in patch.items()}, {})
+    values.set_prediction(Forward()(values, network))
+    torch.testing.assert_close(values["pred"], values["image"])
+    sum(ConfigParser(read_config([])).get_parsed_content("objective")(values).values()).backward()
+    assert (network.head.bias.grad[8:] > 1e-4).all()
 
 
 def test_a_new_network_gets_the_estimator_that_every_map_comes_from():

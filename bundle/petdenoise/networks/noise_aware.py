@@ -110,6 +110,10 @@ class NoiseAwareUNet(Generator):
         Args:
             noise: The channels of the scan's `NoiseMap` under this tile.
         """
+        return self.with_logits(image, spacing, noise)[0]
+
+    def with_logits(self, image: Tensor, spacing: Tensor | None, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The result, and for each voxel the logit of the input's share in it."""
         pet = image[:, :1]
         sizes = image.new_full((1, 3), 2.5) if spacing is None else spacing
         traits, unit = self._read(self.estimator(pet, sizes).detach() if noise is None else noise, sizes)
@@ -128,10 +132,10 @@ class NoiseAwareUNet(Generator):
         detail, opening = cubes.float().flatten(2).chunk(2, dim=1)
         step = precise_conv(unit, torch.full_like(self.trilinear, 0.15 / 8))
         smooth = precise_conv(level, self.trilinear).flatten(2) + step.flatten(2) * detail
-        estimate, kept = _voxels(smooth * smooth.abs(), cubes), torch.sigmoid(_voxels(opening, cubes) / 2 - 1)
-        result = ((estimate + kept * (flat - estimate)) * measured).reshape(pet.shape)
+        estimate, logits = _voxels(smooth * smooth.abs(), cubes), _voxels(opening, cubes) / 2 - 1
+        result = ((estimate + torch.sigmoid(logits) * (flat - estimate)) * measured).reshape(pet.shape)
         # Where the noise is larger than the uptake, the layers alone lose up to a fifth of it.
-        return result if self.training else balanced(result, pet, most_gain=1.3)
+        return result if self.training else balanced(result, pet, most_gain=1.3), logits
 
     def _read(self, noise: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]:
         """At half the resolution: the traits of the grid and the noise, and its size on the root of the image."""

@@ -23,7 +23,7 @@ from petdenoise.scans.geometry.orientation import axial_affine
 class Forward:
     """One pass of the network over the batch's `keys`.
 
-    A `NoiseAwareUNet` is run on a batch's `repeat` too, if it has one. Its maps are given as `noise`.
+    A `NoiseAwareUNet` is run on a batch's `repeat` too, if it has one. It also gives `noise` and `logits`.
     A `ConditionalDiffusion` takes one step from a random time, and that step's target takes the place of `label`.
 
     Args:
@@ -57,8 +57,9 @@ class Forward:
         errors = self.noise_error * (draws[:, :1] + draws[:, 1:] / 2).repeat(len(image) // len(draws), 1, 1, 1, 1)
         told = noise.detach().clone()
         told[:, : network.bands] += errors
-        results = network(image, spacing, told).split(len(draws))
-        return {"noise": noise, **dict(zip(("pred", "repeated"), results, strict=False))}
+        results, logits = network.with_logits(image, spacing, told)
+        predictions = dict(zip(("pred", "repeated"), results.split(len(draws)), strict=False))
+        return {"noise": noise, "logits": logits, **predictions}
 
 
 class WholeScan:
