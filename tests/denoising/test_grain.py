@@ -25,10 +25,12 @@ def test_a_wave_comes_back_by_its_length_on_any_grid(period_mm, spacing, axis, g
 
 
 def test_coarse_grain_fades_only_where_the_noise_is_very_high():
-    removed = np.random.default_rng(0).normal(0, 0.01, LEVEL.shape).astype(np.float32)
-    noise = np.repeat(np.float32([0.02, 0.07, 0.14, 0.28]), 10)[:, None, None]
-    whole, faded = (grain_of(removed, LEVEL, (9, 9, 9), 10.0, 0.01, each) for each in (0.0, noise))
-    kept = [new.std() / old.std() for new, old in zip(np.split(faded, 4), np.split(whole, 4), strict=True)]
+    level = LEVEL.repeat(3, axis=0)
+    removed = np.random.default_rng(0).normal(0, 0.01, level.shape).astype(np.float32)
+    noise = np.repeat(np.float32([0.02, 0.07, 0.14, 0.28]), 30)[:, None, None]
+    whole, faded = (grain_of(removed, level, (9, 9, 9), 10.0, 0.01, each) for each in (0.0, noise))
+    # The middle third of each part, as coarse grain reaches across their borders.
+    kept = [new.std() / old.std() for new, old in zip(np.split(faded, 12), np.split(whole, 12), strict=True)][1::3]
     assert kept == pytest.approx([1, 1, 1 / 4, 1 / 16], abs=0.01)
 
 
