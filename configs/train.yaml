@@ -204,7 +204,7 @@ export:
   channels: "@channels"
   domain: "@domain"
   origin: "@origin"
-  grain: 0.25
+  grain: 0.18
 held_out_dir: $@run_dir / 'held_out'
 held_out:
   _target_: petdenoise.denoise_held_out

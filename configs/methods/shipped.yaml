@@ -66,7 +66,6 @@ max_epochs: 32
 val_interval: 100  # Only at the end.
 steps_per_epoch: 500
 held_out: {_target_: petdenoise.save_estimator, network: "@network", run_dir: "@run_dir"}  # There is no cohort to denoise.
-export#grain: 0.18
 export#coarse_pass: true
 export#bfloat16: true  # A test holds its effect on each lesion's uptake.
 train#handlers#1#_disabled_: true  # Keep the last epoch.

@@ -111,7 +111,7 @@ def test_a_network_of_monai_goes_from_training_to_a_packed_bundle(name, toy_coho
     parser = train(run, toy_cohort, NETWORKS[name], patch_size=[32, 32, 64] if name == "SwinUNETR" else [16, 32, 32])
     low, model = read_scan(source), load_model(run, "cpu")
     validated = as_model(parser.get_parsed_content("network"), ["pet"])
-    expected = denoise_volume(low.voxels, low.affine, validated, 0.02, grain=0.25)
+    expected = denoise_volume(low.voxels, low.affine, validated, 0.02, grain=0.18)
     assert not np.array_equal(expected, low.voxels)
 
     assert main(["denoise", str(source), str(tmp_path / "a.nii"), "--model", str(run), "--strength", "0.02"]) == 0
