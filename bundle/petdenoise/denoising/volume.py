@@ -13,7 +13,7 @@ from petdenoise.denoising.guard import raw_shares
 from petdenoise.denoising.model import Model
 from petdenoise.denoising.noise_map import NoiseMap
 from petdenoise.denoising.preprocess import MOST_CONTRAST, Source
-from petdenoise.denoising.runtime import Predict, in_turn
+from petdenoise.denoising.runtime import Predict, in_turn, release_memory
 from petdenoise.denoising.sampling import with_start
 from petdenoise.denoising.tiling import Tile, plan_tiles, side_by_side, voxels_seen
 from petdenoise.errors import InputError
@@ -80,6 +80,8 @@ def denoise_source(
         changes.append((tile.kept, change))
         if progress:
             progress(len(changes) / len(tiles))
+    if len(tiles) > 1:  # What follows can use that memory.
+        release_memory()
     if source.pedestal:
         _remove_drift([change for _, change in changes], source.pedestal / source.scales[0])
 

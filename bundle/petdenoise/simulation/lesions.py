@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petdenoise.errors import InputError
+from petdenoise.measures.blocks import smoothed
 from petdenoise.measures.body import tissue_level
 from petdenoise.scans.geometry.boxes import Box
 from petdenoise.scans.geometry.smoothing import blur
@@ -133,4 +134,4 @@ def insert_lesions(
 ) -> tuple[Volume, Labels]:
     """Add lesions to a reconstructed scan, blurred to its resolution. They bring no noise of their own."""
     excess, labels = draw_lesions(rng, allowed, spacing, count, kind)
-    return voxels + blur(excess * np.maximum(blur(voxels, spacing, 25.0), 0), spacing, resolution_mm), labels
+    return voxels + smoothed(excess * np.maximum(smoothed(voxels, spacing, 25.0), 0), spacing, resolution_mm), labels

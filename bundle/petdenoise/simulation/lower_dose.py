@@ -17,11 +17,11 @@ from scipy import fft, ndimage, optimize, special
 from petdenoise.denoising.noise_map import BANDS, LEAST_NOISE, MILLILITRE_MM, WIDE_MM, NoiseMap
 from petdenoise.denoising.preprocess import estimate_noise
 from petdenoise.errors import InputError
-from petdenoise.measures.blocks import SLAB
+from petdenoise.measures.blocks import SLAB, smoothed
 from petdenoise.measures.body import body_box
 from petdenoise.scans.derivation import Derivation
 from petdenoise.scans.geometry.orientation import as_axial, axial_affine
-from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA, blur
+from petdenoise.scans.geometry.smoothing import FWHM_PER_SIGMA
 from petdenoise.scans.notes import location
 from petdenoise.scans.scan import Scan, Volume
 from petdenoise.simulation.fields import Triple
@@ -53,7 +53,7 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
     noise, body = estimate_noise(voxels, axial_affine(spacing)), body_box(voxels)
     if noise.typical() < 2 * LEAST_NOISE:
         raise InputError("the scan", "shows no noise to scale", "Give a reconstructed PET scan")
-    level, pedestal = blur(voxels[body], spacing, _LEVEL_MM), np.float32(noise.pedestal)
+    level, pedestal = smoothed(voxels[body], spacing, _LEVEL_MM), np.float32(noise.pedestal)
     lifted = np.where(voxels[body] == 0, 0, np.maximum(voxels[body] + pedestal, 0))
     field, relative = _like(noise, level.shape, spacing, rng), np.empty_like(level)
     slabs = [slice(start, start + SLAB) for start in range(0, len(level), SLAB)]
@@ -64,7 +64,7 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
         relative[slab] = variance / (np.square((level[slab] + pedestal) / scale) + variance + np.float32(1e-20))
 
     in_threads(map_slab, slabs)
-    factors, changed = _factors(), np.empty_like(lifted)
+    factors, changed, total = _factors(), np.empty_like(lifted), lifted.sum(dtype=np.float64)
 
     def change_slab(dose: float, slab: slice) -> None:
         rows = np.sqrt(np.sqrt(relative[slab] * (1 / dose - 1))) / _ROOTS[1]
@@ -73,8 +73,9 @@ def sweep_doses(voxels: Volume, spacing: Triple, doses: Sequence[float], rng: np
 
     def at(dose: float) -> Volume:
         in_threads(partial(change_slab, dose), slabs)
-        result = voxels.copy()
-        result[body] += changed * np.float32(lifted.sum(dtype=np.float64) / changed.sum(dtype=np.float64)) - lifted
+        result, gain = voxels.copy(), np.float32(total / changed.sum(dtype=np.float64))
+        for slab in slabs:
+            result[body][slab] += changed[slab] * gain - lifted[slab]
         return result
 
     # If the map had taken anatomy for noise, far more would be added than the scan has, and the same map would show it.

@@ -98,10 +98,10 @@ def axial_suv_factor(scan: Scan) -> Volume | None:
 
 
 def _total(scan: Scan, factor: Volume | None) -> float:
-    """Of the finite values. It takes a frame at a time, as a series may not fit in memory."""
+    """Of the finite values. It takes a slice at a time, as a series may not fit in memory."""
     frames = as_axial(scan.frames, scan.affine)[0]
-    parts = frames if factor is None else map(np.multiply, frames, np.broadcast_to(factor, frames.shape))
-    return sum(map(_finite_sum, parts))
+    factors = np.broadcast_to(np.float32(1) if factor is None else factor, frames.shape)
+    return sum(_finite_sum(frames[index] * factors[index]) for index in np.ndindex(frames.shape[:2]))
 
 
 def _finite_sum(voxels: Volume) -> float:

@@ -48,4 +48,7 @@ def other_events(low: Volume, full: Volume, dose: float) -> Volume:
 
     The full dose itself holds the share `dose` of the part's noise, and a network would learn to keep that.
     """
-    return np.asarray((full - np.float32(dose) * low) / np.float32(1 - dose))
+    others = np.float32(-dose) * low
+    others += full
+    others /= np.float32(1 - dose)
+    return others
